@@ -1,0 +1,1 @@
+"""The mathematics of systems, on isl sets. Nothing here touches IR."""

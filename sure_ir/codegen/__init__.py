@@ -1,0 +1,1 @@
+"""Building loops, vector code and tile programs from a plan."""

@@ -1,0 +1,1 @@
+"""The `.sure` language: text to systems, and back."""
