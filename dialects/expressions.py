@@ -1,0 +1,349 @@
+"""The right side of an equation, as an immutable graph of values."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sure_ir.diagnostics import Location
+from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
+
+ELEMENT_BYTES = {"f64": 8, "f32": 4, "bf16": 2, "f16": 2, "i32": 4}
+COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
+TRANSCENDENTALS = ("exp", "log", "tanh", "erf", "pow")
+
+
+def is_float(element: str) -> bool:
+    return element not in ("i32", "i1")
+
+
+def computed_as(element: str) -> str:
+    """The type of arithmetic on such elements: 16-bit floats are only stored."""
+    return "f32" if element in ("bf16", "f16") else element
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """Equal when built alike. `names` holds the free indices, parameters and accumulators."""
+
+    type: str = field(kw_only=True)
+    names: frozenset[str] = field(init=False, repr=False)
+    _hash: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", self._own_names().union(*(c.names for c in self.children)))
+        object.__setattr__(self, "_hash", hash((type(self), self.type, self._key(), self.children)))
+
+    def _key(self) -> Any:
+        raise NotImplementedError
+
+    def _own_names(self) -> frozenset[str]:
+        return frozenset()
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return self
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, type(self))
+            and (self._hash, self.type, self._key()) == (other._hash, other.type, other._key())
+            and self.children == other.children
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: float
+
+    def _key(self) -> Any:
+        # By text, so that -0.0 is not 0.0 and NaN is itself.
+        return repr(float(self.value))
+
+
+@dataclass(frozen=True, eq=False)
+class IndexValue(Expr):
+    """An expression of indices and parameters, used as a value."""
+
+    index: Affine
+
+    def _key(self) -> Any:
+        return self.index
+
+    def _own_names(self) -> frozenset[str]:
+        return self.index.names
+
+
+@dataclass(frozen=True, eq=False)
+class Access(Expr):
+    source: str
+    indices: tuple[Affine, ...]
+    location: Location | None = field(default=None, repr=False)
+
+    def _key(self) -> Any:
+        return self.source, self.indices
+
+    def _own_names(self) -> frozenset[str]:
+        return frozenset().union(*(index.names for index in self.indices))
+
+
+class Tap(Access):
+    """The value of a variable at a point."""
+
+    def __str__(self) -> str:
+        return f"{self.source}({','.join(str(i).replace(' + ', '+').replace(' - ', '-') for i in self.indices)})"
+
+
+class Read(Access):
+    """An element of a tensor, in the tensor's own type."""
+
+    def __str__(self) -> str:
+        return self.source + "".join(f"[{index}]" for index in self.indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """One arithmetic operation. Comparisons have type i1, which `select` takes first."""
+
+    op: str
+    operands: tuple[Expr, ...]
+
+    def _key(self) -> Any:
+        return self.op
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.operands
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Apply(self.op, children, type=self.type)
+
+
+@dataclass(frozen=True, eq=False)
+class If(Expr):
+    """`then` at the points of `condition`, else `otherwise`. Only the chosen one is evaluated."""
+
+    condition: Domain
+    then: Expr
+    otherwise: Expr
+
+    def _key(self) -> Any:
+        return self.condition
+
+    def _own_names(self) -> frozenset[str]:
+        return self.condition.names
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.then, self.otherwise
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return choose(self.condition, *children)
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator(Expr):
+    """The value so far of the enclosing reduction over `axis`."""
+
+    axis: str
+
+    @property
+    def free_name(self) -> str:
+        return "@" + self.axis
+
+    def _key(self) -> Any:
+        return self.axis
+
+    def _own_names(self) -> frozenset[str]:
+        return frozenset([self.free_name])
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expr):
+    """Start from `seed`, then take `step` for each `axis` from max(starts) up to min(stops), excluded."""
+
+    axis: str
+    starts: tuple[Affine, ...]
+    stops: tuple[Affine, ...]
+    seed: Expr
+    step: Expr
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        inside = self.step.names - {self.axis, self.accumulator.free_name}
+        object.__setattr__(self, "names", inside | self.seed.names | self.bound_names)
+
+    @property
+    def accumulator(self) -> Accumulator:
+        return Accumulator(self.axis, type=self.type)
+
+    @property
+    def bound_names(self) -> frozenset[str]:
+        return frozenset().union(*(bound.names for bound in self.starts + self.stops))
+
+    @property
+    def range(self) -> Domain:
+        axis = Affine.of(self.axis)
+        sides = [axis - start for start in self.starts] + [stop - 1 - axis for stop in self.stops]
+        return Domain.where(*map(Constraint, sides))
+
+    @property
+    def trip_count(self) -> int | None:
+        """The number of steps, if it is the same everywhere."""
+        lengths = [stop - start for stop in self.stops for start in self.starts]
+        return max(0, min(n.constant for n in lengths)) if all(n.is_constant for n in lengths) else None
+
+    def split_step(self) -> tuple[str, Expr] | None:
+        """The operation and the term, if the step is `accumulator op term`, or the same commuted."""
+        step, accumulator = self.step, self.accumulator
+        if not isinstance(step, Apply) or step.op not in ("add", "sub", "mul", "min", "max"):
+            return None
+        left, right = step.operands
+        if right == accumulator and step.op != "sub":
+            left, right = right, left
+        return (step.op, right) if left == accumulator and accumulator.free_name not in right.names else None
+
+    def renamed(self, axis: str) -> Reduce:
+        step = substitute(
+            self.step,
+            {self.axis: Affine.of(axis)},
+            {self.accumulator.free_name: Accumulator(axis, type=self.type)},
+        )
+        return replace(self, axis=axis, step=step)
+
+    def step_at(self, position: Affine, so_far: Expr) -> Expr:
+        return substitute(self.step, {self.axis: position}, {self.accumulator.free_name: so_far})
+
+    def _key(self) -> Any:
+        return self.axis, self.starts, self.stops
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.seed, self.step
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, seed=children[0], step=children[1])
+
+
+def constant(value: float, element: str) -> Const:
+    """`value` as the type holds it: rounded for f32, wrapped for i32."""
+    if element == "i32":
+        return Const((int(value) + 2**31) % 2**32 - 2**31, type=element)
+    if element == "f32":
+        try:
+            value = struct.unpack("f", struct.pack("f", value))[0]
+        except OverflowError:
+            value = math.copysign(math.inf, value)
+    return Const(float(value), type=element)
+
+
+def apply(op: str, *operands: Expr) -> Apply:
+    return Apply(op, operands, type="i1" if op in COMPARISONS else operands[-1].type)
+
+
+def convert(value: Expr, element: str) -> Expr:
+    """Convert to `element`. The 16-bit floats go by way of f32."""
+    if value.type == element:
+        return value
+    if "f32" not in (value.type, element) and {value.type, element} & {"bf16", "f16"}:
+        value = convert(value, "f32")
+    return Apply("convert", (value,), type=element)
+
+
+def choose(condition: Domain, then: Expr, otherwise: Expr) -> Expr:
+    if condition.is_universe or then == otherwise:
+        return then
+    return If(condition, then, otherwise, type=then.type) if condition.pieces else otherwise
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Each distinct node once, operands first."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((child, False) for child in reversed(node.children))
+
+
+def taps(*roots: Expr) -> list[Tap]:
+    return [node for node in walk(*roots) if isinstance(node, Tap)]
+
+
+def reads(*roots: Expr) -> list[Read]:
+    return [node for node in walk(*roots) if isinstance(node, Read)]
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply `rule` to every node, operands first."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(root):
+        children = tuple(done[child] for child in node.children)
+        unchanged = all(new is old for new, old in zip(children, node.children, strict=True))
+        done[node] = rule(node if unchanged else node.with_children(children))
+    return done[root]
+
+
+def substitute(root: Expr, values: Mapping[str, Affine], accumulators: Mapping[str, Expr] | None = None) -> Expr:
+    """Replace free indices, and accumulators by their free name, renaming axes that would capture."""
+    accumulators = accumulators or {}
+    replaced = values.keys() | accumulators.keys()
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node.names.isdisjoint(replaced):
+            return node
+        if node not in done:
+            done[node] = build(node)
+        return done[node]
+
+    def build(node: Expr) -> Expr:
+        if isinstance(node, Access):
+            return replace(node, indices=tuple(index.substitute(values) for index in node.indices))
+        if isinstance(node, IndexValue):
+            return IndexValue(node.index.substitute(values), type=node.type)
+        if isinstance(node, Accumulator):
+            return accumulators[node.free_name]
+        if isinstance(node, If):
+            return choose(node.condition.substitute(values), visit(node.then), visit(node.otherwise))
+        if not isinstance(node, Reduce):
+            return node.with_children(tuple(map(visit, node.children)))
+        free = node.step.names - {node.axis, node.accumulator.free_name}
+        inner_values = {name: value for name, value in values.items() if name in free}
+        inner_accumulators = {name: value for name, value in accumulators.items() if name in free}
+        incoming = [v.names for v in inner_values.values()] + [v.names for v in inner_accumulators.values()]
+        taken = {name.lstrip("@") for name in free.union(*incoming)}
+        if node.axis in taken:
+            node = node.renamed(fresh_name(node.axis, taken))
+        return replace(
+            node,
+            starts=tuple(bound.substitute(values) for bound in node.starts),
+            stops=tuple(bound.substitute(values) for bound in node.stops),
+            seed=visit(node.seed),
+            step=substitute(node.step, inner_values, inner_accumulators),
+        )
+
+    return visit(root)
+
+
+def unrolled(reduce: Reduce) -> Expr:
+    """A reduction of known trip count, written out."""
+    assert reduce.trip_count is not None
+    start = max(reduce.starts, key=lambda bound: bound.constant)
+    value = reduce.seed
+    for offset in range(reduce.trip_count):
+        value = reduce.step_at(start + offset, value)
+    return value

@@ -1,0 +1,39 @@
+"""The `sure` dialect. `read_system` and `replace_system` go between an op and its plain data."""
+
+from sure_ir.dialects.sure.ops import (
+    DefinitionOp,
+    EquationOp,
+    IfOp,
+    IndexOp,
+    InputOp,
+    OutputOp,
+    ReadOp,
+    ReduceOp,
+    StorageOp,
+    TapOp,
+    YieldOp,
+)
+from sure_ir.dialects.sure.reader import read_function, read_system
+from sure_ir.dialects.sure.system_op import Sure, SystemOp
+from sure_ir.dialects.sure.writer import build_module, build_system, replace_system
+
+__all__ = [
+    "DefinitionOp",
+    "EquationOp",
+    "IfOp",
+    "IndexOp",
+    "InputOp",
+    "OutputOp",
+    "ReadOp",
+    "ReduceOp",
+    "StorageOp",
+    "Sure",
+    "SystemOp",
+    "TapOp",
+    "YieldOp",
+    "build_module",
+    "build_system",
+    "read_function",
+    "read_system",
+    "replace_system",
+]

@@ -1,0 +1,329 @@
+"""From ops to plain data. Whatever cannot be read is malformed, so this is also the verifier."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from xdsl.dialects import arith, builtin, func, memref
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from sure_ir.diagnostics import SureError, suggest
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
+from sure_ir.dialects.arithmetic import read_arithmetic
+from sure_ir.dialects.builtin import Scope, element_of, location_of
+from sure_ir.dialects.model import Definition, Function, Storage, System, Tensor
+from sure_ir.dialects.sure import ops
+from sure_ir.dialects.sure.system_op import SystemOp
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class MalformedError(SureError, VerifyException):
+    """Both ours and xDSL's, so that either driver reports it."""
+
+
+@contextmanager
+def _blaming(op: Operation) -> Iterator[None]:
+    try:
+        yield
+    except MalformedError:
+        raise
+    except VerifyException as error:
+        raise MalformedError(str(error), location_of(op)) from None
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def _require_names(names: Sequence[str], what: str) -> None:
+    for name in names:
+        _require(_IDENTIFIER.fullmatch(name), f"{name!r} is not a valid name")
+    _require(len(set(names)) == len(names), f"the {what} must have distinct names")
+
+
+def read_system(op: SystemOp) -> System:
+    with _blaming(op):
+        scope = op.scope
+        _require_names([*scope.dims, *scope.symbols], "indices and parameters")
+        _require_names([op.label.data] if op.label else [], "system")
+        values = {n: v.value.data for n, v in op.values.data.items() if isinstance(v, builtin.IntegerAttr)}
+        _require(
+            values.keys() == op.values.data.keys() <= set(scope.symbols)
+            and len(values) + len(op.sizes) == len(scope.symbols),
+            "each parameter needs either an integer value or a size operand",
+        )
+        tau = None if op.tau is None else tuple(op.tau.get_values())
+        _require(tau is None or len(tau) == len(scope.dims), f"tau needs {len(scope.dims)} entries")
+        for child in op.body.ops:
+            with _blaming(child):
+                _require(
+                    isinstance(child, ops.DefinitionOp | ops.StorageOp),
+                    f"a system holds equations, faces and storage, not '{child.name}'",
+                )
+        _require(not op.body.block.args, "the body of a system takes no arguments")
+        tensors = _read_tensors(op, values)
+        system = System(
+            indices=tuple(scope.dims),
+            parameters={name: values.get(name) for name in scope.symbols},
+            domain=None if op.domain is None else Domain((scope.from_set(op.domain),)),
+            inputs=tensors[: len(op.ins)],
+            outputs=tensors[len(op.ins) :],
+            definitions=(),
+            name=op.label.data if op.label else None,
+            tau=tau,
+            data=_read_data(op),
+            location=location_of(op),
+        )
+    reader = _BodyReader(op, system)
+    return replace(
+        system,
+        definitions=tuple(map(reader.definition, op.definitions)),
+        storage=tuple(reader.storage(child) for child in op.body.ops if isinstance(child, ops.StorageOp)),
+    )
+
+
+def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
+    data = {}
+    for name, values in (op.data.data if op.data else {}).items():
+        _require(name in list(op.tensor_operands)[: len(op.ins)], f"there is data for '{name}', but no such input")
+        if not isinstance(values, builtin.DenseArrayBase):
+            raise VerifyException(f"the data for '{name}' must be an array<f64: ...>")
+        data[name] = tuple(map(float, values.get_values()))
+    return data
+
+
+def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]:
+    count = len(op.ins) + len(op.outs)
+    _require(len(op.tensors) == len(op.extents) == count, f"each of the {count} operands needs a name and extents")
+    _require_names([name.data for name in op.tensors], "tensors")
+    results = [out.type for out in op.outs if isinstance(out.type, builtin.TensorType)]
+    _require(list(op.result_types) == results, "there must be one result for each tensor among outs, of its type")
+    buffers = [out for out in op.outs if isinstance(out.type, builtin.MemRefType)]
+    _require(
+        len(set(buffers)) == len(buffers) and set(buffers).isdisjoint(op.ins),
+        "a memref among outs cannot be another operand too",
+    )
+    known = {name: Affine.of(value) for name, value in values.items()}
+    tensors = []
+    for (name, operand), extents_attr in zip(op.tensor_operands.items(), op.extents, strict=True):
+        shaped = operand.type
+        if not isinstance(shaped, builtin.MemRefType | builtin.TensorType):
+            raise VerifyException(f"'{name}' must be a ranked memref or tensor, not {shaped}")
+        extents = op.scope.with_dims(()).from_map(extents_attr)
+        sizes = [extent.substitute(known) for extent in extents]
+        _require(
+            len(sizes) == shaped.get_num_dims()
+            and all(n in (builtin.DYNAMIC_INDEX, s.constant if s.is_constant else None) for n, s in zip(shaped.get_shape(), sizes, strict=True)),
+            f"'{name}' has extents [{', '.join(map(str, sizes))}], but its type is {shaped}",
+        )
+        element = element_of(shaped.element_type)
+        _require(element in ex.ELEMENT_BYTES, f"'{name}' cannot hold {element}")
+        fill = op.fills.data.get(name) if op.fills else None
+        _require(fill is None or isinstance(fill, builtin.FloatAttr), f"the fill of '{name}' must be a number")
+        fill_value = fill.value.data if isinstance(fill, builtin.FloatAttr) else None
+        _require(
+            fill_value is None or ex.is_float(element) or (abs(fill_value) <= 2**31 and fill_value.is_integer()),
+            f"the fill of '{name}' must be an i32",
+        )
+        zeroed = op.zeroed is not None and builtin.StringAttr(name) in op.zeroed.data
+        tensors.append(Tensor(name, element, extents, fill_value, zeroed))
+    return tuple(tensors)
+
+
+class _BodyReader:
+    def __init__(self, op: SystemOp, system: System) -> None:
+        self._system = system
+        self._variables: dict[str, tuple[int, str]] = {}
+        for child in op.definitions:
+            if child.KIND != "output":
+                with _blaming(child):
+                    found = len(child.indices), element_of(_yielded(child.body.block).type)
+                    expected = self._variables.setdefault(child.target.data, found)
+                    _require(found == expected, f"the definitions of '{child.target.data}' differ in rank or type")
+                    _require(found[1] in ("f64", "f32", "i32"), f"a variable is f64, f32 or i32, not {found[1]}")
+
+    def definition(self, op: ops.DefinitionOp) -> Definition:
+        system, scope = self._system, op.scope
+        with _blaming(op):
+            _require_names([op.target.data], "target")
+            _require_names([*scope.dims, *scope.symbols], "indices and parameters")
+            _require(not op.body.block.args, "the body of a definition takes no arguments")
+            _require((op.subscripts is not None) == (op.KIND == "output"), "only an output has subscripts, and needs them")
+            definition = Definition(
+                op.KIND,
+                op.target.data,
+                tuple(scope.dims),
+                scope.from_sets(op.domain),
+                self._block(op.body.block, scope, op, {}),
+                subscripts=scope.from_map(op.subscripts) if op.subscripts else (),
+                plane=self._plane(op, scope),
+                time=scope.from_map(op.time) if op.time else None,
+                order=scope.from_map(op.order) if op.order else None,
+                parallel=tuple(op.parallel.get_values()) if op.parallel is not None else (),
+                location=location_of(op),
+            )
+            if not system.is_lean:
+                _require(definition.indices == system.indices, "outside the lean form, use the system's own indices")
+                _require(len(definition.domain.pieces) <= 1, "only the lean form has domains of several sets")
+                _require(definition.order is None, "only the lean form has a loop order")
+            if definition.is_output:
+                _require(op.target.data in [t.name for t in system.outputs], f"'{op.target.data}' is not among outs")
+                self._check_tensor(op.target.data, len(definition.subscripts), definition.body.type)
+            return definition
+
+    def _plane(self, op: ops.DefinitionOp, scope: Scope) -> Constraint | None:
+        if op.plane is None:
+            return None
+        plane = scope.from_set(op.plane)
+        _require(op.KIND != "equation" and not self._system.is_lean, "only a face outside the lean form has a plane")
+        _require(
+            len(plane) == 1 and plane[0].is_equality and not any(map(plane[0].value.divides, scope.dims)),
+            "the plane of a face is exactly one linear equality",
+        )
+        return plane[0]
+
+    def storage(self, op: ops.StorageOp) -> Storage:
+        with _blaming(op):
+            scope, name = op.scope, op.variable.data
+            _require_names([*scope.dims, *scope.symbols], "indices and parameters")
+            _require(name in self._variables, f"there is storage for '{name}', but no such variable")
+            self._check_variable(name, len(scope.dims), self._variables[name][1])
+            cell = scope.from_map(op.cell)
+            _require((op.tensor is None) != (op.extents is None), "storage needs either a tensor or extents")
+            extents = scope.with_dims(()).from_map(op.extents) if op.extents else ()
+            if op.tensor:
+                _require(op.tensor.data in [t.name for t in self._system.outputs], f"'{op.tensor.data}' is not among outs")
+                self._check_tensor(op.tensor.data, len(cell), self._variables[name][1])
+            else:
+                _require(len(cell) == len(extents), "storage needs one extent for each subscript")
+            return Storage(name, tuple(scope.dims), cell, extents, op.tensor.data if op.tensor else None)
+
+    def _check_tensor(self, name: str, rank: int, element: str) -> None:
+        tensor = self._system.tensors.get(name)
+        if tensor is None:
+            raise VerifyException(f"the system has no tensor '{name}'; {suggest(name, self._system.tensors) or 'add it to ins'}")
+        _require(rank == len(tensor.extents), f"'{name}' takes {len(tensor.extents)} subscripts, not {rank}")
+        _require(element == tensor.element, f"'{name}' holds {tensor.element}, not {element}")
+
+    def _check_variable(self, name: str, rank: int, element: str) -> None:
+        _require(name in self._variables, f"nothing defines '{name}'; {suggest(name, self._variables) or 'add an equation'}")
+        expected_rank, expected_type = self._variables[name]
+        _require(rank == expected_rank, f"'{name}' takes {expected_rank} indices, not {rank}")
+        _require(element == expected_type, f"'{name}' is {expected_type}, not {element}")
+
+    def _block(self, block: Block, scope: Scope, owner: ops.DefinitionOp, outer: dict[SSAValue, ex.Expr]) -> ex.Expr:
+        result, values = _yielded(block), dict(outer)
+        for op in block.ops:
+            with _blaming(op):
+                _require(all(v in values for v in op.operands), "a body may use only values computed earlier in it")
+                if op is not block.last_op:
+                    _require(len(op.results) == 1, f"'{op.name}' is not supported in the body of an equation")
+                    values[op.results[0]] = self._value(op, scope, owner, values)
+        return values[result]
+
+    def _value(self, op: Operation, scope: Scope, owner: ops.DefinitionOp, values: dict[SSAValue, ex.Expr]) -> ex.Expr:
+        element = element_of(op.results[0].type)
+        if isinstance(op, ops.AccessOp):
+            return self._access(op, scope.from_map(op.map), element, owner)
+        if not isinstance(op, ops.IfOp | ops.ReduceOp):
+            return read_arithmetic(op, [values[operand] for operand in op.operands])
+        _require(self._system.is_lean, f"only the lean form has '{op.name}'")
+        _require(element in ex.ELEMENT_BYTES, f"'{op.name}' cannot give {element}")
+        if isinstance(op, ops.IfOp):
+            _require(not any(region.block.args for region in op.regions), "its regions take no arguments")
+            then, otherwise = (self._block(region.block, scope, owner, values) for region in op.regions)
+            _require(then.type == otherwise.type == element, f"both regions must yield {element}")
+            return ex.choose(scope.from_sets(op.condition), then, otherwise)
+        axis, block = op.axis.data, op.step.block
+        _require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
+        _require(block.arg_types == (op.seed.type,) == (op.result.type,), "the seed and the accumulator must have the result's type")
+        inner = {**values, block.args[0]: ex.Accumulator(axis, type=element)}
+        step = self._block(block, scope.with_dims((*scope.dims, axis)), owner, inner)
+        _require(step.type == element, f"the step must yield {element}")
+        starts, stops = scope.from_map(op.starts), scope.from_map(op.stops)
+        _require(starts and stops, "a reduction needs a start and a stop")
+        return ex.Reduce(axis, starts, stops, values[op.seed], step, type=element)
+
+    def _access(self, op: ops.AccessOp, forms: tuple[Affine, ...], element: str, owner: ops.DefinitionOp) -> ex.Expr:
+        if isinstance(op, ops.IndexOp):
+            _require(len(forms) == 1 and op.source is None, "sure.index takes just one expression")
+            _require(element in ("f64", "f32", "i32"), f"sure.index gives f64, f32 or i32, not {element}")
+            return ex.IndexValue(forms[0], type=element)
+        if op.source is None:
+            raise VerifyException(f"'{op.name}' needs the name of what it reads")
+        if isinstance(op, ops.TapOp):
+            _require(owner.KIND != "input", "an input face reads tensors, not variables")
+            self._check_variable(op.source.data, len(forms), element)
+            return ex.Tap(op.source.data, forms, location_of(op), type=element)
+        _require(self._system.is_lean or owner.KIND != "equation", "tensors are read in faces, not in equations")
+        self._check_tensor(op.source.data, len(forms), element)
+        return ex.Read(op.source.data, forms, location_of(op), type=element)
+
+
+def _yielded(block: Block) -> SSAValue:
+    if not isinstance(block.last_op, ops.YieldOp):
+        raise VerifyException("a body must end in sure.yield")
+    return block.last_op.value
+
+
+def read_function(op: func.FuncOp) -> Function:
+    """A function that holds nothing but systems on memrefs, and the buffers between them."""
+    if len(op.body.blocks) != 1 or op.function_type.outputs.data:
+        raise SureError(f"'{op.sym_name.data}' must be a single block that returns nothing", location_of(op))
+    arguments = op.body.block.args
+    tensor_names: dict[SSAValue, str] = {}
+    size_names: dict[SSAValue, str] = {}
+    written: set[SSAValue] = set()
+    systems = []
+    for child in op.body.ops:
+        if isinstance(child, SystemOp) and not child.results and set(child.sizes) <= set(arguments):
+            for name, operand in child.tensor_operands.items():
+                tensor_names.setdefault(operand, fresh_name(name, tensor_names.values()))
+            for name, size in child.size_operands.items():
+                if size_names.setdefault(size, name) != name or list(size_names.values()).count(name) > 1:
+                    raise SureError(f"the systems disagree on what the size '{name}' is", location_of(child))
+            written.update(child.outs)
+            renaming = {name: tensor_names[operand] for name, operand in child.tensor_operands.items()}
+            systems.append(_with_tensor_names(read_system(child), renaming))
+        elif not (isinstance(child, memref.AllocOp | memref.DeallocOp | func.ReturnOp | arith.ConstantOp) or child.name == "affine.apply"):
+            raise SureError(
+                f"'{child.name}' cannot be run or printed as part of a program",
+                location_of(child),
+                "a program is a function of sure.system ops on memrefs",
+            )
+    if not systems:
+        raise SureError(f"'{op.sym_name.data}' holds no system", location_of(op))
+    for argument in arguments:
+        if argument not in tensor_names and argument not in size_names:
+            raise SureError(f"no system uses argument {argument.index} of '{op.sym_name.data}'", location_of(op))
+    return Function(
+        op.sym_name.data,
+        tuple(systems),
+        inputs=tuple(tensor_names[a] for a in arguments if a in tensor_names and a not in written),
+        outputs=tuple(tensor_names[a] for a in arguments if a in written),
+        symbols=tuple(size_names[a] for a in arguments if a in size_names),
+    )
+
+
+def _with_tensor_names(system: System, names: Mapping[str, str]) -> System:
+    def rename(node: ex.Expr) -> ex.Expr:
+        return replace(node, source=names[node.source]) if isinstance(node, ex.Read) else node
+
+    return replace(
+        system,
+        inputs=tuple({names[t.name]: replace(t, name=names[t.name]) for t in system.inputs}.values()),
+        outputs=tuple(replace(t, name=names[t.name]) for t in system.outputs),
+        definitions=tuple(
+            replace(d, target=names[d.target] if d.is_output else d.target, body=ex.rewrite(d.body, rename))
+            for d in system.definitions
+        ),
+        data={names[name]: values for name, values in system.data.items()},
+        storage=tuple(replace(s, tensor=s.tensor and names[s.tensor]) for s in system.storage),
+    )

@@ -1,0 +1,244 @@
+"""`sure.system`, and the dialect that it heads."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from xdsl.dialects.builtin import (
+    I64,
+    AffineMapAttr,
+    AffineSetAttr,
+    ArrayAttr,
+    DenseArrayBase,
+    DictionaryAttr,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    StringAttr,
+    TensorType,
+    f64,
+    i64,
+)
+from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    IRDLOperation,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator
+
+from sure_ir.dialects.builtin import Scope, integers, strings
+from sure_ir.dialects.sure import ops, syntax
+
+
+@irdl_op_definition
+class SystemOp(IRDLOperation):
+    """A system of recurrence equations, with the faces through which its tensors enter and leave.
+
+    Operands are memrefs, or tensors, in which case there is one result for each of `outs`. A parameter
+    has a value, or an `index` operand that is at least 1. `fill` is what a read outside an input gives.
+    `zeroed` makes 0 of the elements of an output that no face writes; otherwise they keep their value.
+    A system in the lean form says `lean` in place of a domain.
+
+        sure.system (i, j) [N = 4, M = %m] where (0 <= i < N, 0 <= j < M) tau [1, 1]
+            ins(%x : memref<4xf64> as X[N])
+            outs(%y : memref<4xf64> as Y[N] zeroed) {
+          ...
+        }
+    """
+
+    name = "sure.system"
+
+    ins = var_operand_def()
+    outs = var_operand_def()
+    sizes = var_operand_def(IndexType)
+    tensor_results = var_result_def(TensorType)
+
+    label = opt_prop_def(StringAttr)
+    indices = prop_def(ArrayAttr[StringAttr])
+    parameters = prop_def(ArrayAttr[StringAttr])
+    values = prop_def(DictionaryAttr)
+    domain = opt_prop_def(AffineSetAttr)
+    tau = opt_prop_def(DenseArrayBase[I64])
+    tensors = prop_def(ArrayAttr[StringAttr])
+    extents = prop_def(ArrayAttr[AffineMapAttr])
+    fills = opt_prop_def(DictionaryAttr)
+    zeroed = opt_prop_def(ArrayAttr[StringAttr])
+    data = opt_prop_def(DictionaryAttr)
+    body = region_def("single_block")
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    traits = traits_def(NoTerminator())
+
+    @property
+    def scope(self) -> Scope:
+        return Scope([name.data for name in self.indices], [name.data for name in self.parameters])
+
+    @property
+    def definitions(self) -> list[ops.DefinitionOp]:
+        return [op for op in self.body.ops if isinstance(op, ops.DefinitionOp)]
+
+    @property
+    def tensor_operands(self) -> dict[str, SSAValue]:
+        return {name.data: value for name, value in zip(self.tensors, (*self.ins, *self.outs), strict=True)}
+
+    @property
+    def size_operands(self) -> dict[str, SSAValue]:
+        symbolic = (name for name in self.scope.symbols if name not in self.values.data)
+        return dict(zip(symbolic, self.sizes, strict=True))
+
+    def verify_(self) -> None:
+        from sure_ir.dialects.sure.reader import read_system
+
+        read_system(self)
+
+    def print(self, printer: Printer) -> None:
+        scope = self.scope
+        printer.print_string(f" {self.label.data + ' ' if self.label else ''}({', '.join(scope.dims)})")
+        if scope.symbols:
+            printer.print_string(" ")
+            with printer.in_square_brackets():
+                printer.print_list(scope.symbols, lambda name: self._print_parameter(printer, name))
+        domain = self.domain and syntax.format_conjunction(scope.from_set(self.domain), scope)
+        printer.print_string(f" where {domain}" if domain else " lean")
+        if self.tau is not None:
+            printer.print_string(f" tau {list(self.tau.get_values())}")
+        positions = range(len(self.tensors))
+        with printer.indented(2):
+            for keyword, chosen in (("ins", positions[: len(self.ins)]), ("outs", positions[len(self.ins) :])):
+                printer.print_string(f"\n{keyword}")
+                with printer.in_parens():
+                    printer.print_list(chosen, lambda position: self._print_tensor(printer, position))
+            if self.data is not None:
+                printer.print_string("\ndata ")
+                printer.print_attribute(self.data)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        printer.print_string(" ")
+        printer.print_region(self.body, print_empty_block=False)
+
+    def _print_parameter(self, printer: Printer, name: str) -> None:
+        printer.print_string(f"{name} = ")
+        if isinstance(value := self.values.data.get(name), IntegerAttr):
+            printer.print_int(value.value.data)
+        else:
+            printer.print_ssa_value(self.size_operands[name])
+
+    def _print_tensor(self, printer: Printer, position: int) -> None:
+        name, operand = self.tensors.data[position], self.operands[position]
+        printer.print_ssa_value(operand)
+        printer.print_string(" : ")
+        printer.print_attribute(operand.type)
+        extents = self.scope.with_dims(()).from_map(self.extents.data[position])
+        printer.print_string(f" as {name.data}{syntax.format_forms(extents, '[]')}")
+        if self.fills is not None and name.data in self.fills.data:
+            printer.print_string(" fill ")
+            printer.print_attribute(self.fills.data[name.data])
+        if self.zeroed is not None and name in self.zeroed.data:
+            printer.print_string(" zeroed")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        header = _HeaderParser(parser)
+        ins, outs = header.operands("ins"), header.operands("outs")
+        properties = header.properties()
+        if parser.parse_optional_keyword("data"):
+            properties["data"] = DictionaryAttr(parser.parse_optional_attr_dict())
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        with syntax.names_in_reach(header.scope):
+            body = parser.parse_region([])
+        return cls.build(
+            operands=[ins, outs, header.sizes],
+            result_types=[[out.type for out in outs if isinstance(out.type, TensorType)]],
+            properties=properties,
+            attributes=attributes.data if attributes else None,
+            regions=[body],
+        )
+
+
+class _HeaderParser:
+    """Reads what stands before the body of a system."""
+
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
+        self.sizes: list[SSAValue] = []
+        self._values: dict[str, Attribute] = {}
+        self._names: list[str] = []
+        self._extents: list[AffineMapAttr] = []
+        self._fills: dict[str, Attribute] = {}
+        self._zeroed: list[str] = []
+        self._properties: dict[str, Attribute] = {}
+        if label := parser.parse_optional_identifier():
+            self._properties["label"] = StringAttr(label)
+        indices = syntax.parse_names(parser)
+        parameters = parser.parse_optional_comma_separated_list(Parser.Delimiter.SQUARE, self._parameter)
+        self.scope = Scope(indices, parameters or ())
+        if parser.parse_keyword_in(("where", "lean")) == "where":
+            self._properties["domain"] = self.scope.to_set(syntax.parse_conjunction(parser, self.scope))
+        if parser.parse_optional_keyword("tau"):
+            self._properties["tau"] = integers(syntax.parse_list(parser, lambda: syntax.parse_integer(parser), "[]"))
+
+    def _parameter(self) -> str:
+        name = self._parser.parse_identifier()
+        self._parser.parse_punctuation("=")
+        if size := self._parser.parse_optional_operand():
+            self.sizes.append(size)
+        else:
+            self._values[name] = IntegerAttr(syntax.parse_integer(self._parser), i64)
+        return name
+
+    def operands(self, keyword: str) -> list[SSAValue]:
+        self._parser.parse_keyword(keyword)
+        return list(syntax.parse_list(self._parser, self._tensor))
+
+    def _tensor(self) -> SSAValue:
+        parser, sizes = self._parser, self.scope.with_dims(())
+        unresolved = parser.parse_unresolved_operand()
+        parser.parse_punctuation(":")
+        operand = parser.resolve_operand(unresolved, parser.parse_type())
+        parser.parse_keyword("as")
+        self._names.append(name := parser.parse_identifier())
+        self._extents.append(sizes.to_map(syntax.parse_forms(parser, sizes, "[]")))
+        if parser.parse_optional_keyword("fill"):
+            fill = parser.parse_attribute()
+            self._fills[name] = FloatAttr(fill.value.data, f64) if isinstance(fill, IntegerAttr) else fill
+        if parser.parse_optional_keyword("zeroed"):
+            self._zeroed.append(name)
+        return operand
+
+    def properties(self) -> dict[str, Attribute | None]:
+        return {
+            **self._properties,
+            "indices": strings(self.scope.dims),
+            "parameters": strings(self.scope.symbols),
+            "values": DictionaryAttr(self._values),
+            "tensors": strings(self._names),
+            "extents": ArrayAttr(self._extents),
+            "fills": DictionaryAttr(self._fills) if self._fills else None,
+            "zeroed": strings(self._zeroed) if self._zeroed else None,
+        }
+
+
+Sure = Dialect(
+    "sure",
+    [
+        SystemOp,
+        ops.EquationOp,
+        ops.InputOp,
+        ops.OutputOp,
+        ops.StorageOp,
+        ops.TapOp,
+        ops.ReadOp,
+        ops.IndexOp,
+        ops.IfOp,
+        ops.ReduceOp,
+        ops.YieldOp,
+    ],
+)

@@ -1,0 +1,256 @@
+"""From the syntax of a file to its systems."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sure_ir import limits
+from sure_ir.diagnostics import Source, SureError, UsageError, suggest
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Constraint, Domain
+from sure_ir.dialects.constraints import compare
+from sure_ir.dialects.model import Definition, Function, Kind, System, Tensor
+from sure_ir.lang import syntax
+from sure_ir.lang.parameters import Parameters
+from sure_ir.lang.parser import parse_file
+from sure_ir.lang.values import Values, cast
+
+
+def elaborate(
+    source: Source,
+    name: str,
+    params: Mapping[str, float] | None = None,
+    dtype: str | None = None,
+    symbolic: Sequence[str] = (),
+) -> Function:
+    """Parse `source` and resolve its names. The checks on sets are in `sure_ir.analysis.checks`."""
+    if dtype is not None and dtype not in ex.ELEMENT_BYTES:
+        raise UsageError(f"unknown element type {dtype!r}", hint="use one of " + ", ".join(ex.ELEMENT_BYTES))
+    limits.allow_deep_expressions()
+    file = parse_file(source)
+    _check_size(file)
+    symbolic = tuple(dict.fromkeys(symbolic))
+    parameters = Parameters(file.parameters, params or {}, symbolic)
+    while True:
+        # A parameter is frozen everywhere or nowhere, so start again whenever another one is.
+        frozen = len(parameters.frozen)
+        function = _Elaborator(file, parameters, dtype or file.element or "f64").function(name, symbolic)
+        if len(parameters.frozen) == frozen:
+            return function
+
+
+def _check_size(file: syntax.File) -> None:
+    count = 0
+    for block in file.systems:
+        count += len(block.equations) + len(block.members)
+        if count > limits.DEFINITIONS:
+            raise SureError(f"a file may hold at most {limits.DEFINITIONS} equations and faces", block.location)
+        if len(block.points.indices) > limits.RANK:
+            raise SureError(f"a system may have at most {limits.RANK} indices", block.points.location)
+
+
+@dataclass(frozen=True)
+class _Declared:
+    tensor: Tensor
+    header: syntax.TensorHeader
+    writer: syntax.SystemBlock | None
+    """None for an input."""
+
+
+class _Elaborator:
+    def __init__(self, file: syntax.File, parameters: Parameters, element: str) -> None:
+        self._file = file
+        self._parameters = parameters
+        self._element = element
+        self._tensors: dict[str, _Declared] = {}
+        self._working = self._real = ex.computed_as(element)
+        if element == "i32":
+            faces = (m for block in file.systems for m in block.members if isinstance(m, syntax.Face))
+            floats = {face.header.element for face in faces if face.header} - {None, "i32"}
+            self._real = "f32" if floats and "f64" not in floats else "f64"
+
+    def function(self, name: str, symbolic: tuple[str, ...]) -> Function:
+        seen: set[str | None] = set()
+        for block in self._file.systems:
+            if block.name in seen or (block.name is None and len(self._file.systems) > 1):
+                raise SureError(
+                    f"the system '{block.name}' is declared twice" if block.name else "a file with several systems must name each",
+                    block.location,
+                    "write system NAME ((i,j) | ...) { ... }",
+                )
+            seen.add(block.name)
+        systems = [self._system(block) for block in self._file.systems]
+        inputs = tuple(n for n, declared in self._tensors.items() if declared.writer is None)
+        outputs = tuple(n for n, d in self._tensors.items() if d.writer is not None and not d.header.is_internal)
+        for tensor, data in self._file.data.items():
+            if tensor not in inputs:
+                raise SureError(f"there is data for '{tensor}', but no such input", data.location, suggest(tensor, inputs))
+            position = next(p for p, system in enumerate(systems) if tensor in system.tensors)
+            systems[position] = replace(systems[position], data={**systems[position].data, tensor: self._data(tensor, data)})
+        return Function(name, tuple(systems), inputs, outputs, symbolic)
+
+    def _data(self, name: str, data: syntax.Data) -> tuple[float, ...]:
+        values = tuple(self._real_number(value) for value in data.values)
+        if data.is_list and len(values) == 1 and self._size(name) > 1:
+            # One number alone would mean a fill; no values at all fit no better, and say so when used.
+            return ()
+        return values
+
+    def _size(self, name: str) -> int:
+        sizes = {n: self._parameters.number(syntax.Name(node.location, n)) for n, node in self._file.parameters.items()}
+        return math.prod(extent.evaluate(sizes) for extent in self._tensors[name].tensor.extents)
+
+    def _real_number(self, node: syntax.Node) -> float:
+        if isinstance(node, syntax.Negation):
+            return -self._real_number(node.operand)
+        return float(self._parameters.fixed_number(node, "is part of a constant"))
+
+    def _system(self, block: syntax.SystemBlock) -> System:
+        indices = tuple(index.text for index in block.points.indices)
+        for position, index in enumerate(block.points.indices):
+            if index.text in self._parameters or index.text in indices[:position]:
+                raise SureError(f"the name '{index.text}' is declared twice", index.location)
+        faces = [member for member in block.members if isinstance(member, syntax.Face)]
+        variables = {equation.variable: self._working for equation in block.equations}
+        for face in faces:
+            if face.is_input and isinstance(face.target, syntax.Call):
+                variables[face.target.name] = self._working
+            if face.header:
+                self._declare(face.header, None if face.is_input else block)
+        used = {face.header.name for face in faces if face.header}
+
+        def tensor(node: syntax.Subscripted) -> Tensor:
+            used.add(node.name)
+            return self._readable(node, block)
+
+        values = Values(self._parameters, indices, variables, tensor, self._working, self._real)
+        while True:
+            definitions = [self._equation(equation, values) for equation in block.equations]
+            definitions += [self._face(face, block, values) for face in faces]
+            widened = {d.target for d in definitions if not d.is_output and d.body.type != variables[d.target]}
+            if not widened:
+                break
+            variables.update(dict.fromkeys(widened, self._real))
+        declared = [d for name, d in self._tensors.items() if name in used]
+        return System(
+            indices,
+            self._parameters.live(),
+            Domain.where(*self._constraints(block.points.constraints, indices)),
+            inputs=tuple(d.tensor for d in declared if d.writer is not block),
+            outputs=tuple(replace(d.tensor, zeroed=True) for d in declared if d.writer is block),
+            definitions=tuple(sorted(definitions, key=lambda d: ("input", "equation", "output").index(d.kind))),
+            name=block.name,
+            tau=self._tau(block),
+            location=block.location,
+        )
+
+    def _tau(self, block: syntax.SystemBlock) -> tuple[int, ...] | None:
+        given = [member for member in block.members if isinstance(member, syntax.Tau)]
+        if len(given) > 1:
+            raise SureError("tau is declared twice", given[1].location)
+        if not given:
+            return None
+        tau, rank = given[0], len(block.points.indices)
+        if len(tau.entries) != rank:
+            raise SureError(f"tau needs {rank} entries, one for each index, not {len(tau.entries)}", tau.location)
+        entries = [self._parameters.number(entry) for entry in tau.entries]
+        if not all(isinstance(entry, int) and abs(entry) <= limits.COEFFICIENT for entry in entries):
+            raise SureError("the entries of tau must be integers, of at most 2^31", tau.location)
+        return tuple(map(int, entries))
+
+    def _declare(self, header: syntax.TensorHeader, writer: syntax.SystemBlock | None) -> None:
+        if header.name in self._tensors:
+            raise SureError(
+                f"the tensor '{header.name}' is declared twice",
+                header.location,
+                "a further face of the same tensor leaves out the name and the extents",
+            )
+        if len(header.extents) > limits.RANK:
+            raise SureError(f"a tensor may have at most {limits.RANK} extents", header.location)
+        element = header.element or self._element
+        fill = header.fill and self._real_number(header.fill)
+        if fill is not None and element == "i32" and not (-(2**31) <= fill < 2**31 and fill.is_integer()):
+            raise SureError(f"the fill of '{header.name}' must be an i32, not {fill}", header.location)
+        extents = tuple(self._parameters.affine(extent) for extent in header.extents)
+        self._tensors[header.name] = _Declared(Tensor(header.name, element, extents, fill), header, writer)
+
+    def _declared(self, node: syntax.Subscripted) -> _Declared:
+        declared = self._tensors.get(node.name)
+        if declared is None:
+            raise SureError(f"no tensor '{node.name}' is declared", node.location, suggest(node.name, self._tensors))
+        here, there = node.location, declared.header.location
+        if (here.line, here.column) < (there.line, there.column):
+            raise SureError(f"'{node.name}' is used before its declaration on line {there.line}", here)
+        rank = len(declared.tensor.extents)
+        if len(node.subscripts) != rank:
+            raise SureError(f"'{node.name}' takes {rank} subscript(s), not {len(node.subscripts)}", here)
+        return declared
+
+    def _readable(self, node: syntax.Subscripted, block: syntax.SystemBlock) -> Tensor:
+        declared = self._declared(node)
+        if declared.writer is block:
+            raise SureError(f"'{node.name}' is an output of this system, so only a later one can read it", node.location)
+        return declared.tensor
+
+    def _constraints(self, written: Sequence[syntax.Comparison], indices: tuple[str, ...]) -> list[Constraint]:
+        affine = self._parameters.affine
+        return [compare(affine(c.left, indices), c.operator, affine(c.right, indices)) for c in written]
+
+    def _check_index_list(self, written: Sequence[syntax.Node], indices: tuple[str, ...], what: str, at: syntax.Node) -> None:
+        if [node.text if isinstance(node, syntax.Name) else None for node in written] != list(indices):
+            raise SureError(f"{what} must be the system's own index list, ({','.join(indices)})", at.location)
+
+    def _value(self, node: syntax.Node, kind: Kind, variable: str, values: Values) -> ex.Expr:
+        """A float stays one, so that the caller can widen an i32 variable to hold it."""
+        value = values.of(node, kind)
+        return value if ex.is_float(value.type) else cast(value, values.variables[variable])
+
+    def _equation(self, equation: syntax.Equation, values: Values) -> Definition:
+        self._check_index_list(equation.indices, values.indices, "the left side", equation)
+        restriction = Domain.where(*self._constraints(equation.restriction, values.indices))
+        body = self._value(equation.value, "equation", equation.variable, values)
+        return Definition("equation", equation.variable, values.indices, restriction, body, location=equation.location)
+
+    def _face(self, face: syntax.Face, block: syntax.SystemBlock, values: Values) -> Definition:
+        indices, target = values.indices, face.target
+        self._check_index_list(face.points.indices, indices, "the indices of a face", face.points)
+        constraints = self._constraints(face.points.constraints, indices)
+        plane = None if face.is_region else self._plane(face, constraints, indices)
+        domain = Domain.where(*(c for c in constraints if c is not plane))
+        if face.is_input:
+            if not isinstance(target, syntax.Call):
+                raise SureError(f"an input sets a variable, as in x({','.join(indices)}) = ...", target.location)
+            self._check_index_list(target.arguments, indices, "the left side", target)
+            body = self._value(face.value, "input", target.name, values)
+            return Definition("input", target.name, indices, domain, body, plane=plane, location=face.location)
+        if not isinstance(target, syntax.Subscripted):
+            raise SureError("an output sets an element of a tensor, as in Y[i] = ...", target.location)
+        if face.header and face.header.name != target.name:
+            raise SureError(f"this output declares '{face.header.name}' but writes '{target.name}'", target.location)
+        declared = self._declared(target)
+        if declared.writer is not block:
+            raise SureError(f"'{target.name}' is not an output of this system", target.location)
+        subscripts = tuple(self._parameters.affine(subscript, indices) for subscript in target.subscripts)
+        body = cast(values.of(face.value, "output"), declared.tensor.element)
+        return Definition("output", target.name, indices, domain, body, subscripts, plane, location=face.location)
+
+    def _plane(self, face: syntax.Face, constraints: list[Constraint], indices: tuple[str, ...]) -> Constraint:
+        planes = [(c, written) for c, written in zip(constraints, face.points.constraints, strict=True) if c.is_equality]
+        if not planes:
+            raise SureError(
+                "this face has no equality, so it lies in no plane",
+                face.points.location,
+                f"pin one index, as in {indices[-1]} = -1, or write 'region' before the points",
+            )
+        if len(planes) > 1:
+            raise SureError(
+                f"a face has exactly one equality, but this one has {len(planes)}",
+                planes[1][1].location,
+                "write the others as bounds, as in 0 <= k < 1",
+            )
+        plane, written = planes[0]
+        if plane.value.names.isdisjoint(indices) or any(map(plane.value.divides, indices)):
+            raise SureError("the equality of a face must be a plane: linear, and in at least one index", written.location)
+        return plane

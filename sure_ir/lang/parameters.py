@@ -1,0 +1,197 @@
+"""Parameters, and the index expressions that are built from them.
+
+An integer parameter stays a name in the IR wherever the expressions around it remain affine. One that
+multiplies or divides another name, or stands in `min` or `max`, is frozen: its value takes its place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from sure_ir import limits
+from sure_ir.diagnostics import SureError, UsageError, suggest
+from sure_ir.dialects.affine import Affine
+from sure_ir.lang import syntax
+
+
+class Parameters:
+    def __init__(
+        self, declared: Mapping[str, syntax.Node], overrides: Mapping[str, float], symbolic: Sequence[str]
+    ) -> None:
+        for name in (*overrides, *symbolic):
+            if name not in declared:
+                known = f"the parameters are {', '.join(declared)}" if declared else "it has no parameters"
+                raise UsageError(f"the program has no parameter '{name}'", hint=suggest(name, declared) or known)
+        self._declared = {
+            name: syntax.Number(node.location, overrides[name]) if name in overrides else node
+            for name, node in declared.items()
+        }
+        self._symbolic = symbolic
+        self._numbers: dict[str, int | float] = {}
+        self._forms: dict[str, Affine] = {}
+        self._pending: list[str] = []
+        self.frozen: set[str] = set()
+        for name, node in self._declared.items():
+            value = self.number(syntax.Name(node.location, name))
+            if name in symbolic and not isinstance(value, int):
+                raise SureError(f"'{name}' is not an integer, so it cannot be symbolic", node.location)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._declared
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._declared)
+
+    def is_integer(self, name: str) -> bool:
+        return isinstance(self._numbers[name], int)
+
+    def live(self) -> dict[str, int | None]:
+        """The parameters that stay names, with their values; None for a symbolic one."""
+        return {
+            name: None if name in self._symbolic else int(self._numbers[name])
+            for name in self._declared
+            if self._is_root(name) and name not in self.frozen
+        }
+
+    def _is_root(self, name: str) -> bool:
+        return name in self._symbolic or (self.is_integer(name) and not syntax.names_in(self._declared[name]))
+
+    def _unknown(self, node: syntax.Name, indices: Collection[str] = ()) -> SureError:
+        what = "an index or a parameter" if indices else "a parameter"
+        return SureError(f"'{node.text}' is not {what}", node.location, suggest(node.text, [*self, *indices]))
+
+    @contextmanager
+    def _expanding(self, node: syntax.Name) -> Iterator[syntax.Node]:
+        if node.text in self._pending:
+            raise SureError(f"the parameter '{node.text}' is defined by itself", node.location)
+        if len(self._pending) > limits.NESTING:
+            raise SureError(f"parameters are defined by one another more than {limits.NESTING} deep", node.location)
+        self._pending.append(node.text)
+        yield self._declared[node.text]
+        self._pending.pop()
+
+    def number(self, node: syntax.Node) -> int | float:
+        """The value of a constant expression at the given sizes."""
+        if isinstance(node, syntax.Number):
+            return node.value
+        if isinstance(node, syntax.Name):
+            if node.text not in self._declared:
+                if node.text == "inf":
+                    return math.inf
+                raise self._unknown(node)
+            if node.text not in self._numbers:
+                with self._expanding(node) as definition:
+                    self._numbers[node.text] = self.number(definition)
+            return self._numbers[node.text]
+        if isinstance(node, syntax.Negation):
+            return -self.number(node.operand)
+        if isinstance(node, syntax.Call) and node.name in ("min", "max") and len(node.arguments) > 1:
+            return (min if node.name == "min" else max)(map(self.number, node.arguments))
+        if isinstance(node, syntax.Binary):
+            return _arithmetic(node, self.number(node.left), self.number(node.right))
+        raise SureError("only numbers, parameters, + - * /, div, mod, min and max can stand here", node.location)
+
+    def fixed_number(self, node: syntax.Node, use: str) -> int | float:
+        """The value of a constant expression, which therefore no longer follows its parameters."""
+        value = self.number(node)
+        self._freeze(self._roots(node), node, use)
+        return value
+
+    def _roots(self, node: syntax.Node) -> set[str]:
+        seen, pending = set(), list(syntax.names_in(node))
+        while pending:
+            name = pending.pop()
+            if name in self._declared and name not in seen:
+                seen.add(name)
+                pending.extend(() if self._is_root(name) else syntax.names_in(self._declared[name]))
+        return {name for name in seen if self._is_root(name)}
+
+    def _freeze(self, names: Collection[str], node: syntax.Node, use: str) -> None:
+        for name in sorted(names):
+            if name in self._symbolic:
+                raise SureError(f"'{name}' cannot be symbolic: it {use}", node.location, f"fix it with -D {name}=...")
+        if not self.frozen.issuperset(names):
+            self.frozen.update(names)
+            self._forms.clear()
+
+    def _settled(self, form: Affine, node: syntax.Node, use: str) -> int:
+        self._freeze(form.names, node, use)
+        return int(form.evaluate(self._numbers))
+
+    def affine(self, node: syntax.Node, indices: Collection[str] = ()) -> Affine:
+        form = self._affine(node, indices)
+        if abs(form.constant) > limits.MAGNITUDE or any(abs(c) > limits.COEFFICIENT for _, c in form.terms):
+            raise SureError("an offset may be at most 2^40, and the factor of an index at most 2^31", node.location)
+        return form
+
+    def _affine(self, node: syntax.Node, indices: Collection[str]) -> Affine:
+        if isinstance(node, syntax.Name):
+            return Affine.of(node.text) if node.text in indices else self._parameter(node, indices)
+        if isinstance(node, syntax.Negation):
+            return -self.affine(node.operand, indices)
+        if isinstance(node, syntax.Binary):
+            return self._binary(node, self.affine(node.left, indices), self.affine(node.right, indices), indices)
+        if isinstance(node, syntax.Subscripted) or not syntax.names_in(node).isdisjoint(indices):
+            raise SureError("an index must be affine: a sum of indices and parameters with constant factors", node.location)
+        return _whole(self.fixed_number(node, "stands in min or max"), node)
+
+    def _parameter(self, node: syntax.Name, indices: Collection[str]) -> Affine:
+        name = node.text
+        if name not in self._declared:
+            raise self._unknown(node, indices)
+        if abs(self._numbers[name]) > limits.MAGNITUDE:
+            raise SureError(f"'{name}' is {self._numbers[name]}, but a size may be at most 2^40", node.location)
+        if not self.is_integer(name):
+            return _whole(self.fixed_number(node, "is part of a real constant"), node)
+        if self._is_root(name):
+            return Affine.of(int(self._numbers[name]) if name in self.frozen else name)
+        if name not in self._forms:
+            form = self.affine(self._declared[name])
+            self._forms[name] = form
+        return self._forms[name]
+
+    def _binary(self, node: syntax.Binary, left: Affine, right: Affine, indices: Collection[str]) -> Affine:
+        if node.operator in ("+", "-"):
+            return left + right if node.operator == "+" else left - right
+        if node.operator == "*":
+            # Freeze the side that costs least: a constant, else fixed parameters, else whichever is no index.
+            left, right = sorted(
+                (left, right),
+                key=lambda side: (side.names.isdisjoint(indices), side.names.isdisjoint(self._symbolic), side.is_constant),
+            )
+        if not right.names.isdisjoint(indices):
+            verb = "multiplied" if node.operator == "*" else "divided"
+            raise SureError(f"not affine: this is {verb} by an index", node.location)
+        factor = self._settled(right, node, "multiplies or divides an index or a size")
+        if node.operator == "*":
+            return left * factor
+        if factor == 0 or abs(factor) > limits.COEFFICIENT or (factor < 0 and node.operator != "/"):
+            raise SureError(f"cannot divide by {factor}: a divisor lies between 1 and 2^31", node.location)
+        if node.operator != "/":
+            return left // factor if node.operator == "div" else left % factor
+        if left.names.isdisjoint(indices) and left % abs(factor) != Affine():
+            left = Affine.of(self._settled(left, node, "is divided with '/'; use div"))
+        if left % abs(factor) != Affine():
+            raise SureError(f"fractional index: {left} is not a multiple of {factor}", node.location, "to round down, use div")
+        return left // factor if factor > 0 else -left // -factor
+
+
+def _whole(value: int | float, node: syntax.Node) -> Affine:
+    if isinstance(value, float) and not value.is_integer():
+        raise SureError(f"fractional index: {value} is not an integer", node.location)
+    return Affine.of(int(value))
+
+
+def _arithmetic(node: syntax.Binary, left: int | float, right: int | float) -> int | float:
+    if node.operator in ("div", "mod"):
+        if not (isinstance(left, int) and isinstance(right, int) and right > 0):
+            raise SureError(f"'{node.operator}' needs integers and a positive divisor, not {left} and {right}", node.location)
+        return left // right if node.operator == "div" else left % right
+    if node.operator == "/":
+        return left / right if right else left * math.copysign(math.inf, right)
+    value = left + right if node.operator == "+" else left - right if node.operator == "-" else left * right
+    if isinstance(value, int) and abs(value) >= 2**127:
+        raise SureError("this integer is too large", node.location)
+    return value

@@ -1,0 +1,130 @@
+"""A `.sure` file as it is written, before any name is resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from sure_ir.diagnostics import Location
+
+
+@dataclass(frozen=True)
+class Node:
+    location: Location
+
+
+@dataclass(frozen=True)
+class Number(Node):
+    value: int | float
+
+
+@dataclass(frozen=True)
+class Name(Node):
+    text: str
+
+
+@dataclass(frozen=True)
+class Call(Node):
+    """A tap or a function."""
+
+    name: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Subscripted(Node):
+    name: str
+    subscripts: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Negation(Node):
+    operand: Node
+
+
+@dataclass(frozen=True)
+class Binary(Node):
+    operator: str
+    left: Node
+    right: Node
+
+
+@dataclass(frozen=True)
+class Comparison(Node):
+    operator: str
+    left: Node
+    right: Node
+
+
+@dataclass(frozen=True)
+class Points(Node):
+    """`((i,j) | constraints)`"""
+
+    indices: tuple[Name, ...]
+    constraints: tuple[Comparison, ...]
+
+
+@dataclass(frozen=True)
+class Equation(Node):
+    variable: str
+    indices: tuple[Node, ...]
+    restriction: tuple[Comparison, ...]
+    value: Node
+
+
+@dataclass(frozen=True)
+class TensorHeader(Node):
+    name: str
+    extents: tuple[Node, ...]
+    element: str | None
+    fill: Node | None
+    is_internal: bool
+
+
+@dataclass(frozen=True)
+class Face(Node):
+    is_input: bool
+    header: TensorHeader | None
+    is_region: bool
+    points: Points
+    target: Node
+    value: Node
+
+
+@dataclass(frozen=True)
+class Tau(Node):
+    entries: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Data(Node):
+    values: tuple[Node, ...]
+    is_list: bool
+
+
+@dataclass(frozen=True)
+class SystemBlock(Node):
+    """A system, with the faces and the `tau` that follow it."""
+
+    name: str | None
+    points: Points
+    equations: tuple[Equation, ...]
+    members: list[Face | Tau] = field(default_factory=list)
+
+
+@dataclass
+class File:
+    element: str | None = None
+    parameters: dict[str, Node] = field(default_factory=dict)
+    systems: list[SystemBlock] = field(default_factory=list)
+    data: dict[str, Data] = field(default_factory=dict)
+
+
+def names_in(node: Node) -> set[str]:
+    """The bare names in an index expression."""
+    if isinstance(node, Name):
+        return {node.text}
+    if isinstance(node, Binary):
+        return names_in(node.left) | names_in(node.right)
+    if isinstance(node, Call):
+        return set().union(*map(names_in, node.arguments))
+    return names_in(node.operand) if isinstance(node, Negation) else set()

@@ -1,0 +1,25 @@
+"""The sizes past which an input is refused. `docs/limits.md` lists them."""
+
+from __future__ import annotations
+
+import sys
+
+FILE_BYTES = 16 * 2**20
+NESTING = 200
+"""Parentheses and calls inside one another."""
+EXPRESSION_DEPTH = 1000
+"""Operations on the longest path through one expression."""
+RANK = 16
+DEFINITIONS = 2000
+"""Equations and faces in one file."""
+COEFFICIENT = 2**31
+"""The factor or divisor of an index."""
+MAGNITUDE = 2**40
+"""A size, a bound or an offset."""
+SOLVER_OPERATIONS = 5_000_000
+"""isl's own measure of effort, for one question."""
+
+
+def allow_deep_expressions() -> None:
+    """Expressions are walked recursively, a few frames to a level."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 12 * EXPRESSION_DEPTH))
