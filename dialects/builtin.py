@@ -141,7 +141,9 @@ class Scope:
             raise VerifyException(f"{expr} is not affine: factors must be constant, and divisors positive")
         if expr.kind == AffineBinaryOpKind.Mod:
             return left % right.constant
-        return (left + (right.constant - 1 if expr.kind == AffineBinaryOpKind.CeilDiv else 0)) // right.constant
+        return (
+            left + (right.constant - 1 if expr.kind == AffineBinaryOpKind.CeilDiv else 0)
+        ) // right.constant
 
     def from_map(self, attr: AffineMapAttr) -> tuple[Affine, ...]:
         self._check_space(attr, attr.data.num_dims, attr.data.num_symbols)

@@ -38,7 +38,9 @@ def _upper_bound(bound: Affine) -> Comparison:
     return ["<", bound + 1] if bound.constant < 0 and not bound.is_constant else ["<=", bound]
 
 
-def _chain(lower: Constraint, upper: Constraint | None = None, *, indices: Sequence[str]) -> Comparison | None:
+def _chain(
+    lower: Constraint, upper: Constraint | None = None, *, indices: Sequence[str]
+) -> Comparison | None:
     if upper is None or lower.is_equality or upper.is_equality:
         return None
     for name in reversed(indices):

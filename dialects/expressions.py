@@ -100,7 +100,9 @@ class Tap(Access):
     """The value of a variable at a point."""
 
     def __str__(self) -> str:
-        return f"{self.source}({','.join(str(i).replace(' + ', '+').replace(' - ', '-') for i in self.indices)})"
+        return (
+            f"{self.source}({','.join(str(i).replace(' + ', '+').replace(' - ', '-') for i in self.indices)})"
+        )
 
 
 class Read(Access):
@@ -297,7 +299,9 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     return done[root]
 
 
-def substitute(root: Expr, values: Mapping[str, Affine], accumulators: Mapping[str, Expr] | None = None) -> Expr:
+def substitute(
+    root: Expr, values: Mapping[str, Affine], accumulators: Mapping[str, Expr] | None = None
+) -> Expr:
     """Replace free indices, and accumulators by their free name, renaming axes that would capture."""
     accumulators = accumulators or {}
     replaced = values.keys() | accumulators.keys()

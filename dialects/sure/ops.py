@@ -111,7 +111,9 @@ class DefinitionOp(IRDLOperation, ABC):
             if parser.parse_optional_keyword(keyword):
                 properties[keyword] = scope.to_map(syntax.parse_forms(parser, scope))
         if parser.parse_optional_keyword("parallel"):
-            properties["parallel"] = integers(syntax.parse_list(parser, lambda: syntax.parse_integer(parser), "[]"))
+            properties["parallel"] = integers(
+                syntax.parse_list(parser, lambda: syntax.parse_integer(parser), "[]")
+            )
         attributes = _parse_attributes(parser)
         with syntax.names_in_reach(scope):
             return cls.create(properties=properties, attributes=attributes, regions=[parser.parse_region()])
@@ -156,10 +158,10 @@ class InputOp(DefinitionOp):
 class OutputOp(DefinitionOp):
     """A face where data leaves. Of several points that write one element, the lexicographically last wins.
 
-        sure.output Y[i] from (i, j) on (j == 1) where (0 <= i < N) {
-          %0 = sure.tap x(i, j) : f64
-          sure.yield %0 : f64
-        }
+    sure.output Y[i] from (i, j) on (j == 1) where (0 <= i < N) {
+      %0 = sure.tap x(i, j) : f64
+      sure.yield %0 : f64
+    }
     """
 
     name = "sure.output"
@@ -170,8 +172,8 @@ class OutputOp(DefinitionOp):
 class StorageOp(IRDLOperation):
     """Where `--plan-loops` keeps a variable: in an output tensor, or in a buffer of its own.
 
-        sure.storage c(i, j, k) in C[i, j]
-        sure.storage u(t, i) in [t mod 2, i] of [2, 100]
+    sure.storage c(i, j, k) in C[i, j]
+    sure.storage u(t, i) in [t mod 2, i] of [2, 100]
     """
 
     name = "sure.storage"
@@ -192,7 +194,9 @@ class StorageOp(IRDLOperation):
         printer.print_string(self.tensor.data if self.tensor else "")
         printer.print_string(syntax.format_forms(scope.from_map(self.cell), "[]"))
         if self.extents is not None:
-            printer.print_string(" of " + syntax.format_forms(scope_around(self).from_map(self.extents), "[]"))
+            printer.print_string(
+                " of " + syntax.format_forms(scope_around(self).from_map(self.extents), "[]")
+            )
         printer.print_op_attributes(self.attributes)
 
     @classmethod
@@ -241,7 +245,7 @@ class AccessOp(IRDLOperation, ABC):
 class TapOp(AccessOp):
     """The value of a variable at a point: from the equation that covers it, else from an input face.
 
-        %0 = sure.tap x(i - 1, j, k + 1) : f64
+    %0 = sure.tap x(i - 1, j, k + 1) : f64
     """
 
     name = "sure.tap"
@@ -264,7 +268,7 @@ class ReadOp(AccessOp):
 class IndexOp(AccessOp):
     """An expression of indices and parameters, converted to a value.
 
-        %0 = sure.index (i + 1) : f64
+    %0 = sure.index (i + 1) : f64
     """
 
     name = "sure.index"
@@ -274,13 +278,13 @@ class IndexOp(AccessOp):
 class IfOp(IRDLOperation):
     """Lean form only. Evaluates one of two regions, according to where the point lies.
 
-        %0 = sure.if (j <= i) -> f64 {
-          %1 = sure.read A[i, j] : f64
-          sure.yield %1 : f64
-        } else {
-          %2 = sure.read A[j, i] : f64
-          sure.yield %2 : f64
-        }
+    %0 = sure.if (j <= i) -> f64 {
+      %1 = sure.read A[i, j] : f64
+      sure.yield %1 : f64
+    } else {
+      %2 = sure.read A[j, i] : f64
+      sure.yield %2 : f64
+    }
     """
 
     name = "sure.if"
@@ -338,7 +342,9 @@ class ReduceOp(IRDLOperation):
     result = result_def()
 
     def print(self, printer: Printer) -> None:
-        starts, stops = (syntax.format_forms(scope_around(self).from_map(m)) for m in (self.starts, self.stops))
+        starts, stops = (
+            syntax.format_forms(scope_around(self).from_map(m)) for m in (self.starts, self.stops)
+        )
         printer.print_string(f" {self.axis.data} from {starts} to {stops} with ")
         printer.print_ssa_value(self.step.block.args[0])
         printer.print_string(" = ")
@@ -366,7 +372,11 @@ class ReduceOp(IRDLOperation):
         with syntax.names_in_reach(scope.with_dims((*scope.dims, axis))):
             step = parser.parse_region([accumulator.resolve(result_type)])
         return cls.create(
-            operands=[seed], properties=properties, attributes=attributes, regions=[step], result_types=[result_type]
+            operands=[seed],
+            properties=properties,
+            attributes=attributes,
+            regions=[step],
+            result_types=[result_type],
         )
 
 
@@ -374,7 +384,7 @@ class ReduceOp(IRDLOperation):
 class YieldOp(IRDLOperation):
     """Ends a body with its value.
 
-        sure.yield %0 : f64
+    sure.yield %0 : f64
     """
 
     name = "sure.yield"

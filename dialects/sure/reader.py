@@ -92,7 +92,9 @@ def read_system(op: SystemOp) -> System:
 def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
     data = {}
     for name, values in (op.data.data if op.data else {}).items():
-        _require(name in list(op.tensor_operands)[: len(op.ins)], f"there is data for '{name}', but no such input")
+        _require(
+            name in list(op.tensor_operands)[: len(op.ins)], f"there is data for '{name}', but no such input"
+        )
         if not isinstance(values, builtin.DenseArrayBase):
             raise VerifyException(f"the data for '{name}' must be an array<f64: ...>")
         data[name] = tuple(map(float, values.get_values()))
@@ -101,10 +103,14 @@ def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
 
 def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]:
     count = len(op.ins) + len(op.outs)
-    _require(len(op.tensors) == len(op.extents) == count, f"each of the {count} operands needs a name and extents")
+    _require(
+        len(op.tensors) == len(op.extents) == count, f"each of the {count} operands needs a name and extents"
+    )
     _require_names([name.data for name in op.tensors], "tensors")
     results = [out.type for out in op.outs if isinstance(out.type, builtin.TensorType)]
-    _require(list(op.result_types) == results, "there must be one result for each tensor among outs, of its type")
+    _require(
+        list(op.result_types) == results, "there must be one result for each tensor among outs, of its type"
+    )
     buffers = [out for out in op.outs if isinstance(out.type, builtin.MemRefType)]
     _require(
         len(set(buffers)) == len(buffers) and set(buffers).isdisjoint(op.ins),
@@ -120,16 +126,23 @@ def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]
         sizes = [extent.substitute(known) for extent in extents]
         _require(
             len(sizes) == shaped.get_num_dims()
-            and all(n in (builtin.DYNAMIC_INDEX, s.constant if s.is_constant else None) for n, s in zip(shaped.get_shape(), sizes, strict=True)),
+            and all(
+                n in (builtin.DYNAMIC_INDEX, s.constant if s.is_constant else None)
+                for n, s in zip(shaped.get_shape(), sizes, strict=True)
+            ),
             f"'{name}' has extents [{', '.join(map(str, sizes))}], but its type is {shaped}",
         )
         element = element_of(shaped.element_type)
         _require(element in ex.ELEMENT_BYTES, f"'{name}' cannot hold {element}")
         fill = op.fills.data.get(name) if op.fills else None
-        _require(fill is None or isinstance(fill, builtin.FloatAttr), f"the fill of '{name}' must be a number")
+        _require(
+            fill is None or isinstance(fill, builtin.FloatAttr), f"the fill of '{name}' must be a number"
+        )
         fill_value = fill.value.data if isinstance(fill, builtin.FloatAttr) else None
         _require(
-            fill_value is None or ex.is_float(element) or (abs(fill_value) <= 2**31 and fill_value.is_integer()),
+            fill_value is None
+            or ex.is_float(element)
+            or (abs(fill_value) <= 2**31 and fill_value.is_integer()),
             f"the fill of '{name}' must be an i32",
         )
         zeroed = op.zeroed is not None and builtin.StringAttr(name) in op.zeroed.data
@@ -146,8 +159,12 @@ class _BodyReader:
                 with _blaming(child):
                     found = len(child.indices), element_of(_yielded(child.body.block).type)
                     expected = self._variables.setdefault(child.target.data, found)
-                    _require(found == expected, f"the definitions of '{child.target.data}' differ in rank or type")
-                    _require(found[1] in ("f64", "f32", "i32"), f"a variable is f64, f32 or i32, not {found[1]}")
+                    _require(
+                        found == expected, f"the definitions of '{child.target.data}' differ in rank or type"
+                    )
+                    _require(
+                        found[1] in ("f64", "f32", "i32"), f"a variable is f64, f32 or i32, not {found[1]}"
+                    )
 
     def definition(self, op: ops.DefinitionOp) -> Definition:
         system, scope = self._system, op.scope
@@ -155,7 +172,10 @@ class _BodyReader:
             _require_names([op.target.data], "target")
             _require_names([*scope.dims, *scope.symbols], "indices and parameters")
             _require(not op.body.block.args, "the body of a definition takes no arguments")
-            _require((op.subscripts is not None) == (op.KIND == "output"), "only an output has subscripts, and needs them")
+            _require(
+                (op.subscripts is not None) == (op.KIND == "output"),
+                "only an output has subscripts, and needs them",
+            )
             definition = Definition(
                 op.KIND,
                 op.target.data,
@@ -170,11 +190,17 @@ class _BodyReader:
                 location=location_of(op),
             )
             if not system.is_lean:
-                _require(definition.indices == system.indices, "outside the lean form, use the system's own indices")
+                _require(
+                    definition.indices == system.indices,
+                    "outside the lean form, use the system's own indices",
+                )
                 _require(len(definition.domain.pieces) <= 1, "only the lean form has domains of several sets")
                 _require(definition.order is None, "only the lean form has a loop order")
             if definition.is_output:
-                _require(op.target.data in [t.name for t in system.outputs], f"'{op.target.data}' is not among outs")
+                _require(
+                    op.target.data in [t.name for t in system.outputs],
+                    f"'{op.target.data}' is not among outs",
+                )
                 self._check_tensor(op.target.data, len(definition.subscripts), definition.body.type)
             return definition
 
@@ -182,7 +208,10 @@ class _BodyReader:
         if op.plane is None:
             return None
         plane = scope.from_set(op.plane)
-        _require(op.KIND != "equation" and not self._system.is_lean, "only a face outside the lean form has a plane")
+        _require(
+            op.KIND != "equation" and not self._system.is_lean,
+            "only a face outside the lean form has a plane",
+        )
         _require(
             len(plane) == 1 and plane[0].is_equality and not any(map(plane[0].value.divides, scope.dims)),
             "the plane of a face is exactly one linear equality",
@@ -199,7 +228,10 @@ class _BodyReader:
             _require((op.tensor is None) != (op.extents is None), "storage needs either a tensor or extents")
             extents = scope.with_dims(()).from_map(op.extents) if op.extents else ()
             if op.tensor:
-                _require(op.tensor.data in [t.name for t in self._system.outputs], f"'{op.tensor.data}' is not among outs")
+                _require(
+                    op.tensor.data in [t.name for t in self._system.outputs],
+                    f"'{op.tensor.data}' is not among outs",
+                )
                 self._check_tensor(op.tensor.data, len(cell), self._variables[name][1])
             else:
                 _require(len(cell) == len(extents), "storage needs one extent for each subscript")
@@ -208,27 +240,38 @@ class _BodyReader:
     def _check_tensor(self, name: str, rank: int, element: str) -> None:
         tensor = self._system.tensors.get(name)
         if tensor is None:
-            raise VerifyException(f"the system has no tensor '{name}'; {suggest(name, self._system.tensors) or 'add it to ins'}")
+            raise VerifyException(
+                f"the system has no tensor '{name}'; {suggest(name, self._system.tensors) or 'add it to ins'}"
+            )
         _require(rank == len(tensor.extents), f"'{name}' takes {len(tensor.extents)} subscripts, not {rank}")
         _require(element == tensor.element, f"'{name}' holds {tensor.element}, not {element}")
 
     def _check_variable(self, name: str, rank: int, element: str) -> None:
-        _require(name in self._variables, f"nothing defines '{name}'; {suggest(name, self._variables) or 'add an equation'}")
+        _require(
+            name in self._variables,
+            f"nothing defines '{name}'; {suggest(name, self._variables) or 'add an equation'}",
+        )
         expected_rank, expected_type = self._variables[name]
         _require(rank == expected_rank, f"'{name}' takes {expected_rank} indices, not {rank}")
         _require(element == expected_type, f"'{name}' is {expected_type}, not {element}")
 
-    def _block(self, block: Block, scope: Scope, owner: ops.DefinitionOp, outer: dict[SSAValue, ex.Expr]) -> ex.Expr:
+    def _block(
+        self, block: Block, scope: Scope, owner: ops.DefinitionOp, outer: dict[SSAValue, ex.Expr]
+    ) -> ex.Expr:
         result, values = _yielded(block), dict(outer)
         for op in block.ops:
             with _blaming(op):
-                _require(all(v in values for v in op.operands), "a body may use only values computed earlier in it")
+                _require(
+                    all(v in values for v in op.operands), "a body may use only values computed earlier in it"
+                )
                 if op is not block.last_op:
                     _require(len(op.results) == 1, f"'{op.name}' is not supported in the body of an equation")
                     values[op.results[0]] = self._value(op, scope, owner, values)
         return values[result]
 
-    def _value(self, op: Operation, scope: Scope, owner: ops.DefinitionOp, values: dict[SSAValue, ex.Expr]) -> ex.Expr:
+    def _value(
+        self, op: Operation, scope: Scope, owner: ops.DefinitionOp, values: dict[SSAValue, ex.Expr]
+    ) -> ex.Expr:
         element = element_of(op.results[0].type)
         if isinstance(op, ops.AccessOp):
             return self._access(op, scope.from_map(op.map), element, owner)
@@ -243,7 +286,10 @@ class _BodyReader:
             return ex.choose(scope.from_sets(op.condition), then, otherwise)
         axis, block = op.axis.data, op.step.block
         _require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
-        _require(block.arg_types == (op.seed.type,) == (op.result.type,), "the seed and the accumulator must have the result's type")
+        _require(
+            block.arg_types == (op.seed.type,) == (op.result.type,),
+            "the seed and the accumulator must have the result's type",
+        )
         inner = {**values, block.args[0]: ex.Accumulator(axis, type=element)}
         step = self._block(block, scope.with_dims((*scope.dims, axis)), owner, inner)
         _require(step.type == element, f"the step must yield {element}")
@@ -251,7 +297,9 @@ class _BodyReader:
         _require(starts and stops, "a reduction needs a start and a stop")
         return ex.Reduce(axis, starts, stops, values[op.seed], step, type=element)
 
-    def _access(self, op: ops.AccessOp, forms: tuple[Affine, ...], element: str, owner: ops.DefinitionOp) -> ex.Expr:
+    def _access(
+        self, op: ops.AccessOp, forms: tuple[Affine, ...], element: str, owner: ops.DefinitionOp
+    ) -> ex.Expr:
         if isinstance(op, ops.IndexOp):
             _require(len(forms) == 1 and op.source is None, "sure.index takes just one expression")
             _require(element in ("f64", "f32", "i32"), f"sure.index gives f64, f32 or i32, not {element}")
@@ -262,7 +310,9 @@ class _BodyReader:
             _require(owner.KIND != "input", "an input face reads tensors, not variables")
             self._check_variable(op.source.data, len(forms), element)
             return ex.Tap(op.source.data, forms, location_of(op), type=element)
-        _require(self._system.is_lean or owner.KIND != "equation", "tensors are read in faces, not in equations")
+        _require(
+            self._system.is_lean or owner.KIND != "equation", "tensors are read in faces, not in equations"
+        )
         self._check_tensor(op.source.data, len(forms), element)
         return ex.Read(op.source.data, forms, location_of(op), type=element)
 
@@ -292,7 +342,10 @@ def read_function(op: func.FuncOp) -> Function:
             written.update(child.outs)
             renaming = {name: tensor_names[operand] for name, operand in child.tensor_operands.items()}
             systems.append(_with_tensor_names(read_system(child), renaming))
-        elif not (isinstance(child, memref.AllocOp | memref.DeallocOp | func.ReturnOp | arith.ConstantOp) or child.name == "affine.apply"):
+        elif not (
+            isinstance(child, memref.AllocOp | memref.DeallocOp | func.ReturnOp | arith.ConstantOp)
+            or child.name == "affine.apply"
+        ):
             raise SureError(
                 f"'{child.name}' cannot be run or printed as part of a program",
                 location_of(child),
@@ -302,7 +355,9 @@ def read_function(op: func.FuncOp) -> Function:
         raise SureError(f"'{op.sym_name.data}' holds no system", location_of(op))
     for argument in arguments:
         if argument not in tensor_names and argument not in size_names:
-            raise SureError(f"no system uses argument {argument.index} of '{op.sym_name.data}'", location_of(op))
+            raise SureError(
+                f"no system uses argument {argument.index} of '{op.sym_name.data}'", location_of(op)
+            )
     return Function(
         op.sym_name.data,
         tuple(systems),

@@ -113,7 +113,10 @@ class SystemOp(IRDLOperation):
             printer.print_string(f" tau {list(self.tau.get_values())}")
         positions = range(len(self.tensors))
         with printer.indented(2):
-            for keyword, chosen in (("ins", positions[: len(self.ins)]), ("outs", positions[len(self.ins) :])):
+            for keyword, chosen in (
+                ("ins", positions[: len(self.ins)]),
+                ("outs", positions[len(self.ins) :]),
+            ):
                 printer.print_string(f"\n{keyword}")
                 with printer.in_parens():
                     printer.print_list(chosen, lambda position: self._print_tensor(printer, position))
@@ -183,7 +186,9 @@ class _HeaderParser:
         if parser.parse_keyword_in(("where", "lean")) == "where":
             self._properties["domain"] = self.scope.to_set(syntax.parse_conjunction(parser, self.scope))
         if parser.parse_optional_keyword("tau"):
-            self._properties["tau"] = integers(syntax.parse_list(parser, lambda: syntax.parse_integer(parser), "[]"))
+            self._properties["tau"] = integers(
+                syntax.parse_list(parser, lambda: syntax.parse_integer(parser), "[]")
+            )
 
     def _parameter(self) -> str:
         name = self._parser.parse_identifier()

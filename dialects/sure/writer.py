@@ -24,9 +24,14 @@ def build_module(function: Function) -> builtin.ModuleOp:
     """One public function: its inputs, then its outputs, then its symbolic sizes."""
     types = {name: memref_type(t.element, t.extents) for name, t in function.tensors.items()}
     arguments = function.inputs + function.outputs
-    block = Block(arg_types=[types[name] for name in arguments] + [builtin.IndexType()] * len(function.symbols))
+    block = Block(
+        arg_types=[types[name] for name in arguments] + [builtin.IndexType()] * len(function.symbols)
+    )
     tensors = {name: named(value, name) for name, value in zip(arguments, block.args, strict=False)}
-    sizes = {name: named(value, name) for name, value in zip(function.symbols, block.args[len(arguments) :], strict=True)}
+    sizes = {
+        name: named(value, name)
+        for name, value in zip(function.symbols, block.args[len(arguments) :], strict=True)
+    }
     internal = [tensor for name, tensor in function.tensors.items() if name not in tensors]
     for tensor in internal:
         extents = [_extent(block, extent, sizes) for extent in tensor.extents if not extent.is_constant]
@@ -66,7 +71,9 @@ def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping
     outs = [tensors[tensor.name] for tensor in system.outputs]
     fills = {t.name: builtin.FloatAttr(t.fill, builtin.f64) for t in declared if t.fill is not None}
     zeroed = [tensor.name for tensor in system.outputs if tensor.zeroed]
-    data = {name: builtin.DenseArrayBase.from_list(builtin.f64, values) for name, values in system.data.items()}
+    data = {
+        name: builtin.DenseArrayBase.from_list(builtin.f64, values) for name, values in system.data.items()
+    }
     values = {n: builtin.IntegerAttr(v, builtin.i64) for n, v in system.parameters.items() if v is not None}
     op = SystemOp.build(
         operands=[[tensors[t.name] for t in system.inputs], outs, [sizes[name] for name in system.symbols]],
@@ -157,7 +164,9 @@ class _BodyWriter:
             operands = [self._value(operand) for operand in node.operands]
             return arithmetic_op(node.op, operands, node.operands[-1].type, node.type)
         if isinstance(node, ex.IndexValue):
-            return ops.IndexOp.create(properties={"map": scope.to_map([node.index])}, result_types=result_types)
+            return ops.IndexOp.create(
+                properties={"map": scope.to_map([node.index])}, result_types=result_types
+            )
         if isinstance(node, ex.Access):
             op_type = ops.TapOp if isinstance(node, ex.Tap) else ops.ReadOp
             properties = {"source": StringAttr(node.source), "map": scope.to_map(node.indices)}

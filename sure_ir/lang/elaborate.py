@@ -46,7 +46,9 @@ def _check_size(file: syntax.File) -> None:
     for block in file.systems:
         count += len(block.equations) + len(block.members)
         if count > limits.DEFINITIONS:
-            raise SureError(f"a file may hold at most {limits.DEFINITIONS} equations and faces", block.location)
+            raise SureError(
+                f"a file may hold at most {limits.DEFINITIONS} equations and faces", block.location
+            )
         if len(block.points.indices) > limits.RANK:
             raise SureError(f"a system may have at most {limits.RANK} indices", block.points.location)
 
@@ -76,19 +78,27 @@ class _Elaborator:
         for block in self._file.systems:
             if block.name in seen or (block.name is None and len(self._file.systems) > 1):
                 raise SureError(
-                    f"the system '{block.name}' is declared twice" if block.name else "a file with several systems must name each",
+                    f"the system '{block.name}' is declared twice"
+                    if block.name
+                    else "a file with several systems must name each",
                     block.location,
                     "write system NAME ((i,j) | ...) { ... }",
                 )
             seen.add(block.name)
         systems = [self._system(block) for block in self._file.systems]
         inputs = tuple(n for n, declared in self._tensors.items() if declared.writer is None)
-        outputs = tuple(n for n, d in self._tensors.items() if d.writer is not None and not d.header.is_internal)
+        outputs = tuple(
+            n for n, d in self._tensors.items() if d.writer is not None and not d.header.is_internal
+        )
         for tensor, data in self._file.data.items():
             if tensor not in inputs:
-                raise SureError(f"there is data for '{tensor}', but no such input", data.location, suggest(tensor, inputs))
+                raise SureError(
+                    f"there is data for '{tensor}', but no such input", data.location, suggest(tensor, inputs)
+                )
             position = next(p for p, system in enumerate(systems) if tensor in system.tensors)
-            systems[position] = replace(systems[position], data={**systems[position].data, tensor: self._data(tensor, data)})
+            systems[position] = replace(
+                systems[position], data={**systems[position].data, tensor: self._data(tensor, data)}
+            )
         return Function(name, tuple(systems), inputs, outputs, symbolic)
 
     def _data(self, name: str, data: syntax.Data) -> tuple[float, ...]:
@@ -99,7 +109,10 @@ class _Elaborator:
         return values
 
     def _size(self, name: str) -> int:
-        sizes = {n: self._parameters.number(syntax.Name(node.location, n)) for n, node in self._file.parameters.items()}
+        sizes = {
+            n: self._parameters.number(syntax.Name(node.location, n))
+            for n, node in self._file.parameters.items()
+        }
         return math.prod(extent.evaluate(sizes) for extent in self._tensors[name].tensor.extents)
 
     def _real_number(self, node: syntax.Node) -> float:
@@ -129,7 +142,9 @@ class _Elaborator:
         while True:
             definitions = [self._equation(equation, values) for equation in block.equations]
             definitions += [self._face(face, block, values) for face in faces]
-            widened = {d.target for d in definitions if not d.is_output and d.body.type != variables[d.target]}
+            widened = {
+                d.target for d in definitions if not d.is_output and d.body.type != variables[d.target]
+            }
             if not widened:
                 break
             variables.update(dict.fromkeys(widened, self._real))
@@ -140,7 +155,9 @@ class _Elaborator:
             Domain.where(*self._constraints(block.points.constraints, indices)),
             inputs=tuple(d.tensor for d in declared if d.writer is not block),
             outputs=tuple(replace(d.tensor, zeroed=True) for d in declared if d.writer is block),
-            definitions=tuple(sorted(definitions, key=lambda d: ("input", "equation", "output").index(d.kind))),
+            definitions=tuple(
+                sorted(definitions, key=lambda d: ("input", "equation", "output").index(d.kind))
+            ),
             name=block.name,
             tau=self._tau(block),
             location=block.location,
@@ -154,7 +171,9 @@ class _Elaborator:
             return None
         tau, rank = given[0], len(block.points.indices)
         if len(tau.entries) != rank:
-            raise SureError(f"tau needs {rank} entries, one for each index, not {len(tau.entries)}", tau.location)
+            raise SureError(
+                f"tau needs {rank} entries, one for each index, not {len(tau.entries)}", tau.location
+            )
         entries = [self._parameters.number(entry) for entry in tau.entries]
         if not all(isinstance(entry, int) and abs(entry) <= limits.COEFFICIENT for entry in entries):
             raise SureError("the entries of tau must be integers, of at most 2^31", tau.location)
@@ -179,7 +198,9 @@ class _Elaborator:
     def _declared(self, node: syntax.Subscripted) -> _Declared:
         declared = self._tensors.get(node.name)
         if declared is None:
-            raise SureError(f"no tensor '{node.name}' is declared", node.location, suggest(node.name, self._tensors))
+            raise SureError(
+                f"no tensor '{node.name}' is declared", node.location, suggest(node.name, self._tensors)
+            )
         here, there = node.location, declared.header.location
         if (here.line, here.column) < (there.line, there.column):
             raise SureError(f"'{node.name}' is used before its declaration on line {there.line}", here)
@@ -191,14 +212,20 @@ class _Elaborator:
     def _readable(self, node: syntax.Subscripted, block: syntax.SystemBlock) -> Tensor:
         declared = self._declared(node)
         if declared.writer is block:
-            raise SureError(f"'{node.name}' is an output of this system, so only a later one can read it", node.location)
+            raise SureError(
+                f"'{node.name}' is an output of this system, so only a later one can read it", node.location
+            )
         return declared.tensor
 
-    def _constraints(self, written: Sequence[syntax.Comparison], indices: tuple[str, ...]) -> list[Constraint]:
+    def _constraints(
+        self, written: Sequence[syntax.Comparison], indices: tuple[str, ...]
+    ) -> list[Constraint]:
         affine = self._parameters.affine
         return [compare(affine(c.left, indices), c.operator, affine(c.right, indices)) for c in written]
 
-    def _check_index_list(self, written: Sequence[syntax.Node], indices: tuple[str, ...], what: str, at: syntax.Node) -> None:
+    def _check_index_list(
+        self, written: Sequence[syntax.Node], indices: tuple[str, ...], what: str, at: syntax.Node
+    ) -> None:
         if [node.text if isinstance(node, syntax.Name) else None for node in written] != list(indices):
             raise SureError(f"{what} must be the system's own index list, ({','.join(indices)})", at.location)
 
@@ -211,7 +238,9 @@ class _Elaborator:
         self._check_index_list(equation.indices, values.indices, "the left side", equation)
         restriction = Domain.where(*self._constraints(equation.restriction, values.indices))
         body = self._value(equation.value, "equation", equation.variable, values)
-        return Definition("equation", equation.variable, values.indices, restriction, body, location=equation.location)
+        return Definition(
+            "equation", equation.variable, values.indices, restriction, body, location=equation.location
+        )
 
     def _face(self, face: syntax.Face, block: syntax.SystemBlock, values: Values) -> Definition:
         indices, target = values.indices, face.target
@@ -221,23 +250,37 @@ class _Elaborator:
         domain = Domain.where(*(c for c in constraints if c is not plane))
         if face.is_input:
             if not isinstance(target, syntax.Call):
-                raise SureError(f"an input sets a variable, as in x({','.join(indices)}) = ...", target.location)
+                raise SureError(
+                    f"an input sets a variable, as in x({','.join(indices)}) = ...", target.location
+                )
             self._check_index_list(target.arguments, indices, "the left side", target)
             body = self._value(face.value, "input", target.name, values)
-            return Definition("input", target.name, indices, domain, body, plane=plane, location=face.location)
+            return Definition(
+                "input", target.name, indices, domain, body, plane=plane, location=face.location
+            )
         if not isinstance(target, syntax.Subscripted):
             raise SureError("an output sets an element of a tensor, as in Y[i] = ...", target.location)
         if face.header and face.header.name != target.name:
-            raise SureError(f"this output declares '{face.header.name}' but writes '{target.name}'", target.location)
+            raise SureError(
+                f"this output declares '{face.header.name}' but writes '{target.name}'", target.location
+            )
         declared = self._declared(target)
         if declared.writer is not block:
             raise SureError(f"'{target.name}' is not an output of this system", target.location)
         subscripts = tuple(self._parameters.affine(subscript, indices) for subscript in target.subscripts)
         body = cast(values.of(face.value, "output"), declared.tensor.element)
-        return Definition("output", target.name, indices, domain, body, subscripts, plane, location=face.location)
+        return Definition(
+            "output", target.name, indices, domain, body, subscripts, plane, location=face.location
+        )
 
-    def _plane(self, face: syntax.Face, constraints: list[Constraint], indices: tuple[str, ...]) -> Constraint:
-        planes = [(c, written) for c, written in zip(constraints, face.points.constraints, strict=True) if c.is_equality]
+    def _plane(
+        self, face: syntax.Face, constraints: list[Constraint], indices: tuple[str, ...]
+    ) -> Constraint:
+        planes = [
+            (c, written)
+            for c, written in zip(constraints, face.points.constraints, strict=True)
+            if c.is_equality
+        ]
         if not planes:
             raise SureError(
                 "this face has no equality, so it lies in no plane",
@@ -252,5 +295,7 @@ class _Elaborator:
             )
         plane, written = planes[0]
         if plane.value.names.isdisjoint(indices) or any(map(plane.value.divides, indices)):
-            raise SureError("the equality of a face must be a plane: linear, and in at least one index", written.location)
+            raise SureError(
+                "the equality of a face must be a plane: linear, and in at least one index", written.location
+            )
         return plane

@@ -23,7 +23,9 @@ class Parameters:
         for name in (*overrides, *symbolic):
             if name not in declared:
                 known = f"the parameters are {', '.join(declared)}" if declared else "it has no parameters"
-                raise UsageError(f"the program has no parameter '{name}'", hint=suggest(name, declared) or known)
+                raise UsageError(
+                    f"the program has no parameter '{name}'", hint=suggest(name, declared) or known
+                )
         self._declared = {
             name: syntax.Number(node.location, overrides[name]) if name in overrides else node
             for name, node in declared.items()
@@ -67,7 +69,9 @@ class Parameters:
         if node.text in self._pending:
             raise SureError(f"the parameter '{node.text}' is defined by itself", node.location)
         if len(self._pending) > limits.NESTING:
-            raise SureError(f"parameters are defined by one another more than {limits.NESTING} deep", node.location)
+            raise SureError(
+                f"parameters are defined by one another more than {limits.NESTING} deep", node.location
+            )
         self._pending.append(node.text)
         yield self._declared[node.text]
         self._pending.pop()
@@ -91,7 +95,9 @@ class Parameters:
             return (min if node.name == "min" else max)(map(self.number, node.arguments))
         if isinstance(node, syntax.Binary):
             return _arithmetic(node, self.number(node.left), self.number(node.right))
-        raise SureError("only numbers, parameters, + - * /, div, mod, min and max can stand here", node.location)
+        raise SureError(
+            "only numbers, parameters, + - * /, div, mod, min and max can stand here", node.location
+        )
 
     def fixed_number(self, node: syntax.Node, use: str) -> int | float:
         """The value of a constant expression, which therefore no longer follows its parameters."""
@@ -111,7 +117,9 @@ class Parameters:
     def _freeze(self, names: Collection[str], node: syntax.Node, use: str) -> None:
         for name in sorted(names):
             if name in self._symbolic:
-                raise SureError(f"'{name}' cannot be symbolic: it {use}", node.location, f"fix it with -D {name}=...")
+                raise SureError(
+                    f"'{name}' cannot be symbolic: it {use}", node.location, f"fix it with -D {name}=..."
+                )
         if not self.frozen.issuperset(names):
             self.frozen.update(names)
             self._forms.clear()
@@ -123,7 +131,9 @@ class Parameters:
     def affine(self, node: syntax.Node, indices: Collection[str] = ()) -> Affine:
         form = self._affine(node, indices)
         if abs(form.constant) > limits.MAGNITUDE or any(abs(c) > limits.COEFFICIENT for _, c in form.terms):
-            raise SureError("an offset may be at most 2^40, and the factor of an index at most 2^31", node.location)
+            raise SureError(
+                "an offset may be at most 2^40, and the factor of an index at most 2^31", node.location
+            )
         return form
 
     def _affine(self, node: syntax.Node, indices: Collection[str]) -> Affine:
@@ -132,9 +142,14 @@ class Parameters:
         if isinstance(node, syntax.Negation):
             return -self.affine(node.operand, indices)
         if isinstance(node, syntax.Binary):
-            return self._binary(node, self.affine(node.left, indices), self.affine(node.right, indices), indices)
+            return self._binary(
+                node, self.affine(node.left, indices), self.affine(node.right, indices), indices
+            )
         if isinstance(node, syntax.Subscripted) or not syntax.names_in(node).isdisjoint(indices):
-            raise SureError("an index must be affine: a sum of indices and parameters with constant factors", node.location)
+            raise SureError(
+                "an index must be affine: a sum of indices and parameters with constant factors",
+                node.location,
+            )
         return _whole(self.fixed_number(node, "stands in min or max"), node)
 
     def _parameter(self, node: syntax.Name, indices: Collection[str]) -> Affine:
@@ -142,7 +157,9 @@ class Parameters:
         if name not in self._declared:
             raise self._unknown(node, indices)
         if abs(self._numbers[name]) > limits.MAGNITUDE:
-            raise SureError(f"'{name}' is {self._numbers[name]}, but a size may be at most 2^40", node.location)
+            raise SureError(
+                f"'{name}' is {self._numbers[name]}, but a size may be at most 2^40", node.location
+            )
         if not self.is_integer(name):
             return _whole(self.fixed_number(node, "is part of a real constant"), node)
         if self._is_root(name):
@@ -159,7 +176,11 @@ class Parameters:
             # Freeze the side that costs least: a constant, else fixed parameters, else whichever is no index.
             left, right = sorted(
                 (left, right),
-                key=lambda side: (side.names.isdisjoint(indices), side.names.isdisjoint(self._symbolic), side.is_constant),
+                key=lambda side: (
+                    side.names.isdisjoint(indices),
+                    side.names.isdisjoint(self._symbolic),
+                    side.is_constant,
+                ),
             )
         if not right.names.isdisjoint(indices):
             verb = "multiplied" if node.operator == "*" else "divided"
@@ -174,7 +195,11 @@ class Parameters:
         if left.names.isdisjoint(indices) and left % abs(factor) != Affine():
             left = Affine.of(self._settled(left, node, "is divided with '/'; use div"))
         if left % abs(factor) != Affine():
-            raise SureError(f"fractional index: {left} is not a multiple of {factor}", node.location, "to round down, use div")
+            raise SureError(
+                f"fractional index: {left} is not a multiple of {factor}",
+                node.location,
+                "to round down, use div",
+            )
         return left // factor if factor > 0 else -left // -factor
 
 
@@ -187,7 +212,10 @@ def _whole(value: int | float, node: syntax.Node) -> Affine:
 def _arithmetic(node: syntax.Binary, left: int | float, right: int | float) -> int | float:
     if node.operator in ("div", "mod"):
         if not (isinstance(left, int) and isinstance(right, int) and right > 0):
-            raise SureError(f"'{node.operator}' needs integers and a positive divisor, not {left} and {right}", node.location)
+            raise SureError(
+                f"'{node.operator}' needs integers and a positive divisor, not {left} and {right}",
+                node.location,
+            )
         return left // right if node.operator == "div" else left % right
     if node.operator == "/":
         return left / right if right else left * math.copysign(math.inf, right)

@@ -83,9 +83,14 @@ class _Parser:
             elif not self._accept(";"):
                 is_equation = token.kind == "name" and self._peek(1).text == "("
                 hint = "equations go between the braces of a system" if is_equation else None
-                self._fail("a parameter, system, input, output, tau or data", suggest(token.text, _STATEMENTS) or hint)
+                self._fail(
+                    "a parameter, system, input, output, tau or data",
+                    suggest(token.text, _STATEMENTS) or hint,
+                )
         if not file.systems:
-            raise SureError("the file has no system", token.location, "write system ((i) | 0 <= i < 4) { ... }")
+            raise SureError(
+                "the file has no system", token.location, "write system ((i) | 0 <= i < 4) { ... }"
+            )
         file.systems[0].members[:0] = early
         return file
 
@@ -160,13 +165,17 @@ class _Parser:
         self._expect("=")
         value = self._expression()
         self._semicolon(f"the {keyword.text}")
-        return syntax.Face(keyword.location, keyword.text == "input", header, is_region, points, target, value)
+        return syntax.Face(
+            keyword.location, keyword.text == "input", header, is_region, points, target, value
+        )
 
     def _header(self, is_input: bool) -> syntax.TensorHeader:
         modifiers = []
         allowed = [*ELEMENT_BYTES, *(() if is_input else ("internal",))]
         while self._peek().kind == self._peek(1).kind == "name" and self._peek(2).text != "(":
-            modifier = self._accept(*allowed) or self._fail("one of " + ", ".join(allowed), suggest(self._peek().text, allowed))
+            modifier = self._accept(*allowed) or self._fail(
+                "one of " + ", ".join(allowed), suggest(self._peek().text, allowed)
+            )
             modifiers.append(modifier.text)
             allowed = [word for word in allowed if (word == "internal") != (modifier.text == "internal")]
         name = self._name("a tensor with its extents, or the points of the face")
@@ -184,7 +193,9 @@ class _Parser:
     def _points(self) -> syntax.Points:
         start = self._expect("(", "to open the points, as in ((i,j) | ...)")
         self._expect("(", "to open the index list, as in ((i,j) | ...)")
-        indices = tuple(syntax.Name(t.location, t.text) for t in self._separated(lambda: self._name("an index")))
+        indices = tuple(
+            syntax.Name(t.location, t.text) for t in self._separated(lambda: self._name("an index"))
+        )
         self._expect(")", "to close the index list")
         self._expect("|", "before the constraints")
         constraints = self._constraints(indices)
@@ -201,11 +212,17 @@ class _Parser:
         while operator := self._accept(*_COMPARISONS):
             middle = None if comparisons else self._index_list(lefts[0], operator.text, indices)
             rights = middle or (self._expression(),)
-            comparisons += [syntax.Comparison(operator.location, operator.text, a, b) for a in lefts for b in rights]
+            comparisons += [
+                syntax.Comparison(operator.location, operator.text, a, b) for a in lefts for b in rights
+            ]
             lefts = rights
-        return comparisons or self._fail("a comparison", "to bound several indices at once, write 0 <= i,j < N")
+        return comparisons or self._fail(
+            "a comparison", "to bound several indices at once, write 0 <= i,j < N"
+        )
 
-    def _index_list(self, left: syntax.Node, operator: str, indices: set[str]) -> tuple[syntax.Node, ...] | None:
+    def _index_list(
+        self, left: syntax.Node, operator: str, indices: set[str]
+    ) -> tuple[syntax.Node, ...] | None:
         """The `i,j` of `0 <= i,j < N`. The comma in `j <= i, k = 0` or `j <= i, k <= j` ends a constraint."""
         start, listed = self._position, []
         while self._peek().text in indices:
@@ -214,7 +231,12 @@ class _Parser:
                 break
         names = {token.text for token in listed}
         closing = self._peek().text
-        if len(listed) > 1 and self._tokens[self._position - 1] is listed[-1] and closing in _ORDERINGS and closing[0] == operator[0]:
+        if (
+            len(listed) > 1
+            and self._tokens[self._position - 1] is listed[-1]
+            and closing in _ORDERINGS
+            and closing[0] == operator[0]
+        ):
             after_list = self._position
             self._next()
             ends = syntax.names_in(left) | syntax.names_in(self._expression())
@@ -261,7 +283,9 @@ class _Parser:
     def _unary(self) -> syntax.Node:
         self._nesting += 1
         if self._nesting > limits.NESTING:
-            raise SureError(f"this expression is nested more than {limits.NESTING} deep", self._peek().location)
+            raise SureError(
+                f"this expression is nested more than {limits.NESTING} deep", self._peek().location
+            )
         if sign := self._accept("-", "+"):
             operand = self._unary()
             node = syntax.Negation(sign.location, operand) if sign.text == "-" else operand
@@ -291,8 +315,12 @@ class _Parser:
     def _number(self) -> syntax.Number:
         token = self._next()
         if math.isinf(float(token.text)):
-            raise SureError("this number is too large for any element type", token.location, "write inf for infinity")
+            raise SureError(
+                "this number is too large for any element type", token.location, "write inf for infinity"
+            )
         following = self._peek()
         if following.kind == "name" and following.location == token.end:
             self._fail("an operator", f"for a product, write {token.text}*{following.text}")
-        return syntax.Number(token.location, int(token.text.lstrip("0") or "0") if token.text.isdigit() else float(token.text))
+        return syntax.Number(
+            token.location, int(token.text.lstrip("0") or "0") if token.text.isdigit() else float(token.text)
+        )

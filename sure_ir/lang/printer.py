@@ -33,7 +33,13 @@ def print_function(function: Function) -> str:
 def _number(value: float) -> str:
     if math.isnan(value):
         return "(0/0)"
-    return str(int(value)) if value and abs(value) < 2**31 and value == int(value) else repr(value) if value or math.copysign(1, value) < 0 else "0"
+    return (
+        str(int(value))
+        if value and abs(value) < 2**31 and value == int(value)
+        else repr(value)
+        if value or math.copysign(1, value) < 0
+        else "0"
+    )
 
 
 def _index(form: Affine) -> str:
@@ -73,9 +79,13 @@ class _Printer:
         elements = [tensor.element for tensor in self._function.tensors.values()]
         if "i32" in used or (not used and set(elements) == {"i32"}):
             return "i32"
-        used |= {node.type for node in ex.walk(*bodies) if isinstance(node, ex.Apply) and node.op != "convert"}
+        used |= {
+            node.type for node in ex.walk(*bodies) if isinstance(node, ex.Apply) and node.op != "convert"
+        }
         working = "f64" if "f64" in used else "f32" if "f32" in used else None
-        working = working or ("f64" if any(n.type == "f64" and not isinstance(n, ex.Read) for n in ex.walk(*bodies)) else None)
+        working = working or (
+            "f64" if any(n.type == "f64" and not isinstance(n, ex.Read) for n in ex.walk(*bodies)) else None
+        )
         floats = [e for e in elements if ex.is_float(e) and working in (None, ex.computed_as(e))]
         return floats[0] if floats else working or "f64"
 
@@ -86,15 +96,26 @@ class _Printer:
         for system in function.systems:
             for name, value in system.parameters.items():
                 if parameters.setdefault(name, value) != value:
-                    raise SureError(f"the systems give '{name}' different values, which a .sure file cannot", system.location)
+                    raise SureError(
+                        f"the systems give '{name}' different values, which a .sure file cannot",
+                        system.location,
+                    )
         yield " ".join(f"{name} = {1 if value is None else value};" for name, value in parameters.items())
         names = [system.name for system in function.systems]
         for position, system in enumerate(function.systems):
             unique = len(names) == 1 or (None not in names and len(set(names)) == len(names))
-            yield from self._system(system, system.name if unique else f"{system.name or 'part'}{position + 1}")
-        order = [name for name in self._order if name in function.inputs], [n for n in self._order if n in function.outputs]
+            yield from self._system(
+                system, system.name if unique else f"{system.name or 'part'}{position + 1}"
+            )
+        order = (
+            [name for name in self._order if name in function.inputs],
+            [n for n in self._order if n in function.outputs],
+        )
         if order != (list(function.inputs), list(function.outputs)):
-            raise SureError("a .sure file cannot declare these tensors in the order of the function's arguments", function.systems[0].location)
+            raise SureError(
+                "a .sure file cannot declare these tensors in the order of the function's arguments",
+                function.systems[0].location,
+            )
         yield "\n".join(self._data(name, values) for name, values in function.data.items())
 
     def _data(self, name: str, values: tuple[float, ...]) -> str:
@@ -102,7 +123,9 @@ class _Printer:
             return f"data {name} = {_number(values[0])};"
         start = f"data {name} = {{ "
         listed = ", ".join(map(_number, values)) + " };"
-        return textwrap.fill(listed, 100, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False)
+        return textwrap.fill(
+            listed, 100, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False
+        )
 
     def _system(self, system: System, name: str | None) -> Iterator[str]:
         assert system.domain is not None
@@ -124,7 +147,11 @@ class _Printer:
         """Each face declares the next input that it needs. An empty region declares any before that."""
         waiting = [n for n in self._function.inputs if n in system.tensors and n not in self._order]
         for face in system.of_kind("input"):
-            needed = [position for position, name in enumerate(waiting) if name in {r.source for r in ex.reads(face.body)}]
+            needed = [
+                position
+                for position, name in enumerate(waiting)
+                if name in {r.source for r in ex.reads(face.body)}
+            ]
             declared, waiting = waiting[: max(needed, default=-1) + 1], waiting[max(needed, default=-1) + 1 :]
             yield from (self._declaration(system, name) for name in declared[:-1])
             header = self._header(system.tensors[declared[-1]]) if declared else ""
@@ -139,10 +166,14 @@ class _Printer:
     def _outputs(self, system: System) -> Iterator[str]:
         for tensor in system.outputs:
             faces = [face for face in system.of_kind("output") if face.target == tensor.name]
-            read_back = any(read.source == tensor.name for read in ex.reads(*(d.body for d in system.definitions)))
+            read_back = any(
+                read.source == tensor.name for read in ex.reads(*(d.body for d in system.definitions))
+            )
             if tensor.name in self._order or not tensor.zeroed or read_back or not faces:
                 raise SureError(
-                    f"'{tensor.name}' is updated in place, which a .sure file cannot say", system.location, "use -t mlir"
+                    f"'{tensor.name}' is updated in place, which a .sure file cannot say",
+                    system.location,
+                    "use -t mlir",
                 )
             for position, face in enumerate(faces):
                 header = "" if position else self._header(tensor)
@@ -173,9 +204,19 @@ class _Printer:
         spelt: dict[ex.Expr, tuple[str, int]] = {}
         for node in ex.walk(definition.body):
             if isinstance(node, ex.Apply) and node.op in FUNCTIONS and node.op in system.variables:
-                raise SureError(f"the variable '{node.op}' hides the function of that name", definition.location)
-            if isinstance(node, ex.Apply) and node.op == "convert" and not self._is_implicit(node, definition):
-                raise SureError(f"a .sure file cannot say this conversion to {node.type}", definition.location, "use -t mlir")
+                raise SureError(
+                    f"the variable '{node.op}' hides the function of that name", definition.location
+                )
+            if (
+                isinstance(node, ex.Apply)
+                and node.op == "convert"
+                and not self._is_implicit(node, definition)
+            ):
+                raise SureError(
+                    f"a .sure file cannot say this conversion to {node.type}",
+                    definition.location,
+                    "use -t mlir",
+                )
             spelt[node] = self._node(node, [spelt[child] for child in node.children])
         return spelt[definition.body][0]
 
@@ -203,7 +244,9 @@ class _Printer:
             # `div 1` keeps the arithmetic in integers.
             return (node.index.name, _ATOM) if node.index.name else (f"({_index(node.index)}) div 1", _SUM)
         if isinstance(node, ex.Access):
-            return (str(node) if isinstance(node, ex.Tap) else node.source + self._brackets(node.indices)), _ATOM
+            return (
+                str(node) if isinstance(node, ex.Tap) else node.source + self._brackets(node.indices)
+            ), _ATOM
         assert isinstance(node, ex.Apply)
         if node.op == "convert":
             is_widened = node.operands[0].type == "i32" and self._element == "i32"

@@ -47,7 +47,9 @@ class Values:
             return ex.IndexValue(self.parameters.affine(node, self.indices), type=self.working)
         left, right = self._alike(self.of(node.left, kind), self.of(node.right, kind))
         if node.operator == "/" and not ex.is_float(left.type):
-            raise SureError("i32 values cannot be divided", node.location, "multiply one side by 1.0 to convert it")
+            raise SureError(
+                "i32 values cannot be divided", node.location, "multiply one side by 1.0 to convert it"
+            )
         return ex.apply(OPERATORS[node.operator], left, right)
 
     def _number(self, value: int | float, node: syntax.Node) -> ex.Expr:
@@ -63,15 +65,27 @@ class Values:
         operand = self.of(node.operand, kind)
         if isinstance(operand, ex.Const):
             return ex.constant(-operand.value, operand.type)
-        return ex.apply("neg", operand) if ex.is_float(operand.type) else ex.apply("sub", ex.constant(0, "i32"), operand)
+        return (
+            ex.apply("neg", operand)
+            if ex.is_float(operand.type)
+            else ex.apply("sub", ex.constant(0, "i32"), operand)
+        )
 
     def _name(self, node: syntax.Name) -> ex.Expr:
         name = node.text
         if name in self.indices or (name in self.parameters and self.parameters.is_integer(name)):
-            form = self.parameters.affine(node, self.indices) if name in self.indices else self._parameter(node)
-            return self._number(form.constant, node) if form.is_constant else ex.IndexValue(form, type=self.working)
+            form = (
+                self.parameters.affine(node, self.indices) if name in self.indices else self._parameter(node)
+            )
+            return (
+                self._number(form.constant, node)
+                if form.is_constant
+                else ex.IndexValue(form, type=self.working)
+            )
         if name in self.variables and name not in self.parameters:
-            raise SureError(f"'{name}' needs its indices", node.location, f"write {name}({','.join(self.indices)})")
+            raise SureError(
+                f"'{name}' needs its indices", node.location, f"write {name}({','.join(self.indices)})"
+            )
         if name not in self.parameters and name != "inf":
             known = [*self.parameters, *self.indices, *self.variables]
             raise SureError(f"'{name}' is not an index or a parameter", node.location, suggest(name, known))
@@ -84,7 +98,9 @@ class Values:
 
     def _read(self, node: syntax.Subscripted, kind: Kind) -> ex.Expr:
         if node.name in self.variables and kind == "equation":
-            raise SureError(f"'{node.name}' is a variable", node.location, f"write {node.name}({','.join(self.indices)})")
+            raise SureError(
+                f"'{node.name}' is a variable", node.location, f"write {node.name}({','.join(self.indices)})"
+            )
         if kind == "equation":
             raise SureError(
                 f"an equation cannot read the tensor '{node.name}'",
@@ -98,9 +114,13 @@ class Values:
 
     def _tap(self, node: syntax.Call, kind: Kind) -> ex.Expr:
         if kind == "input":
-            raise SureError(f"an input cannot tap the variable '{node.name}'", node.location, "use an equation for that")
+            raise SureError(
+                f"an input cannot tap the variable '{node.name}'", node.location, "use an equation for that"
+            )
         if len(node.arguments) != len(self.indices):
-            raise SureError(f"'{node.name}' takes {len(self.indices)} indices, not {len(node.arguments)}", node.location)
+            raise SureError(
+                f"'{node.name}' takes {len(self.indices)} indices, not {len(node.arguments)}", node.location
+            )
         indices = tuple(self.parameters.affine(argument, self.indices) for argument in node.arguments)
         return ex.Tap(node.name, indices, node.location, type=self.variables[node.name])
 
@@ -110,7 +130,9 @@ class Values:
             raise SureError(
                 f"'{name}' is neither a variable of this system nor a function",
                 node.location,
-                suggest(name, self.variables) or suggest(name, FUNCTIONS) or "give it an equation or an input face",
+                suggest(name, self.variables)
+                or suggest(name, FUNCTIONS)
+                or "give it an equation or an input face",
             )
         count = len(node.arguments)
         if count != FUNCTIONS[name] and not (name in ("min", "max") and count > 2):
@@ -118,7 +140,9 @@ class Values:
         operands = [self.of(argument, kind) for argument in node.arguments]
         if name == "select":
             return ex.apply("select", self._condition(operands[0]), *self._alike(*operands[1:]))
-        operands = [cast(o, self.real) for o in operands] if name in _REAL_FUNCTIONS else self._alike(*operands)
+        operands = (
+            [cast(o, self.real) for o in operands] if name in _REAL_FUNCTIONS else self._alike(*operands)
+        )
         if name == "sigmoid":
             one = ex.constant(1, self.real)
             return ex.apply("div", one, ex.apply("add", one, ex.apply("exp", ex.apply("neg", *operands))))
@@ -132,7 +156,11 @@ class Values:
         return ex.constant(1, self.working), ex.constant(0, self.working)
 
     def _condition(self, value: ex.Expr) -> ex.Expr:
-        if isinstance(value, ex.Apply) and value.op == "select" and value.operands[1:] == self._truth_values():
+        if (
+            isinstance(value, ex.Apply)
+            and value.op == "select"
+            and value.operands[1:] == self._truth_values()
+        ):
             return value.operands[0]
         return ex.apply("ne", value, ex.constant(0, value.type))
 

@@ -1,0 +1,195 @@
+"""Between our affine forms and isl's sets and maps.
+
+isl never sees a user's name, since some (`min`, `mod`, `NaN`) mean something to it. Dimensions match
+by position, and parameters by their position in `Polyhedra.symbols`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from threading import RLock
+
+import islpy as isl
+
+from sure_ir import limits
+from sure_ir.diagnostics import Location, SureError
+from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
+from sure_ir.dialects.model import System
+
+Forms = tuple[Affine, ...]
+DIM, PARAM, IN, OUT = isl.dim_type.set, isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
+
+# One isl context serves the process, and a context is not thread-safe.
+_lock = RLock()
+
+
+class EffortError(SureError):
+    """isl gave up."""
+
+
+@contextmanager
+def bounded(task: str, location: Location | None = None, operations: int | None = None) -> Iterator[None]:
+    """Limit the effort of the enclosed isl calls. `task` completes "too complex to ..."."""
+    context = isl.DEFAULT_CONTEXT
+    with _lock:
+        outer = context.get_max_operations()
+        context.reset_operations()
+        context.set_max_operations(operations or limits.SOLVER_OPERATIONS)
+        try:
+            yield
+        except isl.Error as error:
+            if "maximal number of operations" not in str(error):
+                raise
+            hint = "fewer pieces, smaller coefficients or several smaller systems make it easier"
+            raise EffortError(f"this system is too complex to {task}", location, hint) from None
+        finally:
+            context.reset_operations()
+            context.set_max_operations(outer)
+
+
+class Polyhedra:
+    """Builds isl objects over some symbolic parameters, and reads them back.
+
+    Sets and maps come without `context`, the assumptions on the parameters: intersect with it before
+    asking a question, or use `is_empty`.
+    """
+
+    def __init__(self, symbols: Sequence[str] = (), assumptions: Iterable[Constraint] = ()) -> None:
+        self.symbols = tuple(symbols)
+        self._assumptions = tuple(assumptions)
+        self._prefix = f"[{', '.join(f'p{n}' for n in range(len(self.symbols)))}] -> "
+
+    @staticmethod
+    def of(system: System) -> Polyhedra:
+        """For `system.specialized()`: symbolic sizes are at least 1, and no extent is negative."""
+        tensors = replace(system, definitions=(), storage=()).specialized().tensors.values()
+        extents = [extent for tensor in tensors for extent in tensor.extents if not extent.is_constant]
+        sizes = [Affine.of(name) - 1 for name in system.symbols]
+        return Polyhedra(system.symbols, map(Constraint, dict.fromkeys(sizes + extents)))
+
+    @cached_property
+    def context(self) -> isl.Set:
+        return self.set((), Domain.where(*self._assumptions)).params()
+
+    def set(self, indices: Sequence[str], domain: Domain, name: str = "") -> isl.Set:
+        """`name`, if given, must be one that isl takes, such as `S3`."""
+        spelling = self._spelling(indices)
+        return isl.Set(f"{self._prefix}{{ {_tuple(name, len(indices))} : {_condition(domain, spelling)} }}")
+
+    def map(
+        self,
+        indices: Sequence[str],
+        forms: Iterable[Affine],
+        domain: Domain | None = None,
+        source: str = "",
+        target: str = "",
+    ) -> isl.Map:
+        """From each point of `domain` to the values of `forms` there."""
+        spelling = self._spelling(indices)
+        values = [_text(form, spelling) for form in forms]
+        image = f"{target}[{', '.join(f'o{n}' for n in range(len(values)))}]"
+        parts = [f"o{n} = {value}" for n, value in enumerate(values)]
+        parts.append(f"({_condition(domain or Domain(), spelling)})")
+        return isl.Map(
+            f"{self._prefix}{{ {_tuple(source, len(indices))} -> {image} : {' and '.join(parts)} }}"
+        )
+
+    def is_empty(self, points: isl.Set | isl.Map) -> bool:
+        """Whether there is no point at any allowed size."""
+        return points.intersect_params(self.context).is_empty()
+
+    def is_subset(self, inner: isl.Set, outer: isl.Set) -> bool:
+        return inner.intersect_params(self.context).is_subset(outer)
+
+    def sample(self, points: isl.Set) -> tuple[tuple[int, ...], dict[str, int]]:
+        """A point of a set that is not empty, with sizes at which it is there: the least, if there is one."""
+        count = len(self.symbols)
+        allowed = points.intersect_params(self.context).align_params(self.context.get_space())
+        flat = allowed.flatten().reset_tuple_id().move_dims(DIM, 0, PARAM, 0, count)
+        for position in range(flat.dim(DIM)):
+            least = flat.dim_min_val(position)
+            if not least.is_int():
+                least = flat.sample_point().get_coordinate_val(DIM, position)
+            # The bound may be that of the rational hull, which no integer point need reach.
+            fixed = flat.fix_val(DIM, position, least)
+            flat = flat if fixed.is_empty() else fixed
+        point = flat.sample_point()
+        values = [point.get_coordinate_val(DIM, n).to_python() for n in range(flat.dim(DIM))]
+        return tuple(values[count:]), dict(zip(self.symbols, values, strict=False))
+
+    def affine(self, aff: isl.Aff, indices: Sequence[str]) -> Affine:
+        """`aff` must have an integer value wherever it is used."""
+        denominator = aff.get_denominator_val()
+        aff = aff.scale_val(denominator)
+        terms = [(name, aff.get_coefficient_val(IN, n)) for n, name in enumerate(indices)]
+        for n in range(aff.dim(PARAM)):
+            name = self.symbols[int(str(aff.get_dim_name(PARAM, n))[1:])]
+            terms.append((name, aff.get_coefficient_val(PARAM, n)))
+        total = Affine.sum(((name, c.to_python()) for name, c in terms), aff.get_constant_val().to_python())
+        for n in range(aff.dim(isl.dim_type.div)):
+            if factor := aff.get_coefficient_val(isl.dim_type.div, n).to_python():
+                total += self.affine(aff.get_div(n), indices) * factor
+        return total // denominator.to_python()
+
+    def domain(self, points: isl.Set, indices: Sequence[str], given: isl.Set | None = None) -> Domain:
+        """The constraints of `points`, less those that the assumptions or `given` imply."""
+        simple = points.coalesce().remove_redundancies().gist_params(self.context)
+        if given is not None:
+            simple = simple.gist(given.intersect_params(self.context))
+        pieces = simple.coalesce().compute_divs().get_basic_sets()
+        return Domain(tuple(self._conjunction(piece, indices) for piece in pieces if not piece.is_empty()))
+
+    def pieces(self, function: isl.Map, indices: Sequence[str]) -> list[tuple[isl.Set, Forms]]:
+        """A single-valued map as disjoint sets, each with its forms."""
+        pieces: list[tuple[isl.Set, Forms]] = []
+
+        def add(points: isl.Set, forms: isl.MultiAff) -> None:
+            count = forms.dim(OUT)
+            pieces.append((points, tuple(self.affine(forms.get_at(n), indices) for n in range(count))))
+
+        isl.PwMultiAff.from_map(function).coalesce().foreach_piece(add)
+        return [(points, forms) for points, forms in pieces if not self.is_empty(points)]
+
+    def _conjunction(self, piece: isl.BasicSet, indices: Sequence[str]) -> Conjunction:
+        constraints = [
+            Constraint(self.affine(c.get_aff(), indices), c.is_equality()) for c in piece.get_constraints()
+        ]
+
+        def reading_order(constraint: Constraint) -> tuple[int, bool]:
+            used = [n for n, name in enumerate(indices) if name in constraint.value.names]
+            return (used[-1], constraint.value.coefficient(indices[used[-1]]) < 0) if used else (-1, False)
+
+        settled = (c for c in constraints if not (c.value.is_constant and c.holds({})))
+        return tuple(sorted(settled, key=reading_order))
+
+    def _spelling(self, indices: Sequence[str]) -> dict[str, str]:
+        parameters = {name: f"p{n}" for n, name in enumerate(self.symbols)}
+        return parameters | {name: f"d{n}" for n, name in enumerate(indices)}
+
+
+def _tuple(name: str, rank: int) -> str:
+    return f"{name}[{', '.join(f'd{n}' for n in range(rank))}]"
+
+
+def _text(form: Affine, spelling: dict[str, str]) -> str:
+    parts = [str(form.constant)]
+    for atom, coefficient in form.terms:
+        if isinstance(atom, str):
+            factor = spelling[atom]
+        elif atom.remainder:
+            factor = f"(({_text(atom.numerator, spelling)}) mod {atom.divisor})"
+        else:
+            factor = f"floor(({_text(atom.numerator, spelling)})/{atom.divisor})"
+        parts.append(f"{'-' if coefficient < 0 else '+'} {abs(coefficient)}*{factor}")
+    return " ".join(parts)
+
+
+def _condition(domain: Domain, spelling: dict[str, str]) -> str:
+    def conjunction(piece: Conjunction) -> str:
+        written = (f"{_text(c.value, spelling)} {'=' if c.is_equality else '>='} 0" for c in piece)
+        return f"({' and '.join(written) or 'true'})"
+
+    return " or ".join(map(conjunction, domain.pieces)) or "false"
