@@ -18,6 +18,14 @@ MAGNITUDE = 2**40
 """A size, a bound or an offset."""
 SOLVER_OPERATIONS = 5_000_000
 """isl's own measure of effort, for one question."""
+REFERENCE_VALUES = 60_000_000
+"""The points of one system's equations and faces, which the reference evaluator holds all at once."""
+REFERENCE_ELEMENTS = 2**30
+"""One tensor that the reference evaluator makes."""
+FIGURE_VALUES = 20_000_000
+"""The points listed for the figures in the report of sure-run."""
+VIEW_VALUES = 50_000
+"""The points that the viewer draws."""
 
 
 def allow_deep_expressions() -> None:

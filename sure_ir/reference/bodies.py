@@ -1,0 +1,139 @@
+"""The right side of a definition, as a function of many points at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sure_ir.diagnostics import Location, SureError
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.model import Tensor
+from sure_ir.reference.numbering import Numbering
+from sure_ir.reference.numerics import DTYPES, converted, operation
+from sure_ir.reference.points import Array, Names
+from sure_ir.reference.scopes import branches, steps, unconditional
+
+_Step = Callable[[Any, Names, list[Any]], Any]
+"""From the positions of some points, their indices and the results so far, to the next result."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    numbering: Numbering
+    values: Mapping[str, Array]
+    """For each type, the values of that type, by their number."""
+    declared: Mapping[str, Tensor]
+    tensors: Mapping[str, Array]
+
+
+class Body:
+    """`sources` gives the numbers read by the taps that were looked up beforehand."""
+
+    def __init__(self, root: ex.Expr, memory: Memory, sources: Mapping[ex.Tap, Array] | None = None) -> None:
+        self._memory = memory
+        self._sources = sources or {}
+        nodes = unconditional(root)
+        self._slots = {node: slot for slot, node in enumerate(nodes)}
+        self._steps = [self._step(node) for node in nodes]
+        self.needs_indices = not all(isinstance(n, ex.Apply | ex.Const) or n in self._sources for n in nodes)
+        self.takes_scalars = not any(isinstance(node, ex.If | ex.Reduce) for node in nodes)
+        """Whether one position may stand in place of an array of them."""
+
+    def __call__(self, positions: Any, names: Names) -> Any:
+        results: list[Any] = []
+        for step in self._steps:
+            results.append(step(positions, names, results))
+        return results[-1]
+
+    def _step(self, node: ex.Expr) -> _Step:
+        match node:
+            case ex.Const():
+                value = converted(node.value, node.type)
+                return lambda positions, names, results: value
+            case ex.IndexValue():
+                return lambda positions, names, results: converted(node.index.evaluate(names), node.type)
+            case ex.Accumulator():
+                return lambda positions, names, results: names[node.free_name]
+            case ex.Read():
+                return lambda positions, names, results: self._read(node, names)
+            case ex.Tap():
+                return self._tap(node)
+            case ex.Apply():
+                return self._apply(node)
+            case ex.If():
+                return self._if(node)
+        assert isinstance(node, ex.Reduce)
+        return self._reduce(node)
+
+    def _apply(self, node: ex.Apply) -> _Step:
+        function, slots = operation(node), [self._slots[operand] for operand in node.operands]
+        if len(slots) == 2:
+            left, right = slots
+            return lambda positions, names, results: function(results[left], results[right])
+        return lambda positions, names, results: function(*[results[slot] for slot in slots])
+
+    def _tap(self, tap: ex.Tap) -> _Step:
+        values, numbering = self._memory.values[tap.type], self._memory.numbering
+        if tap in self._sources:
+            read = self._sources[tap]
+            return lambda positions, names, results: values[read[positions]]
+        return lambda positions, names, results: values[numbering.read_by(tap, len(positions), names)]
+
+    def _read(self, read: ex.Read, names: Names) -> Any:
+        tensor, fill = self._memory.tensors[read.source], self._memory.declared[read.source].fill
+        subscripts = [index.evaluate(names) for index in read.indices]
+        if fill is None:
+            require_inside(read.source, subscripts, tensor.shape, read.location)
+            return tensor[tuple(subscripts)]
+        inside = _inside(subscripts, tensor.shape)
+        values = np.full(inside.shape, converted(fill, read.type))
+        values[inside] = tensor[
+            tuple(np.broadcast_to(subscript, inside.shape)[inside] for subscript in subscripts)
+        ]
+        return values[()]
+
+    def _if(self, node: ex.If) -> _Step:
+        bodies = {branch: Body(branch, self._memory) for branch in node.children}
+
+        def choose(positions: Array, names: Names, results: list[Any]) -> Array:
+            values = np.empty(len(positions), DTYPES[node.type])
+            for branch, taken, inner in branches(node, len(positions), names):
+                values[taken] = bodies[branch](positions[taken], inner)
+            return values
+
+        return choose
+
+    def _reduce(self, node: ex.Reduce) -> _Step:
+        seed, step = Body(node.seed, self._memory), Body(node.step, self._memory)
+        accumulator = node.accumulator.free_name
+
+        def accumulate(positions: Array, names: Names, results: list[Any]) -> Array:
+            values = np.full(len(positions), seed(positions, names), DTYPES[node.type])
+            for active, inner in steps(node, len(positions), names):
+                values[active] = step(positions[active], {**inner, accumulator: values[active]})
+            return values
+
+        return accumulate
+
+
+def require_inside(
+    tensor: str, subscripts: Sequence[Any], shape: tuple[int, ...], location: Location | None
+) -> None:
+    inside = _inside(subscripts, shape)
+    if not inside.all():
+        at = np.argmin(inside)
+        element = "".join(
+            f"[{np.broadcast_to(subscript, inside.shape).flat[at]}]" for subscript in subscripts
+        )
+        extents = "".join(f"[{extent}]" for extent in shape)
+        raise SureError(f"{tensor}{element} is outside {tensor}{extents}", location)
+
+
+def _inside(subscripts: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    inside: Any = True
+    for subscript, extent in zip(subscripts, shape, strict=True):
+        inside = inside & (subscript >= 0) & (subscript < extent)
+    return np.asarray(inside)
