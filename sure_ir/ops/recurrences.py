@@ -1,0 +1,229 @@
+"""A conv3d layer as the text of a `.sure` file.
+
+Every tap is uniform. Strides, dilations and padding appear only in the subscripts of the face where the input
+enters, so the text is as long for 64 taps as for one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sure_ir.ops.layer import ActFnType, BatchNormMode, Layer, ResidualAddLoc
+
+_POSITIONS = {"b": "B", "f": "F", "d": "OD", "h": "OH", "w": "OW"}
+_WINDOW = {"p": "KD", "q": "KH", "r": "KW", "c": "C"}
+_Y_EXTENTS, _Y_ELEMENT = "[B][F][OD][OH][OW]", "[b][f][d][h][w]"
+_ACTIVATIONS = {
+    ActFnType.SiLU: "{z} * sigmoid({z})",
+    ActFnType.GELU: f"0.5 * {{z}} * (1 + erf({math.sqrt(0.5)} * {{z}}))",
+    ActFnType.GELU_Tanh_Approx: (
+        f"0.5 * {{z}} * (1 + tanh({math.sqrt(2 / math.pi)} * ({{z}} + 0.044715 * {{z}} * {{z}} * {{z}})))"
+    ),
+    ActFnType.Swish: "{z} * sigmoid(1.702 * {z})",
+    ActFnType.ReLU: "max({z}, 0)",
+}
+_LONGEST_CHAIN = 512
+"""A longer axis is summed in blocks, since the rounding error of an f32 chain grows with its length."""
+
+
+@dataclass
+class _System:
+    """The text of one system over a box. Its equations and faces stand at `corner`."""
+
+    name: str
+    extents: Mapping[str, str]
+    corner: dict[str, str] = field(default_factory=dict)
+    """The indices that have been summed over, each with its last value."""
+    _equations: list[str] = field(default_factory=list)
+    _faces: list[str] = field(default_factory=list)
+
+    def tap(self, variable: str, behind: str | None = None) -> str:
+        return f"{variable}({','.join(f'{i}-1' if i == behind else i for i in self.extents)})"
+
+    def _points(self, pinned: Mapping[str, str], *further: str) -> str:
+        bounds = (f"{i} = {pinned[i]}" if i in pinned else f"0 <= {i} < {n}" for i, n in self.extents.items())
+        return f"(({','.join(self.extents)}) | {', '.join((*bounds, *further))})"
+
+    def define(self, variable: str, value: str) -> str:
+        restriction = ", ".join(f"{index} = {last}" for index, last in self.corner.items())
+        left = f"{self.tap(variable)[:-1]} | {restriction})" if restriction else self.tap(variable)
+        self._equations.append(f"    {left} = {value};")
+        return self.tap(variable)
+
+    def _start(self, variable: str, along: str, value: str, header: str = "") -> None:
+        self._faces.append(
+            f"input {header}{self._points({along: '-1'})}\n    : {self.tap(variable)} = {value};"
+        )
+
+    def flow(self, variable: str, along: str, value: str, header: str) -> str:
+        """A value that enters on one side and is handed from point to point."""
+        self._start(variable, along, value, header + " ")
+        return self.define(variable, self.tap(variable, behind=along))
+
+    def sums(self, terms: Mapping[str, str], axes: Iterable[str]) -> list[str]:
+        """One chain for each term and axis, the last axis innermost. The corner moves to where they end."""
+        totals = dict(terms)
+        for axis in reversed(list(axes)):
+            for name, term in totals.items():
+                chain = f"{name}_{axis}"
+                self._start(chain, axis, "0")
+                totals[name] = self.define(chain, f"{self.tap(chain, behind=axis)} + {term}")
+            self.corner = {axis: f"{self.extents[axis]}-1", **self.corner}
+        return list(totals.values())
+
+    def read(self, variable: str, value: str, header: str = "", where: Iterable[str] = ()) -> str:
+        start = f"input {header + ' ' if header else ''}region {self._points(self.corner, *where)}"
+        self._faces.append(f"{start}\n    : {self.tap(variable)} = {value};")
+        return self.tap(variable)
+
+    def write(self, header: str, element: str, value: str) -> None:
+        self._faces.append(f"output {header} region {self._points(self.corner)}\n    : {element} = {value};")
+
+    def __str__(self) -> str:
+        return "\n".join([f"system {self.name} {self._points({})} {{", *self._equations, "}", *self._faces])
+
+
+def conv3d_text(layer: Layer) -> str:
+    convolve = _System("convolve", _POSITIONS | _WINDOW)
+    value = _convolution(convolve, layer)
+    if layer.batch_norm is BatchNormMode.TRAINING:
+        # Kept in f32 whatever the layer's type: 16 bits would lose the spread of a channel with a large mean.
+        convolve.write(f"internal f32 raw{_Y_EXTENTS}", f"raw{_Y_ELEMENT}", value)
+        systems = [convolve, *_statistics(layer), _normalise_by_batch(layer)]
+    else:
+        if layer.batch_norm is BatchNormMode.EVAL:
+            gain, shift, mean, variance = _norm_inputs(convolve)
+            value = _normalised(convolve, value, gain, shift, mean, variance)
+        _finish(convolve, value, layer)
+        systems = [convolve]
+    return "\n\n".join([_parameters(layer), *map(str, systems)]) + "\n"
+
+
+def _parameters(layer: Layer) -> str:
+    def assign(names: str, values: Iterable[float]) -> str:
+        return " ".join(f"{name} = {value};" for name, value in zip(names.split(), values, strict=True))
+
+    lines = [
+        f"type {layer.element};",
+        assign("B C D H W", layer.x_shape),
+        assign("KD KH KW F", (*layer.filters_shape[:3], layer.filters_shape[4])),
+        assign("SD SH SW DD DH DW", layer.stride + layer.dilation),
+        assign("PD0 PD1 PH0 PH1 PW0 PW1", layer.padding),
+        *(f"O{a} = ({a} + P{a}0 + P{a}1 - D{a}*(K{a}-1) - 1) div S{a} + 1;" for a in "DHW"),
+    ]
+    if layer.batch_norm is not BatchNormMode.NONE:
+        lines.append(f"EPS = {layer.eps};")
+    if layer.batch_norm is BatchNormMode.TRAINING:
+        lines.append(
+            f"MOMENTUM = {layer.momentum}; COUNT = 1.0*B*OD*OH*OW; UNBIAS = COUNT / max(COUNT-1, 1);"
+        )
+    return "\n".join(lines)
+
+
+def _convolution(system: _System, layer: Layer) -> str:
+    """The input travels across the output channels, and the weights along a row of outputs."""
+    window = "[SD*d+DD*p-PD0][SH*h+DH*q-PH0][SW*w+DW*r-PW0]"
+    x = system.flow("x", "f", f"x_in[b][c]{window}", "x_in[B][C][D][H][W] fill 0")
+    weight = system.flow("weight", "w", "filters[p][q][r][c][f]", "filters[KD][KH][KW][C][F]")
+    (total,) = system.sums({"sum": f"{x} * {weight}"}, _WINDOW)
+    if not layer.has_bias:
+        return total
+    return system.define("biased", f"{total} + {system.read('offset', 'bias[f]', 'bias[F]')}")
+
+
+def _norm_inputs(system: _System) -> list[str]:
+    tensors = {
+        "gain": "gamma",
+        "shift": "beta",
+        "old_mean": "running_means",
+        "old_variance": "running_variances",
+    }
+    return [system.read(variable, f"{name}[f][0]", f"f32 {name}[F][1]") for variable, name in tensors.items()]
+
+
+def _normalised(system: _System, value: str, gain: str, shift: str, mean: str, variance: str) -> str:
+    # The mean is taken off before scaling. Folded into the shift it would cancel against a rounded product.
+    return system.define("normal", f"({value} - {mean}) * ({gain} * rsqrt({variance} + EPS)) + {shift}")
+
+
+def _finish(system: _System, value: str, layer: Layer) -> None:
+    def with_residual(value: str) -> str:
+        residual = system.read("residual", f"residuals_in{_Y_ELEMENT}", f"residuals_in{_Y_EXTENTS}")
+        return system.define("joined", f"{value} + {residual}")
+
+    if layer.residual is ResidualAddLoc.PRE_ACT:
+        value = with_residual(value)
+    if layer.activation is not None:
+        value = system.define("active", _ACTIVATIONS[layer.activation].format(z=value))
+    if layer.residual is ResidualAddLoc.POST_ACT:
+        value = with_residual(value)
+    system.write(f"y{_Y_EXTENTS}", f"y{_Y_ELEMENT}", value)
+
+
+def _block_length(size: int) -> int:
+    """Near the square root, so that both chains are short, and a divisor of `size` if one is near."""
+    root = math.isqrt(size)
+    return min(range(root, 2 * root), key=lambda length: -size % length)
+
+
+def _statistics(layer: Layer) -> list[_System]:
+    """Two passes. The second sums the deviations from the first one's mean, which corrects its rounding."""
+    extents, element = {"f": "F"}, "raw"
+    inside: list[str] = []
+    overhangs = []
+    for (axis, extent), size in zip(_POSITIONS.items(), layer.y_shape, strict=True):
+        position = axis
+        if axis == "f" or size <= _LONGEST_CHAIN:
+            extents[axis] = extent
+        else:
+            length = _block_length(size)
+            extents |= {f"{axis}1": f"({extent}+{length - 1}) div {length}", f"{axis}0": str(length)}
+            position = f"{length}*{axis}1+{axis}0"
+            if size % length:
+                overhangs.append([*inside, f"{position} >= {extent}"])
+                inside.append(f"{position} < {extent}")
+        element += f"[{position}]"
+    axes = list(extents)[1:]
+
+    def read(system: _System, variable: str, value: str) -> str:
+        for overhang in overhangs:
+            system.read(variable, "0", where=overhang)
+        return system.read(variable, value, where=inside)
+
+    first, second = _System("estimate_mean", extents), _System("measure_spread", extents)
+    (total,) = first.sums({"sum": read(first, "value", element)}, axes)
+    first.write("internal f32 rough_mean[F]", "rough_mean[f]", f"{total} / COUNT")
+
+    deviation = f"({read(second, 'value', element)} - {read(second, 'centre', 'rough_mean[f]')})"
+    drift, squares = second.sums({"drift": deviation, "squares": f"{deviation} * {deviation}"}, axes)
+    second.write("internal f32 mean_error[F]", "mean_error[f]", f"{drift} / COUNT")
+    second.write("internal f32 mean_square[F]", "mean_square[f]", f"{squares} / COUNT")
+
+    combine = _System("combine", {"f": "F"})
+    rough, error = combine.read("rough", "rough_mean[f]"), combine.read("error", "mean_error[f]")
+    square = combine.read("square", "mean_square[f]")
+    for name, value in (
+        ("mean", f"{rough} + {error}"),
+        ("variance", f"max({square} - {error} * {error}, 0)"),
+    ):
+        combine.write(f"internal f32 batch_{name}[F]", f"batch_{name}[f]", combine.define(name, value))
+    return [first, second, combine]
+
+
+def _normalise_by_batch(layer: Layer) -> _System:
+    system = _System("normalise", _POSITIONS)
+    value = system.read("value", f"raw{_Y_ELEMENT}")
+    mean, variance = system.read("mean", "batch_mean[f]"), system.read("variance", "batch_variance[f]")
+    gain, shift, old_mean, old_variance = _norm_inputs(system)
+    _finish(system, _normalised(system, value, gain, shift, mean, variance), layer)
+    if layer.output_pre_norm:
+        system.write(f"pre_norm{_Y_EXTENTS}", f"pre_norm{_Y_ELEMENT}", value)
+    system.corner = dict.fromkeys("bdhw", "0")
+    system.write("f32 means[F]", "means[f]", mean)
+    system.write("f32 variances[F]", "variances[f]", variance)
+    for name, old, new in (("means", old_mean, mean), ("variances", old_variance, f"UNBIAS * {variance}")):
+        updated = f"updated_running_{name}"
+        system.write(f"f32 {updated}[F][1]", f"{updated}[f][0]", f"(1 - MOMENTUM) * {old} + MOMENTUM * {new}")
+    return system
