@@ -160,13 +160,18 @@ class System:
         values = {name: Affine.of(value) for name, value in known.items() if value is not None}
         if not values:
             return self
+        return replace(
+            self.substitute(values), parameters={name: None for name in known if name not in values}
+        )
+
+    def substitute(self, values: Mapping[str, Affine]) -> System:
+        """Put `values` in the place of parameters. The caller says which parameters then remain."""
 
         def each(forms: tuple[Affine, ...]) -> tuple[Affine, ...]:
             return tuple(form.substitute(values) for form in forms)
 
         return replace(
             self,
-            parameters={name: None for name in known if name not in values},
             domain=self.domain and self.domain.substitute(values),
             inputs=tuple(replace(t, extents=each(t.extents)) for t in self.inputs),
             outputs=tuple(replace(t, extents=each(t.extents)) for t in self.outputs),
@@ -187,6 +192,8 @@ class Function:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     symbols: tuple[str, ...] = ()
+    keeps_parameters: bool = field(default=False, compare=False)
+    """Known to mean the same as its source at other values of the parameters, since none was frozen."""
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

@@ -38,7 +38,7 @@ def elaborate(
         frozen = len(parameters.frozen)
         function = _Elaborator(file, parameters, dtype or file.element or "f64").function(name, symbolic)
         if len(parameters.frozen) == frozen:
-            return function
+            return replace(function, keeps_parameters=not frozen)
 
 
 def _check_size(file: syntax.File) -> None:

@@ -1,0 +1,66 @@
+"""Proofs that a system is well formed. They work on sets, so their cost does not grow with the sizes.
+
+With symbolic sizes they hold for all sizes of at least 1 at which no tensor has a negative extent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from sure_ir import limits
+from sure_ir.analysis.checks import coverage, cycles, shapes, tensors
+from sure_ir.analysis.geometry import Geometry
+from sure_ir.analysis.sets import bounded
+from sure_ir.diagnostics import warn
+from sure_ir.dialects.model import Function, System
+
+__all__ = ["check_function", "check_system", "warn_about"]
+
+_REMEMBERED = 64
+_sound: set[Hashable] = set()
+
+
+def check_system(system: System) -> None:
+    """Raise a `SureError` for the first fault of a system, lean or not. Asking again costs little."""
+    limits.allow_deep_expressions()
+    key = _meaning(system)
+    if key in _sound:
+        return
+    with bounded("check", system.location):
+        geometry = Geometry(system)
+        tensors.check_extents(geometry)
+        shapes.check_bounded(geometry)
+        shapes.check_faces(geometry)
+        coverage.check_disjoint(geometry)
+        coverage.check_symbolic_offsets(system)
+        coverage.check_taps(geometry)
+        tensors.check_subscripts(geometry)
+        if system.is_lean:
+            tensors.check_single_writers(geometry)
+        cycles.check_acyclic(geometry)
+    if len(_sound) >= _REMEMBERED:
+        _sound.clear()
+    _sound.add(key)
+
+
+def check_function(function: Function) -> None:
+    """Check a whole program: each of its systems, and the tensors that pass between them."""
+    for system in function.systems:
+        if function.keeps_parameters:
+            shapes.check_inhabited(system)
+        check_system(system)
+    tensors.check_internal(function)
+
+
+def warn_about(system: System) -> None:
+    """Warn of what is allowed in a checked system but is probably not meant."""
+    with bounded("check", system.location):
+        for message, location in tensors.rewritten_elements(Geometry(system)):
+            warn(f"{message}; the lexicographically last point wins", location, tensors.ONE_WRITER)
+
+
+def _meaning(system: System) -> Hashable:
+    definitions = tuple(replace(d, time=None, order=None, parallel=()) for d in system.definitions)
+    parameters = tuple(system.parameters.items())
+    return system.indices, parameters, system.domain, system.inputs, system.outputs, definitions

@@ -1,0 +1,225 @@
+"""No value depends on itself.
+
+That is undecidable in general. So a system is refused only with a value that provably lies on a cycle;
+where there is neither such a value nor a schedule, the back ends have the last word.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+
+import islpy as isl
+
+from sure_ir.analysis.geometry import Dependence, Geometry, Point, coordinates, spell, when
+from sure_ir.analysis.graphs import component_numbers, find_cycle
+from sure_ir.analysis.sets import DIM, IN, OUT, EffortError, bounded
+from sure_ir.diagnostics import SureError
+
+Value = tuple[str, Point]
+
+_EFFORT = 200_000
+"""isl operations for each way of looking for a cycle."""
+_WALKED_VALUES = 2000
+_COMPOSED_STEPS = 6
+_SHOWN_STEPS = 6
+_WAY_OUT = "make a tap read an earlier point, or restrict an equation and feed the gap from an input face"
+
+
+def check_acyclic(geometry: Geometry) -> None:
+    for dependence in geometry.dependences:
+        if dependence.reader == dependence.source:
+            with bounded("check", dependence.equation.location):
+                relation = dependence.relation
+                fixed = relation.intersect(isl.Map.identity(relation.get_space()))
+                if not fixed.is_empty():
+                    point, _, sizes = geometry.sample_pair(fixed)
+                    raise _cycle_error([((dependence.reader, point), dependence)], sizes)
+    for knot in _knots(geometry):
+        _Hunt(geometry, knot).run()
+
+
+def _knots(geometry: Geometry) -> Iterator[list[Dependence]]:
+    """Groups of dependences, cut down to where they might lie on a cycle.
+
+    A cycle comes back to where it began, so if no step of it goes up along some index, none goes down.
+    """
+    pending = _recurrent(geometry.dependences)
+    while pending:
+        group = pending.pop()
+        level = _levelled(geometry, group)
+        if level is None:
+            yield group
+        else:
+            pending += _recurrent(level)
+
+
+def _recurrent(dependences: list[Dependence]) -> list[list[Dependence]]:
+    component = component_numbers((d.reader, d.source) for d in dependences)
+    groups: dict[int, list[Dependence]] = {}
+    for dependence in dependences:
+        if component[dependence.reader] == component[dependence.source]:
+            groups.setdefault(component[dependence.reader], []).append(dependence)
+    return list(groups.values())[::-1]
+
+
+def _levelled(geometry: Geometry, group: list[Dependence]) -> list[Dependence] | None:
+    """The steps that keep an index constant, if there is one along which all others go the same way."""
+    for index in geometry.indices_of(group[0].reader):
+        if not all(index in geometry.indices_of(dependence.reader) for dependence in group):
+            continue
+        directions, level = set(), []
+        for dependence in group:
+            here, there = (
+                geometry.indices_of(v).index(index) for v in (dependence.reader, dependence.source)
+            )
+            with bounded("check", dependence.equation.location):
+                relation = dependence.relation
+                for direction in (isl.Map.order_lt, isl.Map.order_gt):
+                    if not direction(relation, IN, here, OUT, there).is_empty():
+                        directions.add(direction)
+                if not (still := relation.equate(IN, here, OUT, there)).is_empty():
+                    level.append(replace(dependence, relation=still))
+        if len(directions) == 1:
+            return level
+    return None
+
+
+class _Hunt:
+    """Looks for a cycle among some dependences, in ways of rising cost. Any one may give up."""
+
+    def __init__(self, geometry: Geometry, knot: list[Dependence]) -> None:
+        self._geometry = geometry
+        self._knot = knot
+        self._by_reader: dict[str, list[Dependence]] = {}
+        for dependence in knot:
+            self._by_reader.setdefault(dependence.reader, []).append(dependence)
+        self._labels = {variable: f"S{n}" for n, variable in enumerate(self._by_reader)}
+
+    def run(self) -> None:
+        for attempt in (self._walk_nearby, self._schedule, self._compose, self._close, self._walk_everywhere):
+            with suppress(EffortError):
+                if attempt():
+                    return
+
+    def _walk_nearby(self) -> bool:
+        first = self._knot[0]
+        point, _, sizes = self._geometry.sample_pair(first.relation)
+        self._walk([(first.reader, point)], sizes, 2 * len(self._by_reader) + 16)
+        return False
+
+    def _schedule(self) -> bool:
+        """Whether the values can be put in order. isl overlooks a value that reads itself; we have not."""
+        try:
+            with bounded("check", operations=_EFFORT):
+                steps = self._steps()
+                constraints = isl.ScheduleConstraints.on_domain(steps.domain().union(steps.range()))
+                constraints.set_validity(steps.reverse()).compute_schedule()
+        except isl.Error:
+            return False
+        return True
+
+    def _compose(self) -> bool:
+        with bounded("check", operations=_EFFORT):
+            paths = steps = self._steps()
+            for _ in range(_COMPOSED_STEPS):
+                paths = paths.apply_range(steps).coalesce()
+                if returning := self._returning(paths):
+                    break
+        for value, sizes in returning:
+            self._walk([value], sizes, _WALKED_VALUES)
+        return False
+
+    def _close(self) -> bool:
+        """Whether the transitive closure, which may hold too much, leads from no value back to it."""
+        with bounded("check", operations=_EFFORT):
+            paths, exact = self._steps().transitive_closure()
+            returning = self._returning(paths)
+        for value, sizes in returning:
+            self._walk([value], sizes, _WALKED_VALUES)
+            if exact:
+                start = self._geometry.singleton(value[1], sizes)
+                taps = [d for d in self._by_reader[value[0]] if start.is_subset(d.relation.domain())]
+                raise SureError(
+                    f"{_spell(value)} depends on itself, round a long cycle through "
+                    f"{', '.join(dict.fromkeys(str(d.tap) for d in self._knot[:_SHOWN_STEPS]))}{when(sizes)}",
+                    taps[0].equation.location,
+                    _WAY_OUT,
+                )
+        return not returning
+
+    def _walk_everywhere(self) -> bool:
+        _, _, sizes = self._geometry.sample_pair(self._knot[0].relation)
+        share = _WALKED_VALUES // len(self._knot) + 1
+        starts: list[Value] = []
+        with bounded("check"):
+            for dependence in self._knot:
+                readers = dependence.relation.domain().intersect_params(self._geometry.at(sizes))
+                starts += [(dependence.reader, point) for point in _first_points(readers, share)]
+        self._walk(starts, sizes, 2 * _WALKED_VALUES)
+        return False
+
+    def _steps(self) -> isl.UnionMap:
+        named = (
+            d.relation.set_tuple_name(IN, self._labels[d.reader]).set_tuple_name(OUT, self._labels[d.source])
+            for d in self._knot
+        )
+        return reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, named)).coalesce()
+
+    def _returning(self, paths: isl.UnionMap) -> list[tuple[Value, dict[str, int]]]:
+        """A value that `paths` leads back to, if there is one."""
+        for variable, label in self._labels.items():
+            space = self._by_reader[variable][0].relation.domain().set_tuple_name(label).get_space()
+            fixed = paths.extract_map(space.map_from_set()).intersect(isl.Map.identity(space.map_from_set()))
+            if not fixed.is_empty():
+                point, sizes = self._geometry.polyhedra.sample(fixed.domain())
+                return [((variable, point), sizes)]
+        return []
+
+    def _walk(self, starts: Iterable[Value], sizes: dict[str, int], budget: int) -> None:
+        """Follow taps from value to value, and raise an error if they go round."""
+        taps: dict[tuple[Value, Value], Dependence] = {}
+        queue = deque(dict.fromkeys(starts))
+        seen = set(queue)
+        with bounded("check"):
+            while queue and (budget := budget - 1):
+                variable, point = value = queue.popleft()
+                here = self._geometry.singleton(point, sizes)
+                for dependence in self._by_reader[variable]:
+                    for target in _first_points(here.apply(dependence.relation), _SHOWN_STEPS):
+                        taps.setdefault((value, read := (dependence.source, target)), dependence)
+                        if read not in seen:
+                            seen.add(read)
+                            queue.append(read)
+        if cycle := find_cycle(list(taps)):
+            steps = zip(cycle, cycle[1:] + cycle[:1], strict=True)
+            raise _cycle_error([(value, taps[value, read]) for value, read in steps], sizes)
+
+
+def _first_points(points: isl.Set, count: int) -> Iterator[Point]:
+    rest = points
+    while count and not rest.is_empty():
+        first = rest.lexmin()
+        yield coordinates(first.sample_point())
+        rest = points.lex_gt_set(first).domain() if points.dim(DIM) else rest.subtract(first)
+        count -= 1
+
+
+def _spell(value: Value) -> str:
+    return value[0] + spell(value[1])
+
+
+def _cycle_error(cycle: list[tuple[Value, Dependence]], sizes: dict[str, int]) -> SureError:
+    start, dependence = cycle[0]
+    if len(cycle) == 1:
+        how = f"the tap {dependence.tap} reads the point that it defines"
+    else:
+        shown = [_spell(value) for value, _ in cycle[:_SHOWN_STEPS]]
+        if len(cycle) > _SHOWN_STEPS:
+            shown.append(f"... ({len(cycle) - _SHOWN_STEPS} more)")
+        how = f"its taps go round the cycle {' -> '.join([*shown, _spell(start)])}"
+    location = dependence.tap.location or dependence.equation.location
+    return SureError(f"{_spell(start)} depends on itself: {how}{when(sizes)}", location, _WAY_OUT)
