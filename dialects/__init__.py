@@ -1,1 +1,24 @@
 """The `sure` and `tile` dialects, and the plain data that the `sure` ops spell out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xdsl.ir import Dialect
+
+
+def _sure() -> Dialect:
+    from sure_ir.dialects.sure import Sure
+
+    return Sure
+
+
+def _tile() -> Dialect:
+    from sure_ir.dialects.tile import Tile
+
+    return Tile
+
+
+DIALECTS = {"sure": _sure, "tile": _tile}
+"""Loaders, since the plain data must be usable without the cost of importing xDSL."""

@@ -1,5 +1,6 @@
 """The `sure` dialect. `read_system` and `replace_system` go between an op and its plain data."""
 
+from sure_ir.dialects.sure.functions import read_function
 from sure_ir.dialects.sure.ops import (
     DefinitionOp,
     EquationOp,
@@ -13,7 +14,7 @@ from sure_ir.dialects.sure.ops import (
     TapOp,
     YieldOp,
 )
-from sure_ir.dialects.sure.reader import read_function, read_system
+from sure_ir.dialects.sure.reader import read_system
 from sure_ir.dialects.sure.system_op import Sure, SystemOp
 from sure_ir.dialects.sure.writer import build_module, build_system, replace_system
 

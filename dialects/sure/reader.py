@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from xdsl.dialects import arith, builtin, func, memref
+from xdsl.dialects import builtin
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.diagnostics import SureError, suggest
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
+from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.arithmetic import read_arithmetic
 from sure_ir.dialects.builtin import Scope, element_of, location_of
-from sure_ir.dialects.model import Definition, Function, Storage, System, Tensor
+from sure_ir.dialects.model import Definition, Storage, System, Tensor
 from sure_ir.dialects.sure import ops
 from sure_ir.dialects.sure.system_op import SystemOp
 
@@ -321,64 +321,3 @@ def _yielded(block: Block) -> SSAValue:
     if not isinstance(block.last_op, ops.YieldOp):
         raise VerifyException("a body must end in sure.yield")
     return block.last_op.value
-
-
-def read_function(op: func.FuncOp) -> Function:
-    """A function that holds nothing but systems on memrefs, and the buffers between them."""
-    if len(op.body.blocks) != 1 or op.function_type.outputs.data:
-        raise SureError(f"'{op.sym_name.data}' must be a single block that returns nothing", location_of(op))
-    arguments = op.body.block.args
-    tensor_names: dict[SSAValue, str] = {}
-    size_names: dict[SSAValue, str] = {}
-    written: set[SSAValue] = set()
-    systems = []
-    for child in op.body.ops:
-        if isinstance(child, SystemOp) and not child.results and set(child.sizes) <= set(arguments):
-            for name, operand in child.tensor_operands.items():
-                tensor_names.setdefault(operand, fresh_name(name, tensor_names.values()))
-            for name, size in child.size_operands.items():
-                if size_names.setdefault(size, name) != name or list(size_names.values()).count(name) > 1:
-                    raise SureError(f"the systems disagree on what the size '{name}' is", location_of(child))
-            written.update(child.outs)
-            renaming = {name: tensor_names[operand] for name, operand in child.tensor_operands.items()}
-            systems.append(_with_tensor_names(read_system(child), renaming))
-        elif not (
-            isinstance(child, memref.AllocOp | memref.DeallocOp | func.ReturnOp | arith.ConstantOp)
-            or child.name == "affine.apply"
-        ):
-            raise SureError(
-                f"'{child.name}' cannot be run or printed as part of a program",
-                location_of(child),
-                "a program is a function of sure.system ops on memrefs",
-            )
-    if not systems:
-        raise SureError(f"'{op.sym_name.data}' holds no system", location_of(op))
-    for argument in arguments:
-        if argument not in tensor_names and argument not in size_names:
-            raise SureError(
-                f"no system uses argument {argument.index} of '{op.sym_name.data}'", location_of(op)
-            )
-    return Function(
-        op.sym_name.data,
-        tuple(systems),
-        inputs=tuple(tensor_names[a] for a in arguments if a in tensor_names and a not in written),
-        outputs=tuple(tensor_names[a] for a in arguments if a in written),
-        symbols=tuple(size_names[a] for a in arguments if a in size_names),
-    )
-
-
-def _with_tensor_names(system: System, names: Mapping[str, str]) -> System:
-    def rename(node: ex.Expr) -> ex.Expr:
-        return replace(node, source=names[node.source]) if isinstance(node, ex.Read) else node
-
-    return replace(
-        system,
-        inputs=tuple({names[t.name]: replace(t, name=names[t.name]) for t in system.inputs}.values()),
-        outputs=tuple(replace(t, name=names[t.name]) for t in system.outputs),
-        definitions=tuple(
-            replace(d, target=names[d.target] if d.is_output else d.target, body=ex.rewrite(d.body, rename))
-            for d in system.definitions
-        ),
-        data={names[name]: values for name, values in system.data.items()},
-        storage=tuple(replace(s, tensor=s.tensor and names[s.tensor]) for s in system.storage),
-    )

@@ -1,0 +1,39 @@
+"""The environment of all tests, the rule that CI may skip nothing, and lit's tests as pytest items."""
+
+import os
+import tempfile
+
+import pytest
+
+from support.lit_tests import LitFile, is_lit_test
+
+# The real NKI compiler cannot be installed everywhere, so its tests may be skipped even in CI.
+ALLOWED_SKIP = "real nki"
+
+
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="sure-ir-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ.update(SURE_IR_CACHE=cache.name, SURE_IR_VERIFY="1")
+
+
+def pytest_collect_file(file_path, parent):
+    return LitFile.from_parent(parent, path=file_path) if is_lit_test(file_path) else None
+
+
+def refuse_skip(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1]
+        if ALLOWED_SKIP not in reason.lower():
+            report.outcome, report.longrepr = "failed", f"CI may not skip this. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))

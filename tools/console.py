@@ -1,0 +1,111 @@
+"""What the command-line tools share: the program's flags, output, and how a run ends."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+
+from sure_ir.diagnostics import Diagnostic, SureError, UsageError
+
+TRACEBACK_VARIABLE = "SURE_IR_TRACEBACK"
+INTERRUPTED = 130
+CLOSED_PIPE = 141
+
+
+def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    """`-D`, `--dtype` and `--symbolic`, parsed to `params` (a list of pairs), `dtype` and `symbolic`."""
+    parser.add_argument(
+        "-D",
+        dest="params",
+        metavar="N=64",
+        type=parse_parameter,
+        action="append",
+        default=[],
+        help="set a parameter",
+    )
+    parser.add_argument(
+        "--dtype", metavar="TYPE", help="the program's element type: f64, f32, bf16, f16 or i32"
+    )
+    parser.add_argument(
+        "--symbolic",
+        metavar="N,M",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        action="extend",
+        default=[],
+        help="leave these sizes open until run time",
+    )
+
+
+def parse_parameter(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    for number in (int, float):
+        with suppress(ValueError):
+            return name.strip(), number(value)
+    raise argparse.ArgumentTypeError(f"expected a name and a number, as in N=64, not '{text}'")
+
+
+def report(diagnostic: Diagnostic) -> None:
+    print(diagnostic, file=sys.stderr)
+
+
+def write_output(path: str, content: bytes) -> None:
+    """Write all of `content`, or leave the file as it was. `-` is the standard output."""
+    try:
+        if path == "-":
+            sys.stdout.flush()
+            sys.stdout.buffer.write(content)
+            sys.stdout.buffer.flush()
+        elif os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as device:
+                device.write(content)
+        else:
+            _replace_file(os.path.realpath(path), content)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot write '{path}': {error.strerror}") from None
+
+
+def _replace_file(path: str, content: bytes) -> None:
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".sure-") as folder:
+        draft = os.path.join(folder, "draft")
+        with open(draft, "wb") as file:
+            file.write(content)
+        if os.path.exists(path):
+            os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
+        os.replace(draft, path)
+
+
+def wants_traceback() -> bool:
+    return bool(os.environ.get(TRACEBACK_VARIABLE))
+
+
+def exit_status(tool: Callable[[], int]) -> int:
+    """Run `tool`. An error in the program gives 1 and a bad call 2; nothing gives a traceback."""
+    try:
+        status = tool()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:
+        if wants_traceback():
+            raise
+        report(error.diagnostic if isinstance(error, SureError) else _unforeseen(error))
+        return 2 if isinstance(error, UsageError) else 1
+    return status
+
+
+def _unforeseen(error: Exception) -> Diagnostic:
+    if isinstance(error, MemoryError):
+        return Diagnostic("error", "out of memory")
+    message = f"internal error: {type(error).__name__}: {str(error).strip()[:400]}"
+    return Diagnostic("error", message, hint=f"this is a bug in sure-ir; {TRACEBACK_VARIABLE}=1 shows where")

@@ -1,0 +1,71 @@
+"""The entry point through which stock `xdsl-opt` finds our dialects, passes, front end and targets.
+
+xDSL imports this whenever it starts, so everything heavy waits until it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, TYPE_CHECKING
+
+from xdsl.universe import Universe
+from xdsl.utils.frontend import Frontend
+from xdsl.utils.target import Target
+
+from sure_ir import limits
+from sure_ir.dialects import DIALECTS
+from sure_ir.passes import PASSES, load_pass
+
+if TYPE_CHECKING:
+    from xdsl.context import Context
+    from xdsl.dialects.builtin import ModuleOp
+
+# xDSL has an `llvm` target of its own, and its targets write text, which rules out object files.
+_TARGETS = {"sure": "sure", "sure-llvm": "llvm", "nki": "nki", "c-header": "c-header"}
+
+
+@dataclass(frozen=True)
+class SureFrontend(Frontend):
+    """Reads `.sure` files: `-f 'sure{define="N=64","M=8" dtype=f32 symbolic=K}'`."""
+
+    name = "sure"
+
+    define: tuple[str, ...] = ()
+    dtype: str | None = None
+    symbolic: tuple[str, ...] = ()
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        from sure_ir.lang.files import decode_source
+        from sure_ir.loading import Reading, load_module
+        from sure_ir.tools.console import parse_parameter
+
+        source = decode_source(input.read(limits.FILE_BYTES + 1), input_name)
+        reading = Reading("sure", None, dict(map(parse_parameter, self.define)), self.dtype, self.symbolic)
+        with source.quoting():
+            return load_module(source, reading, ctx)
+
+
+def _target(target_name: str) -> Callable[[], type[Target]]:
+    def load() -> type[Target]:
+        @dataclass(frozen=True)
+        class SureTarget(Target):
+            name = target_name
+
+            def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+                from sure_ir.emitting import EMITTERS
+
+                output.write(str(EMITTERS[_TARGETS[target_name]](module, ctx, None)))
+
+        return SureTarget
+
+    return load
+
+
+UNIVERSE = Universe(
+    all_dialects=dict(DIALECTS),
+    all_passes={name: partial(load_pass, name) for name in PASSES},
+    all_targets={name: _target(name) for name in _TARGETS},
+    all_frontends={"sure": lambda: SureFrontend},
+)
