@@ -1,0 +1,161 @@
+"""Finding the chains that are reductions, and writing them as such."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import islpy as isl
+
+from sure_ir.analysis.accesses import Site, sites
+from sure_ir.analysis.bodies import Case, Place, is_cheap, simplified, variable_sources
+from sure_ir.analysis.graphs import components
+from sure_ir.analysis.sets import Polyhedra, bounded
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
+from sure_ir.dialects.model import Definition, System
+from sure_ir.passes.forward_flows import offset_of, seeds_of
+
+
+def fold_chains(system: System) -> System:
+    chains = _Chains(system)
+    needs = variable_sources(system)
+    for group in components(needs):
+        for name in group:
+            if name in needs[name]:
+                with bounded("find its reductions", system.variables[name][0].location):
+                    chains.fold(name)
+    # A variable's definitions take the place of its last one, which is an equation rather than a face.
+    last = {d.target: d for d in system.definitions if not d.is_output}
+    definitions: list[Definition] = []
+    for definition in system.definitions:
+        if definition.is_output or chains.variables[definition.target] is system.variables[definition.target]:
+            definitions.append(definition)
+        elif definition is last[definition.target]:
+            definitions += chains.variables[definition.target]
+    return system.with_definitions(definitions)
+
+
+class _Chains:
+    def __init__(self, system: System) -> None:
+        self._polyhedra = Polyhedra.of(system)
+        self.variables = dict(system.variables)
+        self._readers: dict[str, list[Definition]] = defaultdict(list)
+        for definition in system.definitions:
+            for source in dict.fromkeys(tap.source for tap in ex.taps(definition.body)):
+                self._readers[source].append(definition)
+
+    def fold(self, name: str) -> None:
+        definitions = self.variables[name]
+        links = dict.fromkeys(offset_of(tap, d) for d in definitions for tap in ex.taps(d.body))
+        for offset in links:
+            if offset is not None and any(offset) and (folded := self._along(definitions, offset)):
+                self.variables[name] = folded
+                return
+
+    def _along(self, definitions: list[Definition], offset: tuple[int, ...]) -> list[Definition] | None:
+        """The variable's definitions, with its chain of taps at `offset` as a reduction."""
+        polyhedra = self._polyhedra
+        steps = [d for d in definitions if any(offset_of(tap, d) == offset for tap in ex.taps(d.body))]
+        others = [d for d in definitions if d not in steps]
+        chain = self._joined(steps)
+        if chain is None:
+            return None
+        place = Place.of(polyhedra, chain)
+        link = next(tap for tap in ex.taps(chain.body) if offset_of(tap, chain) == offset)
+        passed_on = place.map(link.indices).range().intersect(place.points)
+        own = sites(polyhedra, chain)
+        outside = [d for d in self._readers[chain.target] if d not in steps]
+        uses = [s for s in own if s.access != link] + [s for d in outside for s in sites(polyhedra, d)]
+        reads = [
+            s.touched.range()
+            for s in uses
+            if isinstance(s.access, ex.Tap) and s.access.source == chain.target
+        ]
+        if not all(polyhedra.is_empty(read.intersect(passed_on)) for read in reads):
+            return None
+        if any(self._runs_along_a_table(site, chain, offset) for site in own):
+            return None
+        ends = replace(place, points=place.points.subtract(passed_on))
+        body = self._reduction(chain, link, offset, ends)
+        # Where a seed is read directly, it is the reduction of no steps.
+        for seed in list(others):
+            read = reduce(isl.Set.union, reads).intersect(Place.of(polyhedra, seed).points)
+            if not polyhedra.is_empty(read) and _is_seed_of(body, seed, chain, replace(place, points=read)):
+                ends = replace(ends, points=ends.points.union(read))
+                others.remove(seed)
+        domain = polyhedra.domain(ends.points, chain.indices)
+        return [*others, simplified(polyhedra, replace(chain, domain=domain, body=body))]
+
+    def _joined(self, steps: Sequence[Definition]) -> Definition | None:
+        """One definition for the steps, if each line through them is unbroken."""
+        first = steps[0]
+        renamed = [
+            replace(d.substitute(d.at(variables(first.indices))), indices=first.indices) for d in steps
+        ]
+        cases = [(Place.of(self._polyhedra, step).points, step.body) for step in renamed]
+        points = reduce(isl.Set.union, (at for at, _ in cases))
+        domain = self._polyhedra.domain(points, first.indices)
+        if len(domain.pieces) != 1 or not all(c.value.is_linear for c in domain.constraints()):
+            return None
+        return replace(first, domain=domain, body=Place(self._polyhedra, first.indices, points).choice(cases))
+
+    def _runs_along_a_table(self, site: Site, chain: Definition, offset: tuple[int, ...]) -> bool:
+        """Whether the chain reads each value of a recurrence once, in a direction in which that recurs.
+
+        As a chain it keeps pace with the recurrence. As a reduction it would wait for all of it.
+        """
+        tap = site.access
+        if not isinstance(tap, ex.Tap) or tap.source == chain.target:
+            return False
+        moving = {name for name, delta in zip(chain.indices, offset, strict=True) if delta}
+        positions = [n for n, index in enumerate(tap.indices) if index.names & moving]
+        offsets = (offset_of(own, d) for d in self.variables[tap.source] for own in ex.taps(d.body))
+        recurs = any(other and other[n] for other in offsets for n in positions)
+        return recurs and site.touched.intersect_params(self._polyhedra.context).is_injective()
+
+    def _reduction(self, chain: Definition, link: ex.Tap, offset: tuple[int, ...], ends: Place) -> ex.Reduce:
+        point = variables(chain.indices)
+        lead = min((n for n, delta in enumerate(offset) if delta), key=lambda n: (abs(offset[n]), -n))
+        # The axis is the leading index itself where that moves by 1, and otherwise counts up to 0.
+        last = point[lead] * -offset[lead] if abs(offset[lead]) == 1 else Affine()
+        axis = fresh_name(chain.indices[lead], [*chain.indices, *self._polyhedra.symbols, *_axes(chain.body)])
+
+        def at(position: Affine) -> tuple[Affine, ...]:
+            return tuple(
+                index + (last - position) * delta for index, delta in zip(point, offset, strict=True)
+            )
+
+        on_axis = chain.at(at(Affine.of(axis)))
+        sides = (side for c in chain.domain.substitute(on_axis).constraints() for side in c.inequalities())
+        lower = (side for side in sides if side.coefficient(axis) > 0)
+        starts = tuple(dict.fromkeys(_least(axis, side) for side in lower))
+        accumulator = ex.Accumulator(axis, type=link.type)
+        step = ex.rewrite(chain.body, lambda node: accumulator if node == link else node)
+        seeds: list[Case] = []
+        remaining = ends
+        for start in starts:
+            here, remaining = remaining.split(Domain.where(*(Constraint(start - other) for other in starts)))
+            if not here.is_empty:
+                seeds += seeds_of(replace(link, indices=at(start - 1)), here, self.variables)
+        seed = ends.choice(ends.merged(seeds))
+        return ex.Reduce(axis, starts, (last + 1,), seed, ex.substitute(step, on_axis), type=link.type)
+
+
+def _least(axis: str, side: Affine) -> Affine:
+    """The least value of `axis` for which `side >= 0`."""
+    factor = side.coefficient(axis)
+    return (Affine.of(axis) * factor - side + (factor - 1)) // factor
+
+
+def _axes(body: ex.Expr) -> list[str]:
+    return [node.axis for node in ex.walk(body) if isinstance(node, ex.Reduce)]
+
+
+def _is_seed_of(reduction: ex.Reduce, seed: Definition, chain: Definition, place: Place) -> bool:
+    """Whether `reduction` takes no step at `place`, and gives there what `seed` does."""
+    if not is_cheap(seed.body) or ex.taps(reduction.seed) or not place.steps(reduction)[1].is_empty:
+        return False
+    return place.agree(reduction.seed, ex.substitute(seed.body, seed.at(variables(chain.indices))))

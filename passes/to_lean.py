@@ -1,0 +1,152 @@
+"""From a system as written to the lean form, which says the same with nothing left implicit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import islpy as isl
+
+from sure_ir.analysis.checks import check_system
+from sure_ir.analysis.sets import OUT, Polyhedra, bounded
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
+from sure_ir.dialects.model import Definition, System, Tensor
+
+
+def to_lean(system: System) -> System:
+    """Check `system`, and give it in the lean form."""
+    check_system(system)
+    has_values = len(system.symbols) < len(system.parameters)
+    if (
+        system.is_lean
+        and not has_values
+        and all(t.fill is None and not t.zeroed for t in system.tensors.values())
+    ):
+        return system
+    system = system.specialized()
+    polyhedra = Polyhedra.of(system)
+    definitions: list[Definition] = []
+    for name in system.variables:
+        with bounded("separate its faces", system.location):
+            definitions += _disjoint(system, polyhedra, system.variables[name])
+    for tensor in system.outputs:
+        with bounded(f"find what writes '{tensor.name}'", system.location):
+            definitions += _single_writers(system, polyhedra, tensor)
+    # Faces first, then equations as written: the order in which a reader expects the loops.
+    definitions.sort(key=lambda definition: ("input", "equation", "output").index(definition.kind))
+    lean = replace(
+        system,
+        domain=None,
+        tau=None,
+        inputs=tuple(replace(tensor, fill=None) for tensor in system.inputs),
+        outputs=tuple(replace(tensor, fill=None, zeroed=False) for tensor in system.outputs),
+    )
+    return lean.with_definitions(
+        replace(d, kind="output" if d.is_output else "equation", plane=None, body=_explicit(system, d.body))
+        for d in definitions
+    )
+
+
+def _on(polyhedra: Polyhedra, definition: Definition, points: isl.Set) -> Iterator[Definition]:
+    if not polyhedra.is_empty(points):
+        yield replace(definition, domain=polyhedra.domain(points, definition.indices))
+
+
+def _disjoint(system: System, polyhedra: Polyhedra, definitions: list[Definition]) -> Iterator[Definition]:
+    """An equation hides a face. No tap reads where two faces overlap, so either may keep those points."""
+    covered = polyhedra.set(definitions[0].indices, Domain(()))
+    for definition in sorted(definitions, key=lambda d: d.kind != "equation"):
+        points = polyhedra.set(definition.indices, system.domain_of(definition))
+        yield from _on(
+            polyhedra, definition, points.subtract(covered) if definition.kind == "input" else points
+        )
+        covered = covered.union(points).coalesce()
+
+
+def _single_writers(system: System, polyhedra: Polyhedra, tensor: Tensor) -> Iterator[Definition]:
+    faces = [face for face in system.of_kind("output") if face.target == tensor.name]
+    writes = [polyhedra.map(face.indices, face.subscripts, system.domain_of(face)) for face in faces]
+    winners = [write.domain() for write in writes] if system.is_lean else _last_writers(writes)
+    for face, points in zip(faces, winners, strict=True):
+        yield from _on(polyhedra, face, points)
+    if not tensor.zeroed:
+        return
+    names: list[str] = []
+    for position in range(len(tensor.extents)):
+        own = faces[0].subscripts[position].name if faces else None
+        names.append(fresh_name(own or "e", [*names, *system.parameters]))
+    unwritten = polyhedra.set(names, Domain.box(variables(names), tensor.extents))
+    for write in writes:
+        unwritten = unwritten.subtract(write.range())
+    zero = ex.convert(ex.constant(0, ex.computed_as(tensor.element)), tensor.element)
+    location = faces[0].location if faces else system.location
+    zeroing = Definition(
+        "output", tensor.name, tuple(names), Domain(), zero, variables(names), location=location
+    )
+    yield from _on(polyhedra, zeroing, unwritten)
+
+
+def _last_writers(writes: list[isl.Map]) -> list[isl.Set]:
+    """Of the points that write one element, the lexicographically last; of two faces there, the later."""
+    if not writes:
+        return []
+    rank = writes[0].dim(isl.dim_type.in_)
+    tagged = [
+        write.reverse().add_dims(OUT, 1).fix_val(OUT, rank, isl.Val(n)) for n, write in enumerate(writes)
+    ]
+    writers = tagged[0]
+    for more in tagged[1:]:
+        writers = writers.union(more)
+    if writers.is_single_valued():
+        return [write.domain() for write in writes]
+    last = writers.lexmax()
+    return [last.intersect(own).project_out(OUT, rank, 1).range() for own in tagged]
+
+
+def _explicit(system: System, body: ex.Expr) -> ex.Expr:
+    def guard(node: ex.Expr) -> ex.Expr:
+        if isinstance(node, ex.IndexValue) and node.index.is_constant:
+            return ex.constant(node.index.constant, node.type)
+        if not isinstance(node, ex.Read) or (tensor := system.tensors[node.source]).fill is None:
+            return _converted_branches(node)
+        fill = ex.convert(
+            ex.constant(_as_stored(tensor.fill, node.type), ex.computed_as(node.type)), node.type
+        )
+        return ex.choose(_inside(node.indices, tensor.extents), node, fill)
+
+    return ex.rewrite(body, guard)
+
+
+def _inside(subscripts: tuple[Affine, ...], extents: tuple[Affine, ...]) -> Domain:
+    constraints = list(Domain.box(subscripts, extents).constraints())
+    if not all(c.holds({}) for c in constraints if c.value.is_constant):
+        return Domain(())
+    return Domain.where(*(c for c in constraints if not c.value.is_constant))
+
+
+def _as_stored(value: float, element: str) -> float:
+    if element == ex.computed_as(element):
+        return value
+    import numpy as np
+
+    from sure_ir.arguments import numpy_dtype
+
+    with np.errstate(over="ignore"):
+        return float(np.array(value).astype(np.float32).astype(numpy_dtype(element)))
+
+
+def _converted_branches(node: ex.Expr) -> ex.Expr:
+    """Move a widening inside the guard of a read, so that back ends see a plain constant for the fill."""
+    if not (
+        isinstance(node, ex.Apply) and node.op == "convert" and isinstance(guard := node.operands[0], ex.If)
+    ):
+        return node
+    fill = guard.otherwise
+    if isinstance(fill, ex.Apply) and fill.op == "convert" and guard.type != ex.computed_as(guard.type):
+        fill = fill.operands[0]
+    widens = node.type == "f64" or (node.type == "f32" and guard.type != "f64")
+    if not (isinstance(fill, ex.Const) and isinstance(guard.then, ex.Read | ex.Apply) and widens):
+        return node
+    value = ex.constant(_as_stored(fill.value, guard.type), node.type)
+    return ex.choose(guard.condition, ex.convert(guard.then, node.type), value)
