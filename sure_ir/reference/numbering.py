@@ -37,7 +37,7 @@ def spell(variable: str, point: Sequence[int]) -> str:
 
 
 class Numbering:
-    """Equations come first, a variable's side by side; then input faces; then outputs, which nothing reads."""
+    """Equations come first, grouped by variable; then input faces; then outputs, which nothing reads."""
 
     def __init__(self, system: System, limit: int) -> None:
         rank = {variable: position for position, variable in enumerate(system.variables)}

@@ -40,6 +40,10 @@ class Points:
     def point(self, position: int) -> tuple[int, ...]:
         return tuple(int(column[position]) for column in self.columns)
 
+    def rows(self) -> list[list[int]]:
+        rows: list[list[int]] = np.array(self.columns).reshape(len(self.columns), self.count).T.tolist()
+        return rows
+
     def batches(self) -> Iterator[tuple[slice, dict[str, Any]]]:
         for start in range(0, self.count, BATCH):
             span = slice(start, min(start + BATCH, self.count))
@@ -116,7 +120,7 @@ def _list_piece(
 
 
 def _without_divisions(piece: Conjunction) -> tuple[tuple[str, ...], list[Affine]]:
-    """Linear inequalities, with a new unknown for each quotient. The indices fix those, so no point repeats."""
+    """Linear inequalities, with an unknown for each quotient. The indices fix those, so no point repeats."""
     quotients: dict[tuple[Affine, int], str] = {}
     inequalities: list[Affine] = []
 

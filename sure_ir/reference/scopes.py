@@ -1,4 +1,4 @@
-"""Which parts of an expression are evaluated at which points: branches at some, a reduction's step at many."""
+"""Which parts of an expression are evaluated where: a branch at some points, a reduction's step at many."""
 
 from __future__ import annotations
 
