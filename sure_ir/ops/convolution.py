@@ -127,8 +127,8 @@ def conv3d_program(
 ) -> Program:
     """The program that `conv3d` runs for these shapes and options.
 
-    Its inputs are the arrays that the options call for, under `conv3d`'s names and in its order, and its outputs
-    are in the order of `conv3d`'s results.
+    Its inputs are the arrays that the options call for, under `conv3d`'s names and in its order, and its
+    outputs are in the order of `conv3d`'s results.
     """
     if not isinstance(dtype, str) or dtype not in ELEMENTS:
         raise wrong("dtype", "one of " + ", ".join(map(repr, ELEMENTS)), dtype)

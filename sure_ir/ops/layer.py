@@ -79,8 +79,8 @@ class Layer:
         for axis, padded, span in zip("DHW", self._padded, self._spans, strict=True):
             if span > padded:
                 raise UsageError(
-                    f"filters: the output is empty along {axis}: expected a dilated kernel that spans at most "
-                    f"the {padded} positions of x_in and its padding, but got one that spans {span}",
+                    f"filters: the output is empty along {axis}: expected a dilated kernel that spans at "
+                    f"most the {padded} positions of x_in and its padding, but got one that spans {span}",
                     hint="add padding, or use fewer taps or a smaller dilation",
                 )
 
@@ -122,7 +122,7 @@ def integers(argument: str, given: object, count: int, least: int, meaning: str)
 
 
 def member(argument: str, given: object, options: type[Option]) -> Option:
-    """A member of `options`. AWS's own enum of the same name will do, so that a call can be moved as it is."""
+    """A member of `options`. AWS's own enum of the same name will do, so that a call can move as it is."""
     if (
         isinstance(given, Enum)
         and type(given).__name__ == options.__name__
