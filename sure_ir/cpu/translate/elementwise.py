@@ -1,0 +1,148 @@
+"""The ops of `arith` and `math`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.dialects import arith, builtin
+from xdsl.ir import Operation
+
+from sure_ir.arguments import numpy_dtype
+from sure_ir.cpu.builder import I1, Function, Value, constant, vector_constant
+from sure_ir.cpu.translate.extrema import extremum
+from sure_ir.cpu.translate.half import narrow, widen
+from sure_ir.cpu.translate.transcendental import LIBM_FUNCTIONS, transcendental
+from sure_ir.cpu.translate.types import (
+    element_type,
+    fastmath_flags,
+    integer_attribute,
+    llvm_type,
+    unsupported,
+)
+
+_WRAPPING = {"addi": "add", "subi": "sub", "muli": "mul"}
+_INSTRUCTIONS = {
+    **_WRAPPING,
+    **{"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv"},
+    **{"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"},
+    **{"andi": "and", "ori": "or", "xori": "xor", "shli": "shl", "shrsi": "ashr", "shrui": "lshr"},
+}
+_INTRINSICS = {
+    **{"minsi": "smin", "maxsi": "smax", "minui": "umin", "maxui": "umax"},
+    **{"minnumf": "minnum", "maxnumf": "maxnum", "absf": "fabs"},
+    **{name: name for name in ("sqrt", "fma", "copysign", "floor", "ceil", "trunc", "round", "roundeven")},
+}
+_CASTS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "sitofp": "sitofp", "uitofp": "uitofp"}
+_CASTS |= {"extf": "fpext", "truncf": "fptrunc"}
+
+
+def translate_constant(op: arith.ConstantOp) -> Value:
+    type_, element, value = llvm_type(op.result), element_type(op.result), op.value
+    numbers: Sequence[float]
+    if isinstance(value, builtin.DenseIntOrFPElementsAttr):
+        numbers = value.get_values()
+    elif isinstance(value, builtin.IntegerAttr | builtin.FloatAttr):
+        numbers = [value.value.data]
+    else:
+        raise unsupported(op, "this constant")
+    if isinstance(element, builtin.Float16Type | builtin.BFloat16Type):
+        numbers = np.array(numbers, np.float32).astype(numpy_dtype(element.name)).view(np.int16).tolist()
+    return constant(type_, numbers[0]) if len(numbers) == 1 else vector_constant(type_.scalar, numbers)
+
+
+def translate_elementwise(function: Function, op: Operation, operands: Sequence[Value]) -> Value | None:
+    """The result of `op`, or None if it is not one that we know. 16-bit floats are computed in f32."""
+    dialect, _, name = op.name.partition(".")
+    if dialect not in ("arith", "math", "vector") or len(op.results) != 1:
+        return None
+    if name == "select":
+        return function.select(*operands)
+    result_element = llvm_type(op.results[0]).element
+    if name == "bitcast":
+        return function.cast("bitcast", operands[0], result_element)
+    element = element_type(op.results[0])
+    if isinstance(element, builtin.Float16Type | builtin.BFloat16Type):
+        result_element = "float"
+    wide = [
+        widen(function, value, element_type(operand))
+        for value, operand in zip(operands, op.operands, strict=True)
+    ]
+    result = _conversion(function, name, wide[0], result_element) if len(wide) == 1 else None
+    result = result or _comparison(function, op, wide)
+    result = result or arithmetic(function, name, wide, _flags(op, name))
+    return result and narrow(function, result, element)
+
+
+def _flags(op: Operation, name: str) -> list[str]:
+    # Limits on sizes and coefficients keep indices far from overflow; the user's integers wrap.
+    if name in _WRAPPING and isinstance(element_type(op.results[0]), builtin.IndexType):
+        return ["nsw"]
+    return fastmath_flags(op)
+
+
+def _conversion(function: Function, name: str, value: Value, element: str) -> Value | None:
+    type_ = value.type.of(element)
+    if name in _CASTS:
+        return function.cast(_CASTS[name], value, element)
+    if name == "index_cast":
+        return function.cast(
+            "sext" if type_.element_bits > value.type.element_bits else "trunc", value, element
+        )
+    if name in ("fptosi", "fptoui"):
+        return function.call(type_, f"llvm.{name}.sat.{type_.suffix}.{value.type.suffix}", value)
+    return None
+
+
+def _comparison(function: Function, op: Operation, operands: Sequence[Value]) -> Value | None:
+    if not isinstance(op, arith.CmpiOp | arith.CmpfOp):
+        return None
+    predicates = (
+        arith.CMPI_COMPARISON_OPERATIONS if isinstance(op, arith.CmpiOp) else arith.CMPF_COMPARISON_OPERATIONS
+    )
+    predicate = predicates[integer_attribute(op, "predicate")]
+    return function.compare(" ".join([*fastmath_flags(op), predicate]), *operands)
+
+
+def arithmetic(
+    function: Function, name: str, operands: Sequence[Value], flags: Sequence[str]
+) -> Value | None:
+    """The op called `name`, without its dialect, whose result has the type of its operands."""
+    spelled = " ".join(flags)
+    if name in _INSTRUCTIONS:
+        return function.binary(f"{_INSTRUCTIONS[name]} {spelled}", *operands)
+    if name in _INTRINSICS:
+        return function.intrinsic(_INTRINSICS[name], *operands, flags=spelled)
+    if name in LIBM_FUNCTIONS:
+        return transcendental(function, name, operands, approximate="afn" in flags)
+    match name, operands:
+        case "minimumf" | "maximumf", (left, right):
+            return extremum(function, name.removesuffix("f"), left, right, flags)
+        case "floordivsi", (left, right):
+            return floor_divide(function, left, right)
+        case "ceildivsi", (left, right):
+            return ceiling_divide(function, left, right)
+        case "negf", (value,):
+            return function.emit(value.type, f"fneg {spelled} {value}")
+        case "absi", (value,):
+            return function.intrinsic("abs", value, constant(I1, 0))
+        case "rsqrt", (value,):
+            root = function.intrinsic("sqrt", value, flags=spelled)
+            return function.binary(f"fdiv {spelled}", constant(value.type, 1), root)
+    return None
+
+
+def floor_divide(function: Function, numerator: Value, divisor: Value) -> Value:
+    if divisor.name.isdigit() and int(divisor.name).bit_count() == 1:
+        return function.binary("ashr", numerator, int(divisor.name).bit_length() - 1)
+    remainder = function.binary("srem", numerator, divisor)
+    signs_differ = function.compare("slt", function.binary("xor", remainder, divisor), 0)
+    rounded_up = function.binary("and", function.compare("ne", remainder, 0), signs_differ)
+    quotient = function.binary("sdiv", numerator, divisor)
+    return function.binary("sub", quotient, function.cast("zext", rounded_up, quotient.type.element))
+
+
+def ceiling_divide(function: Function, numerator: Value, divisor: Value) -> Value:
+    floor = floor_divide(function, numerator, divisor)
+    inexact = function.compare("ne", function.binary("srem", numerator, divisor), 0)
+    return function.binary("add", floor, function.cast("zext", inexact, floor.type.element))
