@@ -93,6 +93,16 @@ def check_internal(function: Function) -> None:
                 _check_defined(geometry, undefined)
 
 
+def writes_all(system: System, tensor: Tensor) -> bool:
+    """Whether the faces of `system` write every element of its output `tensor`."""
+    geometry = Geometry(system)
+    with bounded("check", system.location):
+        unwritten = _elements(geometry, tensor)
+        for piece in geometry.by_target("output").get(tensor.name, ()):
+            unwritten = unwritten.subtract(_written(geometry, piece).range())
+        return geometry.polyhedra.is_empty(unwritten)
+
+
 def _check_defined(geometry: Geometry, undefined: dict[str, isl.Set]) -> None:
     """See that the system reads none of the `undefined` elements, and take out those that it writes."""
     for piece in geometry.pieces:
