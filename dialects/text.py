@@ -184,7 +184,7 @@ class _LocatingParser(Parser):
                 self.parse_attribute()
                 self.parse_punctuation(">")
             parts = self.parse_comma_separated_list(self.Delimiter.SQUARE, self._parse_location)
-            return builtin.FusedLoc(tuple(parts), builtin.NoneAttr())
+            return builtin.FusedLoc(builtin.ArrayAttr(parts), builtin.NoneAttr())
         location = super()._parse_location()
         if self.parse_optional_keyword("to"):
             self.parse_optional_integer()

@@ -35,7 +35,7 @@ def parse_passes(pipeline: str, known: PassTable) -> list[ModulePass]:
     for spec in specs:
         if spec.name not in known:
             raise UsageError(f"there is no pass '{spec.name}'", hint=suggest(spec.name, known))
-    return [_configured(known[spec.name](), spec) for spec in specs]
+    return [configure(known[spec.name](), spec.parameters, f"--{spec.name}") for spec in specs]
 
 
 def _without_stray_blanks(pipeline: str) -> str:
@@ -55,22 +55,25 @@ def describe_type(option_type: Any) -> str:
     return " or ".join(map(describe_type, choices)) or _WANTED.get(option_type, str(option_type))
 
 
-def _configured(pass_type: type[ModulePass], spec: ArgSpec) -> ModulePass:
+def configure(pass_type: type[ModulePass], given: Mapping[str, object], user_name: str) -> ModulePass:
+    """The pass with these options. `user_name` is what the caller knows it as, for messages."""
     options, types = options_of(pass_type), get_type_hints(pass_type)
-    given = {}
-    for key, values in spec.parameters.items():
+    checked = {}
+    for key, value in given.items():
         field = options.get(key.replace("_", "-"))
         if field is None:
             listed = f"its options are {', '.join(options)}" if options else "it takes none"
-            raise UsageError(f"--{spec.name} has no option '{key}'", hint=listed)
-        given[field.name] = _checked(values, types[field.name], f"the option '{key}' of --{spec.name}")
+            raise UsageError(f"{user_name} has no option '{key}'", hint=listed)
+        if value is not None:
+            values = tuple(value) if isinstance(value, tuple | list) else (value,)
+            checked[field.name] = _checked(values, types[field.name], f"the option '{key}' of {user_name}")
     try:
-        return pass_type.from_spec(ArgSpec(spec.name, given))
+        return pass_type.from_spec(ArgSpec(pass_type.name, checked))
     except ValueError as error:
         raise UsageError(first_line(error)) from None
 
 
-def _checked(values: ParameterListType, option_type: Any, what: str) -> ParameterListType:
+def _checked(values: tuple[Any, ...], option_type: Any, what: str) -> ParameterListType:
     is_switch = bool in (option_type, *get_args(option_type))
     if is_switch and values in ((), (0,), (1,)):
         return (values != (0,),)

@@ -58,16 +58,16 @@ def _parts(source: Source, split: bool) -> Iterator[Source]:
 
 def _compiled(source: Source, reading: Reading, args: argparse.Namespace, universe: Universe) -> bytes:
     from sure_ir.dialects.text import new_context, print_mlir
-    from sure_ir.emitting import EMITTERS
+    from sure_ir.emitting import emit_module
     from sure_ir.passes.pipeline import run_passes
 
     context = new_context(universe.all_dialects)
     with source.quoting():
         module = load_module(source, reading, context)
-        run_passes(args.passes, context, module)
         if args.target == "mlir":
+            run_passes(args.passes, context, module)
             return print_mlir(module, context, args.print_op_generic, args.print_debuginfo).encode()
-        output = EMITTERS[args.target](module, context, args.name)
+        output = emit_module(module, context, args.passes, args.target, args.name)
     return output if isinstance(output, bytes) else output.encode()
 
 

@@ -28,7 +28,8 @@ def parse_arguments(argv: Sequence[str], universe: Universe) -> argparse.Namespa
     """The flags, with `passes` holding the configured passes in the order given."""
     parser = _parser()
     flags = {flag for action in parser._actions for flag in action.option_strings}
-    known = {**universe.all_passes, **{name: partial(load_pass, name) for name in PASSES}}
+    known = dict(universe.all_passes)
+    known.update((name, partial(load_pass, name)) for name in PASSES)
     # MLIR's tools take a long flag with one dash too.
     argv = ["-" + word if "-" + word.partition("=")[0] in flags else word for word in argv]
     for path in _plugin_paths(argv):
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sure-opt",
         usage='sure-opt [FILE] [-D N=64]... [--pass[="key=value key=value"]]... [-t TARGET] [-o OUT]',
-        description="Read a system of recurrence equations or MLIR, run passes in the order given, and print.",
+        description="Read recurrence equations or MLIR, run passes in the order given, and print.",
         allow_abbrev=False,
         add_help=False,
     )

@@ -54,9 +54,9 @@ def _target(target_name: str) -> Callable[[], type[Target]]:
             name = target_name
 
             def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-                from sure_ir.emitting import EMITTERS
+                from sure_ir.emitting import emit_module
 
-                output.write(str(EMITTERS[_TARGETS[target_name]](module, ctx, None)))
+                output.write(str(emit_module(module, ctx, [], _TARGETS[target_name])))
 
         return SureTarget
 

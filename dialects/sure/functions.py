@@ -58,7 +58,8 @@ class _FunctionReader:
         }
 
     def read(self) -> Function:
-        name, returned = self._op.sym_name.data, []
+        name = self._op.sym_name.data
+        returned: list[str] = []
         for child in self._op.body.ops:
             if isinstance(child, SystemOp):
                 self._add_system(child)

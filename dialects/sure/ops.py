@@ -19,7 +19,8 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import IsTerminator, OpTrait, Pure
+from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.dialects.affine import Domain
 from sure_ir.dialects.builtin import Scope, integers, strings
@@ -41,6 +42,17 @@ def scope_around(op: Operation) -> Scope:
     return Scope((), [name.data for name in names]) if isinstance(names, ArrayAttr) else scope_around(parent)
 
 
+class InSystem(OpTrait):
+    """The op stands somewhere inside a `sure.system`, which checks all else about it."""
+
+    def verify(self, op: Operation) -> None:
+        parent = op.parent_op()
+        while parent is not None and parent.name != "sure.system":
+            parent = parent.parent_op()
+        if parent is None:
+            raise VerifyException("this op belongs inside a sure.system")
+
+
 def _parse_attributes(parser: Parser) -> dict[str, Attribute]:
     attributes = parser.parse_optional_attr_dict_with_keyword()
     return dict(attributes.data) if attributes else {}
@@ -60,6 +72,8 @@ class DefinitionOp(IRDLOperation, ABC):
     order = opt_prop_def(AffineMapAttr)
     parallel = opt_prop_def(DenseArrayBase[I64])
     body = region_def("single_block")
+
+    traits = traits_def(InSystem())
 
     @property
     def scope(self) -> Scope:
@@ -184,6 +198,8 @@ class StorageOp(IRDLOperation):
     tensor = opt_prop_def(StringAttr)
     extents = opt_prop_def(AffineMapAttr)
 
+    traits = traits_def(InSystem())
+
     @property
     def scope(self) -> Scope:
         return scope_around(self).with_dims(name.data for name in self.indices)
@@ -221,7 +237,7 @@ class AccessOp(IRDLOperation, ABC):
     map = prop_def(AffineMapAttr)
     result = result_def()
 
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), InSystem())
 
     def print(self, printer: Printer) -> None:
         forms = syntax.format_forms(scope_around(self).from_map(self.map), self.BRACKETS)
@@ -294,6 +310,8 @@ class IfOp(IRDLOperation):
     otherwise = region_def("single_block")
     result = result_def()
 
+    traits = traits_def(InSystem())
+
     def print(self, printer: Printer) -> None:
         scope = scope_around(self)
         printer.print_string(f" {syntax.format_domain(scope.from_sets(self.condition), scope)} -> ")
@@ -340,6 +358,8 @@ class ReduceOp(IRDLOperation):
     seed = operand_def()
     step = region_def("single_block")
     result = result_def()
+
+    traits = traits_def(InSystem())
 
     def print(self, printer: Printer) -> None:
         starts, stops = (
@@ -391,5 +411,5 @@ class YieldOp(IRDLOperation):
 
     value = operand_def()
 
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), InSystem())
     assembly_format = "$value attr-dict `:` type($value)"

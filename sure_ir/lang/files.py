@@ -34,7 +34,7 @@ def read_source(path: str | os.PathLike[str]) -> Source:
 
 
 def decode_source(content: bytes, name: str) -> Source:
-    # A name that is not UTF-8 holds surrogates, which could be printed neither in a message nor in a location.
+    # A name that is not UTF-8 holds surrogates, which cannot be printed.
     name = os.fsencode(name).decode(errors="replace")
     start = Location(name, 1, 1)
     _check_length(len(content), start)

@@ -1,0 +1,258 @@
+"""The Python interface: load a program, then compile it to a kernel or emit it as text."""
+
+from __future__ import annotations
+
+import json
+import numbers
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from sure_ir import backends, limits, loading
+from sure_ir.arguments import Binder
+from sure_ir.diagnostics import Source, SureError, UsageError, suggest
+from sure_ir.lang.files import read_source, text_source
+from sure_ir.signature import Signature
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from sure_ir.dialects.model import Function
+
+
+def load(
+    path: str | os.PathLike[str],
+    params: Mapping[str, float] | None = None,
+    dtype: str | None = None,
+    symbolic: Iterable[str] = (),
+    *,
+    name: str | None = None,
+    format: str | None = None,
+) -> Program:
+    """Read and check a `.sure` file, or a `.mlir` file with a function of `sure.system` ops.
+
+    `params` replaces the values of parameters and `dtype` the program's element type. The sizes named in
+    `symbolic` stay open until the kernel is called.
+    """
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise UsageError(f"expected the path of a file, not {path!r}")
+    if "\n" in os.fsdecode(path) and not os.path.exists(path):
+        raise UsageError("load takes the path of a file", hint="for the text of a program, use sure_ir.parse")
+    source = read_source(os.fsdecode(path))
+    format = format or ("mlir" if source.name.lower().endswith(".mlir") else "sure")
+    return Program._read(source, _reading(format, name, params, dtype, symbolic))
+
+
+def parse(
+    text: str,
+    params: Mapping[str, float] | None = None,
+    dtype: str | None = None,
+    symbolic: Iterable[str] = (),
+    *,
+    name: str | None = None,
+    format: str = "sure",
+) -> Program:
+    """Like `load`, for text. `format="mlir"` reads MLIR."""
+    if not isinstance(text, str):
+        raise UsageError(f"expected the text of a program as a str, not {type(text).__name__}")
+    return Program._read(text_source(text, "<text>"), _reading(format, name, params, dtype, symbolic))
+
+
+class Program:
+    """Systems of equations that have passed their checks. `load` and `parse` make one from text."""
+
+    def __init__(self, function: Function) -> None:
+        """Check a function that was built or transformed as plain data."""
+        self.source = Source("<built>", "")
+        self._reading: loading.Reading | None = None
+        with self._reporting():
+            self.function = loading.checked(function)
+
+    @classmethod
+    def _read(cls, source: Source, reading: loading.Reading) -> Program:
+        from sure_ir.records import check_once
+
+        program = cls.__new__(cls)
+        program.source, program._reading = source, reading
+        with program._reporting():
+            check_once(program._key, lambda: loading.checked(program.function))
+        return program
+
+    @cached_property
+    def function(self) -> Function:
+        """The systems as plain data."""
+        assert self._reading is not None
+        return loading.read_program(self.source, self._reading)
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The names, element types and extents of what a kernel takes and gives."""
+        return loading.exact_signature(self.function)
+
+    @cached_property
+    def _key(self) -> str:
+        """All that the program's meaning and messages depend on."""
+        if self._reading is None:
+            return str(self.emit("mlir"))
+        return json.dumps([self.source.name, self.source.text, asdict(self._reading)], sort_keys=True)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        limits.allow_deep_expressions()
+        try:
+            with self.source.quoting():
+                yield
+        except (SureError, Warning):
+            raise
+        except MemoryError:
+            raise SureError("out of memory") from None
+        except Exception as error:
+            message = f"internal error: {type(error).__name__}: {error}"
+            raise SureError(message, hint="this is a bug in sure-ir") from error
+
+    def compile(
+        self,
+        backend: str = "native",
+        threads: int | None = None,
+        fast_math: bool = False,
+        *,
+        target: str | None = None,
+        cores: int | None = None,
+    ) -> Kernel:
+        """A kernel for `native` code, the `reference` evaluator or the Trainium simulator, `nki-sim`.
+
+        Native code uses all cores unless `threads` says otherwise, and gives the reference's bits unless
+        `fast_math` is set. `target` and `cores` say what `nki-sim` simulates.
+        """
+        _check_choice("backend", backend, backends.BACKENDS)
+        threads, cores = _count("threads", threads), _count("cores", cores)
+        if not isinstance(fast_math, numbers.Integral | bool) and type(fast_math).__name__ != "bool":
+            raise UsageError(f"fast_math must be True or False, not {fast_math!r}")
+        if backend != "nki-sim" and (target is not None or cores is not None):
+            raise UsageError(
+                f"the {backend} backend takes no target and no cores", hint="they are for nki-sim"
+            )
+        with self._reporting():
+            if backend == "native":
+                signature, run = backends.native(self._key, lambda: self.function, bool(fast_math), threads)
+            elif backend == "reference":
+                signature, run = self.signature, backends.reference(self.function)
+            else:
+                signature = self.signature
+                run = backends.simulated(self.function, "trn2" if target is None else target, cores or 1)
+        return Kernel(signature, run if backend == "native" else self._reporting_from(run))
+
+    def _reporting_from(self, run: backends.Run) -> backends.Run:
+        decorate: Callable[[backends.Run], backends.Run] = self._reporting()
+        return decorate(run)
+
+    @overload
+    def emit(self, format: Literal["object"], *, name: str | None = None, **options: Any) -> bytes: ...
+
+    @overload
+    def emit(self, format: str = "mlir", *, name: str | None = None, **options: Any) -> str: ...
+
+    def emit(self, format: str = "mlir", *, name: str | None = None, **options: Any) -> str | bytes:
+        """The program as `mlir`, `affine`, `scf`, `linalg`, `sure`, `llvm`, `object`, `c-header` or `nki`.
+
+        `name` renames the function. The options are those of the pass that lowers to that format, such as
+        `tile=(32, 32, 32)`, `fast_math=True` or `target="trn3"`.
+        """
+        from sure_ir import emitting
+
+        _check_choice("format", format, emitting.LOWERINGS)
+        if name is not None:
+            loading.check_name(name)
+        with self._reporting():
+            function = self.function if name is None else replace(self.function, name=name)
+            return emitting.emit_function(function, format, options)
+
+    def __repr__(self) -> str:
+        return f"<Program {_spell(self.signature)}>"
+
+
+class Kernel:
+    """A compiled program. Any number of threads may call it at once."""
+
+    def __init__(self, signature: Signature, run: backends.Run) -> None:
+        self.signature = signature
+        self._bind = Binder(signature).bind
+        self._run = run
+
+    def __call__(
+        self,
+        /,
+        *positional: Any,
+        out: Mapping[str, Any] | None = None,
+        sizes: Mapping[str, int] | None = None,
+        **arrays: Any,
+    ) -> dict[str, NDArray[Any]]:
+        """Take the inputs by name, in order, or as one mapping, and give the outputs by name.
+
+        `out` has buffers to write outputs into, and `sizes` the symbolic sizes that no shape shows.
+        """
+        call = self._bind(self._by_name(positional, arrays) if positional else arrays, out, sizes)
+        self._run(call)
+        return call.results()
+
+    def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        names = [tensor.name for tensor in self.signature.inputs] + list(self.signature.updated)
+        if len(positional) == 1 and isinstance(positional[0], Mapping):
+            arrays = dict(positional[0])
+        elif len(positional) <= len(names):
+            arrays = dict(zip(names, positional, strict=False))
+        else:
+            raise UsageError(f"{_spell(self.signature)} takes {len(names)} arrays, not {len(positional)}")
+        if twice := arrays.keys() & named.keys():
+            raise UsageError(f"the input '{min(twice)}' is given twice")
+        return arrays | named
+
+    def __repr__(self) -> str:
+        return f"<Kernel {_spell(self.signature)}>"
+
+
+def _spell(signature: Signature) -> str:
+    inputs, outputs = (
+        ", ".join(f"{t.name}: {t.element}[{', '.join(map(str, t.extents))}]" for t in tensors)
+        for tensors in (signature.inputs, signature.outputs)
+    )
+    return f"{signature.name}({inputs}) -> ({outputs})"
+
+
+def _reading(
+    format: str, name: str | None, params: object, dtype: object, symbolic: object
+) -> loading.Reading:
+    params = {} if params is None else params
+    if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
+        raise UsageError(f"params must map names to numbers, as in {{'N': 64}}, not {params!r}")
+    if dtype is not None and not isinstance(dtype, str):
+        raise UsageError(f"dtype must be a name such as 'f32', not {dtype!r}")
+    if isinstance(symbolic, str):
+        symbolic = [part.strip() for part in symbolic.split(",")]
+    names = tuple(symbolic) if isinstance(symbolic, Iterable) else () if symbolic is None else (symbolic,)
+    if not all(isinstance(each, str) for each in names):
+        raise UsageError(f"symbolic must list names, as in ['N', 'M'], not {symbolic!r}")
+    return loading.Reading(format, name, {key: _number(key, v) for key, v in params.items()}, dtype, names)
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise UsageError(f"the parameter '{name}' must be a number, not {value!r}")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _count(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise UsageError(f"{name} must be an integer of at least 1, not {value!r}")
+    return int(value)
+
+
+def _check_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        hint = suggest(str(value), choices) or f"use one of {', '.join(choices)}"
+        raise UsageError(f"unknown {what} {value!r}", hint=hint)

@@ -1,0 +1,77 @@
+"""The ways to run a program. Each gives a function that fills the outputs of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from sure_ir.arguments import Call
+from sure_ir.signature import Signature
+from sure_ir.targets import trainium_target
+
+if TYPE_CHECKING:
+    from sure_ir.dialects.model import Function
+
+BACKENDS = ("native", "reference", "nki-sim")
+Run = Callable[[Call], None]
+
+
+def native(
+    key: str, function: Callable[[], Function], fast_math: bool, threads: int | None
+) -> tuple[Signature, Run]:
+    """`function` is asked for only if the cache has no code under `key`."""
+    from sure_ir.cpu import cache
+    from sure_ir.cpu.host import available_threads
+    from sure_ir.cpu.jit import NativeFunction
+
+    key = f"{fast_math} {key}"
+    compiled = cache.load(key)
+    if compiled is None:
+        from sure_ir.emitting import loadable_code
+
+        compiled = loadable_code(function(), fast_math)
+        cache.store(key, *compiled)
+    loaded, count = NativeFunction(*compiled), threads or available_threads()
+    return compiled[1], lambda call: loaded(call, count)
+
+
+def reference(function: Function) -> Run:
+    from sure_ir.reference import evaluate
+
+    def run(call: Call) -> None:
+        # An output whose initial contents matter holds them by now.
+        for name, values in evaluate(function, {**call.inputs, **call.outputs}, call.sizes).items():
+            call.outputs[name][...] = values
+
+    return run
+
+
+def simulated(function: Function, target: str, cores: int) -> Run:
+    from sure_ir.emitting import emit_function
+    from sure_ir.nki import simulate
+
+    trainium_target(target)
+
+    @lru_cache(maxsize=16)
+    def source(*sizes: int) -> str:
+        """An NKI kernel has fixed shapes, so each set of sizes gets its own."""
+        systems = tuple(
+            system.specialized(dict(zip(function.symbols, sizes, strict=True))) for system in function.systems
+        )
+        fixed = replace(function, name="kernel", systems=systems, symbols=())
+        return str(emit_function(fixed, "nki", {"target": target}))
+
+    def run(call: Call) -> None:
+        results = simulate(
+            source(*call.sizes.values()), "kernel", *call.inputs.values(), target=target, cores=cores
+        )
+        for output, values in zip(
+            call.outputs.values(), results if isinstance(results, tuple | list) else [results], strict=True
+        ):
+            output[...] = values.reshape(output.shape)
+
+    if not function.symbols:
+        source()
+    return run
