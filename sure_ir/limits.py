@@ -12,6 +12,11 @@ EXPRESSION_DEPTH = 1000
 RANK = 16
 DEFINITIONS = 2000
 """Equations and faces in one file."""
+PARAMETERS = 1000
+CONSTRAINTS = 1000
+"""In one domain, restriction or face."""
+DIVISIONS = 32
+"""`div` and `mod` in one index expression, those in the parameters that it names included."""
 COEFFICIENT = 2**31
 """The factor or divisor of an index."""
 MAGNITUDE = 2**40

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest
@@ -49,8 +51,24 @@ def _check_size(file: syntax.File) -> None:
             raise SureError(
                 f"a file may hold at most {limits.DEFINITIONS} equations and faces", block.location
             )
-        if len(block.points.indices) > limits.RANK:
-            raise SureError(f"a system may have at most {limits.RANK} indices", block.points.location)
+
+
+def _typed(builders: list[Callable[[], Definition]], variables: dict[str, str]) -> list[Definition]:
+    """Build the definitions. An i32 variable that is given a float becomes one, as may its readers."""
+    definitions = [build() for build in builders]
+    mentions = defaultdict(set)
+    for position, definition in enumerate(definitions):
+        for variable in (definition.target, *(tap.source for tap in ex.taps(definition.body))):
+            mentions[variable].add(position)
+    pending = list(definitions)
+    while pending:
+        definition = pending.pop()
+        if not definition.is_output and variables[definition.target] == "i32" != definition.body.type:
+            variables[definition.target] = definition.body.type
+            for position in mentions[definition.target]:
+                definitions[position] = builders[position]()
+                pending.append(definitions[position])
+    return definitions
 
 
 @dataclass(frozen=True)
@@ -138,16 +156,12 @@ class _Elaborator:
             used.add(node.name)
             return self._readable(node, block)
 
-        values = Values(self._parameters, indices, variables, tensor, self._working, self._real)
-        while True:
-            definitions = [self._equation(equation, values) for equation in block.equations]
-            definitions += [self._face(face, block, values) for face in faces]
-            widened = {
-                d.target for d in definitions if not d.is_output and d.body.type != variables[d.target]
-            }
-            if not widened:
-                break
-            variables.update(dict.fromkeys(widened, self._real))
+        values = Values(
+            self._parameters, indices, variables, self._tensors, tensor, self._working, self._real
+        )
+        builders = [partial(self._equation, equation, values) for equation in block.equations]
+        builders += [partial(self._face, face, block, values) for face in faces]
+        definitions = _typed(builders, variables)
         declared = [d for name, d in self._tensors.items() if name in used]
         return System(
             indices,

@@ -26,12 +26,14 @@ _PLAIN_SPELLING = {
     **dict.fromkeys("\u2265\u2a7e\u2267", "write '>='"),
     **dict.fromkeys("\u00d7\u00b7\u22c5\u2217", "write '*'"),
     **dict.fromkeys(("#", "/*"), "a comment starts with '//'"),
-    **dict.fromkeys(("^", "**"), "write pow(x, y)"),
+    **dict.fromkeys(("^", "**", "\u00b2", "\u00b3"), "write pow(x, y)"),
     "\u00f7": "write '/'",
     "\u221e": "write 'inf'",
     "%": "write 'mod'",
-    "&&": "separate constraints with ','",
-    "!=": "write one equation for '<' and one for '>', or ne(x, y) for values",
+    **dict.fromkeys(("&&", "\u2227"), "separate constraints with ','"),
+    "\u221a": "write sqrt(x)",
+    "?": "write select(c, x, y)",
+    **dict.fromkeys(("!=", "\u2260"), "write one equation for '<' and one for '>', or ne(x, y) for values"),
     "\0": "save the file as UTF-8 text",
 }
 
@@ -69,5 +71,13 @@ def _unexpected(text: str, location: Location) -> SureError:
     shown = f"'{text}'" if text.isprintable() else "character"
     if not (text.isascii() and text.isprintable()):
         shown += f" (U+{ord(text):04X} {unicodedata.name(text, 'control character').lower()})"
-    hint = "names use the letters A to Z, digits and '_'" if text.isalpha() else _PLAIN_SPELLING.get(text)
-    return SureError(f"unexpected {shown}", location, hint)
+    return SureError(f"unexpected {shown}", location, _PLAIN_SPELLING.get(text) or _way_out(text))
+
+
+def _way_out(character: str) -> str | None:
+    plain = unicodedata.normalize("NFKC", character)
+    if plain != character and plain.isascii():
+        return f"write '{plain}'"
+    if character.isalpha():
+        return "names use the letters A to Z, digits and '_'"
+    return None if character.isprintable() else "it is invisible; delete it"

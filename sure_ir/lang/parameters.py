@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, UsageError, suggest
@@ -33,8 +32,8 @@ class Parameters:
         self._symbolic = symbolic
         self._numbers: dict[str, int | float] = {}
         self._forms: dict[str, Affine] = {}
-        self._pending: list[str] = []
         self.frozen: set[str] = set()
+        _check_definitions(self._declared)
         for name, node in self._declared.items():
             value = self.number(syntax.Name(node.location, name))
             if name in symbolic and not isinstance(value, int):
@@ -64,18 +63,6 @@ class Parameters:
         what = "an index or a parameter" if indices else "a parameter"
         return SureError(f"'{node.text}' is not {what}", node.location, suggest(node.text, [*self, *indices]))
 
-    @contextmanager
-    def _expanding(self, node: syntax.Name) -> Iterator[syntax.Node]:
-        if node.text in self._pending:
-            raise SureError(f"the parameter '{node.text}' is defined by itself", node.location)
-        if len(self._pending) > limits.NESTING:
-            raise SureError(
-                f"parameters are defined by one another more than {limits.NESTING} deep", node.location
-            )
-        self._pending.append(node.text)
-        yield self._declared[node.text]
-        self._pending.pop()
-
     def number(self, node: syntax.Node) -> int | float:
         """The value of a constant expression at the given sizes."""
         if isinstance(node, syntax.Number):
@@ -86,8 +73,7 @@ class Parameters:
                     return math.inf
                 raise self._unknown(node)
             if node.text not in self._numbers:
-                with self._expanding(node) as definition:
-                    self._numbers[node.text] = self.number(definition)
+                self._numbers[node.text] = self.number(self._declared[node.text])
             return self._numbers[node.text]
         if isinstance(node, syntax.Negation):
             return -self.number(node.operand)
@@ -134,6 +120,8 @@ class Parameters:
             raise SureError(
                 "an offset may be at most 2^40, and the factor of an index at most 2^31", node.location
             )
+        if _divisions(form) > limits.DIVISIONS:
+            raise SureError(f"an index may hold at most {limits.DIVISIONS} of div and mod", node.location)
         return form
 
     def _affine(self, node: syntax.Node, indices: Collection[str]) -> Affine:
@@ -165,8 +153,7 @@ class Parameters:
         if self._is_root(name):
             return Affine.of(int(self._numbers[name]) if name in self.frozen else name)
         if name not in self._forms:
-            form = self.affine(self._declared[name])
-            self._forms[name] = form
+            self._forms[name] = self.affine(self._declared[name])
         return self._forms[name]
 
     def _binary(self, node: syntax.Binary, left: Affine, right: Affine, indices: Collection[str]) -> Affine:
@@ -201,6 +188,45 @@ class Parameters:
                 "to round down, use div",
             )
         return left // factor if factor > 0 else -left // -factor
+
+
+def _check_definitions(declared: Mapping[str, syntax.Node]) -> None:
+    """Parameters may be declared in any order. Written out, each must be of finite, modest depth."""
+    pending: list[str] = []
+    reach: dict[str, tuple[int, int]] = {}
+
+    def measure(node: syntax.Node, above: int) -> tuple[int, int]:
+        """How many parameters, and how many operations, lie on the longest paths below `node`."""
+        links = depth = 0
+        if isinstance(node, syntax.Name) and node.text in declared:
+            if node.text in pending:
+                raise SureError(f"the parameter '{node.text}' is defined by itself", node.location)
+            if node.text not in reach and len(pending) <= limits.NESTING:
+                pending.append(node.text)
+                reach[node.text] = measure(declared[node.text], above)
+                pending.pop()
+            links, depth = reach.get(node.text, (0, 0))
+            links += 1
+            if len(pending) + links > limits.NESTING + 1:
+                raise SureError(
+                    f"parameters are defined by one another more than {limits.NESTING} deep", node.location
+                )
+        if above + depth > limits.EXPRESSION_DEPTH:
+            raise SureError(
+                f"with its parameters written out, this is more than {limits.EXPRESSION_DEPTH} operations deep",
+                node.location,
+            )
+        for operand in syntax.operands(node):
+            below = measure(operand, above + 1)
+            links, depth = max(links, below[0]), max(depth, below[1] + 1)
+        return links, depth
+
+    for name, node in declared.items():
+        measure(syntax.Name(node.location, name), 0)
+
+
+def _divisions(form: Affine) -> int:
+    return sum(1 + _divisions(atom.numerator) for atom, _ in form.terms if not isinstance(atom, str))
 
 
 def _whole(value: int | float, node: syntax.Node) -> Affine:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sure_ir.diagnostics import Location
@@ -119,12 +120,23 @@ class File:
     data: dict[str, Data] = field(default_factory=dict)
 
 
+def operands(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Binary):
+        return node.left, node.right
+    if isinstance(node, Call):
+        return node.arguments
+    return (node.operand,) if isinstance(node, Negation) else ()
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """The nodes of an expression from left to right, without the subscripts of tensors."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(operands(node)))
+
+
 def names_in(node: Node) -> set[str]:
     """The bare names in an index expression."""
-    if isinstance(node, Name):
-        return {node.text}
-    if isinstance(node, Binary):
-        return names_in(node.left) | names_in(node.right)
-    if isinstance(node, Call):
-        return set().union(*map(names_in, node.arguments))
-    return names_in(node.operand) if isinstance(node, Negation) else set()
+    return {part.text for part in walk(node) if isinstance(part, Name)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from sure_ir.diagnostics import SureError, suggest
@@ -13,8 +13,8 @@ from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 
 OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
-_REAL_FUNCTIONS = {**dict.fromkeys(("sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sigmoid"), 1), "pow": 2}
-FUNCTIONS = {**_REAL_FUNCTIONS, **dict.fromkeys((*ex.COMPARISONS, "min", "max"), 2), "abs": 1, "select": 3}
+REAL_FUNCTIONS = {**dict.fromkeys(("sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sigmoid"), 1), "pow": 2}
+FUNCTIONS = {**REAL_FUNCTIONS, **dict.fromkeys((*ex.COMPARISONS, "min", "max"), 2), "abs": 1, "select": 3}
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Values:
     indices: tuple[str, ...]
     variables: Mapping[str, str]
     """The type of each variable."""
+    tensors: Collection[str]
     tensor: Callable[[syntax.Subscripted], Tensor]
     working: str
     """The type of the program's arithmetic."""
@@ -44,13 +45,25 @@ class Values:
             return self._negation(node, kind)
         assert isinstance(node, syntax.Binary)
         if node.operator not in OPERATORS:
-            return ex.IndexValue(self.parameters.affine(node, self.indices), type=self.working)
+            return self._floor_division(node)
         left, right = self._alike(self.of(node.left, kind), self.of(node.right, kind))
         if node.operator == "/" and not ex.is_float(left.type):
             raise SureError(
                 "i32 values cannot be divided", node.location, "multiply one side by 1.0 to convert it"
             )
         return ex.apply(OPERATORS[node.operator], left, right)
+
+    def _floor_division(self, node: syntax.Binary) -> ex.Expr:
+        for part in syntax.walk(node):
+            if isinstance(part, syntax.Subscripted) or (
+                isinstance(part, syntax.Call) and part.name in self.variables
+            ):
+                raise SureError(f"'{node.operator}' takes indices and parameters, not values", part.location)
+        return ex.IndexValue(self.parameters.affine(node, self.indices), type=self.working)
+
+    def _refuse_tensor(self, name: str, node: syntax.Node) -> None:
+        if name in self.tensors:
+            raise SureError(f"'{name}' is a tensor", node.location, "give its subscripts in square brackets")
 
     def _number(self, value: int | float, node: syntax.Node) -> ex.Expr:
         if isinstance(value, float) or ex.is_float(self.working):
@@ -87,6 +100,7 @@ class Values:
                 f"'{name}' needs its indices", node.location, f"write {name}({','.join(self.indices)})"
             )
         if name not in self.parameters and name != "inf":
+            self._refuse_tensor(name, node)
             known = [*self.parameters, *self.indices, *self.variables]
             raise SureError(f"'{name}' is not an index or a parameter", node.location, suggest(name, known))
         return ex.constant(self.parameters.fixed_number(node, "is part of a real constant"), self.real)
@@ -97,7 +111,7 @@ class Values:
         return self.parameters.affine(node)
 
     def _read(self, node: syntax.Subscripted, kind: Kind) -> ex.Expr:
-        if node.name in self.variables and kind == "equation":
+        if node.name in self.variables and (kind == "equation" or node.name not in self.tensors):
             raise SureError(
                 f"'{node.name}' is a variable", node.location, f"write {node.name}({','.join(self.indices)})"
             )
@@ -127,6 +141,7 @@ class Values:
     def _function(self, node: syntax.Call, kind: Kind) -> ex.Expr:
         name = node.name
         if name not in FUNCTIONS:
+            self._refuse_tensor(name, node)
             raise SureError(
                 f"'{name}' is neither a variable of this system nor a function",
                 node.location,
@@ -141,7 +156,7 @@ class Values:
         if name == "select":
             return ex.apply("select", self._condition(operands[0]), *self._alike(*operands[1:]))
         operands = (
-            [cast(o, self.real) for o in operands] if name in _REAL_FUNCTIONS else self._alike(*operands)
+            [cast(o, self.real) for o in operands] if name in REAL_FUNCTIONS else self._alike(*operands)
         )
         if name == "sigmoid":
             one = ex.constant(1, self.real)

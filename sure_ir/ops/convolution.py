@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -56,13 +56,16 @@ def conv3d(
     backend: str = "native",
     threads: int | None = None,
     fast_math: bool = False,
+    target: str | None = None,
+    cores: int | None = None,
 ) -> NDArray[Any] | tuple[NDArray[Any], ...]:
     """Cross-correlate `x_in` [B, C_in, D, H, W] with `filters` [K_d, K_h, K_w, C_in, C_out], then apply the
     bias, the batch norm, the residual and the activation.
 
     Returns y [B, C_out, D_out, H_out, W_out]. Under `BatchNormMode.TRAINING` it returns (y, means, variances,
     updated running means, updated running variances), with the values before the norm in second place if
-    `output_pre_norm` is set. `lnc_shard`, `sbm` and `use_auto_allocation` change no value.
+    `output_pre_norm` is set. `lnc_shard`, `sbm` and `use_auto_allocation` change no value. The keyword-only
+    arguments are those of `Program.compile`.
     """
     x, weights = _array("x_in", x_in, _ELEMENT_OF), _array("filters", filters, _ELEMENT_OF)
     dtype = x.dtype.name
@@ -101,11 +104,11 @@ def conv3d(
         inputs["residuals_in"] = _shaped(
             "residuals_in", residuals_in, [dtype], layer.y_shape, "that of the output"
         )
-    if not isinstance(backend, str):
-        raise wrong("backend", "the name of a back end", backend)
-    if not isinstance(threads, int | np.integer | None):
-        raise wrong("threads", "None or a positive integer", threads)
-    outputs = tuple(_kernel(layer, backend, threads, flag("fast_math", fast_math))(**inputs).values())
+    how = {"backend": backend, "threads": threads, "fast_math": fast_math, "target": target, "cores": cores}
+    for name, choice in how.items():
+        if not isinstance(choice, Hashable):
+            raise wrong(name, "a single value", choice)
+    outputs = tuple(_kernel(layer, **how)(inputs).values())
     return outputs if layer.batch_norm is BatchNormMode.TRAINING else outputs[0]
 
 
@@ -187,8 +190,8 @@ def _program(layer: Layer) -> Program:
 
 
 @lru_cache(maxsize=_KEPT_KERNELS, typed=True)
-def _kernel(layer: Layer, backend: str, threads: int | None, fast_math: bool) -> Kernel:
-    return _program(layer).compile(backend=backend, threads=threads, fast_math=fast_math)
+def _kernel(layer: Layer, **how: Any) -> Kernel:
+    return _program(layer).compile(**how)
 
 
 def _array(argument: str, given: ArrayLike | None, dtypes: Iterable[str]) -> NDArray[Any]:
