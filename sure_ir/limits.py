@@ -23,6 +23,8 @@ MAGNITUDE = 2**40
 """A size, a bound or an offset."""
 SOLVER_OPERATIONS = 5_000_000
 """isl's own measure of effort, for one question."""
+BUFFER_BYTES = 2**40
+"""One buffer that generated loops allocate."""
 REFERENCE_VALUES = 60_000_000
 """The points of one system's equations and faces, which the reference evaluator holds all at once."""
 REFERENCE_ELEMENTS = 2**30

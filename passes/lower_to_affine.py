@@ -1,0 +1,29 @@
+"""`--lower-to-affine`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.ir import Block
+
+from sure_ir.codegen.affine_builder import AffineBuilder
+from sure_ir.codegen.builder import Builder
+from sure_ir.dialects.sure import SystemOp
+from sure_ir.passes.lower_to_scf import LowerToScf
+
+
+@dataclass(frozen=True)
+class LowerToAffine(LowerToScf):
+    """Replace each system by `affine` loops, loads and stores. Otherwise it is `--lower-to-scf`.
+
+    `scf` stands in where `affine` has no words: for a condition that is a union of sets, and for a system
+    whose symbolic sizes are computed inside another op's region.
+    """
+
+    name = "lower-to-affine"
+
+    def builder_type(self, op: SystemOp) -> type[Builder]:
+        blocks = (size.owner if isinstance(size.owner, Block) else size.owner.parent for size in op.sizes)
+        are_symbols = all(block and isinstance(block.parent_op(), func.FuncOp) for block in blocks)
+        return AffineBuilder if are_symbols else Builder

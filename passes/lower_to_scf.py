@@ -1,0 +1,54 @@
+"""`--lower-to-scf`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from sure_ir.codegen.builder import Builder
+from sure_ir.codegen.loops import ScalarLoops, allocated, check_allocations
+from sure_ir.codegen.nest import loop_nest
+from sure_ir.codegen.operands import replacing, stands_in_function
+from sure_ir.dialects.sure import SystemOp, read_system
+from sure_ir.passes.base import system_ops
+from sure_ir.passes.plan_loops import plan
+from sure_ir.passes.verify_lowering import verifies_own_plans, verify_plan
+
+
+@dataclass(frozen=True)
+class LowerToScf(ModulePass):
+    """Replace each system by `scf` loops over memrefs, with `arith` and `math` ops inside.
+
+    A system is planned as by `--plan-loops`, which also explains `tile=`. One that has a plan already
+    keeps it, once it is proved right, unless `tile=` is given. A system on tensors keeps its operands and
+    results, through `bufferization.to_buffer` and `to_tensor`.
+    """
+
+    name = "lower-to-scf"
+
+    tile: tuple[int, ...] = ()
+
+    def builder_type(self, op: SystemOp) -> type[Builder]:
+        return Builder
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for system_op in system_ops(op):
+            self._lower(system_op)
+
+    def _lower(self, op: SystemOp) -> None:
+        system = read_system(op)
+        is_given = system.is_planned and not self.tile
+        system = system.specialized() if is_given else plan(system, self.tile)
+        if is_given or verifies_own_plans():
+            verify_plan(system)
+        check_allocations(system)
+        # A stack slot inside someone else's loop would be taken again in each iteration.
+        on_stack = stands_in_function(op)
+        with (
+            replacing(op, system, self.builder_type(op)) as (builder, tensors),
+            allocated(builder, system, on_stack) as buffers,
+        ):
+            ScalarLoops(builder, system, tensors | buffers).build(loop_nest(system))

@@ -1,0 +1,46 @@
+"""isl's scheduler, for recurrences that no loop over one of the user's indices can run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import islpy as isl
+
+from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.sets import IN, OUT
+from sure_ir.dialects.affine import Affine
+
+
+def outer_rows(
+    flow: Dataflow, members: Sequence[int], edges: Sequence[Dependence]
+) -> dict[int, list[Affine]] | None:
+    """Rows for the loops that a cycle of definitions must share, or None if there are none."""
+    sets = (isl.UnionSet.from_set(flow.points[member].set_tuple_name(f"S{member}")) for member in members)
+    maps = (
+        isl.UnionMap.from_map(e.relation.set_tuple_name(IN, f"S{e.source}").set_tuple_name(OUT, f"S{e.sink}"))
+        for e in edges
+    )
+    constraints = isl.ScheduleConstraints.on_domain(reduce(isl.UnionSet.union, sets))
+    dependences = reduce(isl.UnionMap.union, maps)
+    constraints = constraints.set_context(flow.polyhedra.context).set_validity(dependences)
+    try:
+        node = constraints.compute_schedule().get_root().child(0)
+    except isl.Error as error:
+        if "unable to carry" not in str(error):
+            raise
+        return None
+    if node.get_type() != isl.schedule_node_type.band:
+        return None
+    while node.get_type() == isl.schedule_node_type.band:
+        node = node.child(0)
+    rows: dict[int, list[Affine]] = {}
+
+    def add(function: isl.PwMultiAff) -> None:
+        member = int(str(function.get_tuple_name(IN))[1:])
+        forms = function.as_map().reset_tuple_id(IN)
+        indices = flow.definitions[member].indices
+        rows[member] = list(flow.polyhedra.pieces(forms, indices)[0][1])
+
+    node.get_prefix_schedule_union_pw_multi_aff().foreach_pw_multi_aff(add)
+    return rows

@@ -1,0 +1,114 @@
+"""Which indices are still to be tiled, and the rows by which they may be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.planning.freedom import Freedom
+from sure_ir.analysis.planning.rows import Rows, backward_pairs, distances, span
+from sure_ir.diagnostics import SureError, UsageError
+from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.model import System
+from sure_ir.limits import COEFFICIENT
+
+
+def tile_sizes(system: System, tile: Sequence[int]) -> dict[str, int]:
+    """The size for each of the user's indices, by name."""
+    if not tile:
+        return {}
+    names = ", ".join(system.indices)
+    if len(tile) != len(system.indices):
+        raise UsageError(
+            f"tile needs {len(system.indices)} sizes, one for each of ({names}), but has {len(tile)}",
+            system.location,
+            "a size that covers the whole range of an index leaves it untiled",
+        )
+    for name, size in zip(system.indices, tile, strict=True):
+        if not 1 <= size <= COEFFICIENT:
+            message = f"the tile size for '{name}' must be from 1 to {COEFFICIENT}, not {size}"
+            raise UsageError(message, system.location)
+    return dict(zip(system.indices, tile, strict=True))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A loop over the index `name`, forward or backward, plus multiples of the rows tiled before it."""
+
+    name: str
+    sign: int = 1
+    skew: tuple[int, ...] = ()
+
+
+class Tiling:
+    """The band of tile loops around each definition, as it grows.
+
+    A tile loop carries no dependence, so each row of the band must keep all of them by itself.
+    """
+
+    def __init__(self, flow: Dataflow, sizes: dict[str, int], freedoms: Sequence[Freedom]) -> None:
+        self._flow = flow
+        self.sizes = sizes
+        self._untiled = list(freedoms)
+        self._band: list[list[Affine]] = [[] for _ in freedoms]
+
+    def natural(self, member: int, axis: Axis) -> Affine | None:
+        """The row of a definition for `axis`, if it has that index."""
+        if axis.name not in self._flow.definitions[member].indices:
+            return None
+        skew = (row * factor for row, factor in zip(self._band[member], axis.skew, strict=False))
+        return sum(skew, Affine.of(axis.name) * axis.sign)
+
+    def untiled(self, member: int) -> list[str]:
+        freedom = self._untiled[member]
+        return [name for name in self.sizes if name in freedom.indices and freedom.moves(Affine.of(name))]
+
+    def pending(self, member: int) -> list[str]:
+        """The indices of a definition that still span more than one tile."""
+        return [name for name in self.untiled(member) if not self.fits_one_tile(member, name)]
+
+    def fits_one_tile(self, member: int, name: str) -> bool:
+        position = self._flow.definitions[member].indices.index(name)
+        least, greatest = span(self._flow.points[member], position)
+        return greatest - least < self.sizes[name]
+
+    def record(self, rows: Rows, in_band: bool) -> None:
+        for member, row in rows.items():
+            self._untiled[member] = self._untiled[member].fixing([row])
+            if in_band:
+                self._band[member].append(row)
+
+    def axes(self, leader: int, edges: Sequence[Dependence]) -> Iterator[Axis]:
+        """The candidates for the next tile loop of a cycle with `edges`: plain ones, then skewed."""
+        yield from (Axis(name, sign) for name in self.untiled(leader) for sign in (1, -1))
+        depth = len(self._band[leader])
+        choices = [tuple(int(m == n) for m in range(depth)) for n in range(depth)]
+        choices += [(1,) * depth] if depth > 1 else []
+        for name in self.pending(leader):
+            for factor in self._skew_factors(name, edges):
+                yield from (Axis(name, 1, tuple(factor * used for used in choice)) for choice in choices)
+
+    def _skew_factors(self, name: str, edges: Sequence[Dependence]) -> list[int]:
+        """Small ones, and those that would undo a tap at a constant distance ahead."""
+        spans = (distances(self._flow, edge, rows) for edge, rows in self._along(name, edges))
+        return sorted({1, 2, 3} | {int(-least) for least, greatest in spans if least == greatest < 0})
+
+    def _along(self, name: str, edges: Sequence[Dependence]) -> Iterator[tuple[Dependence, Rows]]:
+        for edge in edges:
+            ends = edge.source, edge.sink
+            if all(name in self._flow.definitions[end].indices for end in ends):
+                yield edge, dict.fromkeys(ends, Affine.of(name))
+
+    def refusal(self, leader: int, edges: Sequence[Dependence]) -> SureError:
+        flow, name = self._flow, self.pending(leader)[0]
+        backward = ((edge, backward_pairs(flow, edge, rows)) for edge, rows in self._along(name, edges))
+        between = ((e, e.relation) for e in edges if name not in flow.definitions[e.sink].indices)
+        culprits = [*backward, *between, (edges[0], edges[0].relation)]
+        edge, pairs = next(culprit for culprit in culprits if not culprit[1].is_empty())
+        return SureError(
+            f"cannot tile '{name}' by {self.sizes[name]}: {flow.explain(edge, pairs)}, "
+            "so tiles would wait for each other, skewed or not",
+            edge.access.location or flow.definitions[edge.sink].location,
+            f"give '{name}' a size that covers its whole range, or the indices that carry this the size 1",
+        )

@@ -1,0 +1,62 @@
+"""What the loop orders of a planned system promise about which point runs first."""
+
+from __future__ import annotations
+
+from itertools import zip_longest
+
+import islpy as isl
+
+from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.sets import IN, OUT
+from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
+from sure_ir.dialects.model import System
+
+
+class Timeline:
+    """The orders of `ordered`, whose definitions are otherwise those of `flow`.
+
+    No two points of one definition may have the same order. A shorter order ends in zeros.
+    """
+
+    def __init__(self, flow: Dataflow, ordered: System) -> None:
+        self.flow = flow
+        self.system = ordered
+        self._not_before: dict[tuple[int, int], isl.Map] = {}
+
+    def not_before(self, first: int, second: int) -> isl.Map:
+        """The pairs of distinct points of two definitions of which the first may run after the second."""
+        if (first, second) not in self._not_before:
+            self._not_before[first, second] = self._compare(first, second)
+        return self._not_before[first, second]
+
+    def _compare(self, first: int, second: int) -> isl.Map:
+        one, other = self.system.definitions[first], self.system.definitions[second]
+        primed = {name: Affine.of(f"{name}'") for name in other.indices}
+        pieces: list[Conjunction] = []
+        tied: Conjunction = ()
+        for position, (a, b) in enumerate(
+            zip_longest(one.order or (), other.order or (), fillvalue=Affine())
+        ):
+            lead = a - b.substitute(primed)
+            leads = [lead, -lead] if position in one.parallel + other.parallel else [lead]
+            pieces += [(*tied, Constraint(lead - 1)) for lead in leads]
+            if lead.is_constant and lead.constant:
+                break
+            tied += (Constraint(lead, is_equality=True),)
+        else:
+            pieces += [tied] if first != second else []
+        names = (*one.indices, *(f"{name}'" for name in other.indices))
+        pairs = isl.Map.from_range(self.flow.polyhedra.set(names, Domain(tuple(pieces))))
+        pairs = pairs.move_dims(IN, 0, OUT, 0, len(one.indices))
+        return pairs.intersect_domain(self.flow.points[first]).intersect_range(self.flow.points[second])
+
+    def written_later(self, writer: int, other: int) -> isl.Map:
+        """From each point of `writer` to the points of `other` that may run after it."""
+        return self.not_before(other, writer).reverse()
+
+    def while_needed(self, use: Dependence, other: int, later: isl.Map) -> isl.Map:
+        """Of the `later` points of `other`, those that may run before the reader in `use`.
+
+        Maps each value to [its reader -> such a point].
+        """
+        return use.relation.range_product(later).intersect_range(self.not_before(use.sink, other).wrap())

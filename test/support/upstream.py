@@ -1,0 +1,96 @@
+"""Runs lowered MLIR as upstream compiles it: mlir-opt, mlir-translate, then LLVM's JIT."""
+
+import ctypes
+import shutil
+import subprocess
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+from support import DTYPES, shape_of
+from sure_ir.dialects.sure import build_module
+from sure_ir.dialects.text import new_context, print_mlir
+from sure_ir.passes.pipeline import run_passes
+
+_TO_LLVM = (
+    "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map",
+    "--buffer-results-to-out-params=modify-public-functions",
+    "--convert-linalg-to-loops",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--convert-math-to-libm",
+    "--arith-expand=include-bf16",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+)
+_MARGIN = 16
+_POISON = 0x5A
+
+
+def _tool(name, text, *flags):
+    if shutil.which(name) is None:
+        pytest.skip(f"{name} is not installed")
+    done = subprocess.run([name, *flags], input=text, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, f"{done.stderr}\n{text}"
+    return done.stdout
+
+
+def mlir_opt(text, *flags):
+    return _tool("mlir-opt-22", text, *flags)
+
+
+def lowered(function, *passes, generic=False):
+    """The text of `function` after `passes`."""
+    module, context = build_module(function), new_context()
+    run_passes(passes, context, module)
+    return print_mlir(module, context, generic)
+
+
+class Upstream:
+    """A compiled module. Its functions take arrays and integers; tensor results become last arguments."""
+
+    def __init__(self, text):
+        module = llvm.parse_assembly(
+            _tool("mlir-translate-22", mlir_opt(text, *_TO_LLVM), "--mlir-to-llvmir")
+        )
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features().flatten()
+        machine = llvm.Target.from_default_triple().create_target_machine(features=features, opt=0)
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def call(self, name, *arguments):
+        words = []
+        for argument in arguments:
+            if isinstance(argument, np.ndarray):
+                strides = [stride // argument.itemsize for stride in argument.strides]
+                words += [argument.ctypes.data, argument.ctypes.data, 0, *argument.shape, *strides]
+            else:
+                words.append(argument)
+        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(self._engine.get_function_address(name))(
+            *words
+        )
+
+    def run(self, function, inputs, sizes=None):
+        """The outputs of a lowered `function`. One that `inputs` gives no initial value starts as junk."""
+        arrays, blocks = {}, []
+        for name in function.inputs + function.outputs:
+            tensor = function.tensors[name]
+            shape = shape_of(tensor, sizes)
+            blocks.append(np.empty(int(np.prod(shape)) + 2 * _MARGIN, DTYPES[tensor.element]))
+            blocks[-1].view(np.uint8)[:] = _POISON
+            arrays[name] = blocks[-1][_MARGIN:-_MARGIN].reshape(shape)
+            if name in inputs:
+                arrays[name][...] = inputs[name]
+        self.call(function.name, *arrays.values(), *(sizes[name] for name in function.symbols))
+        for name, block in zip(arrays, blocks, strict=True):
+            margins = np.concatenate([block[:_MARGIN], block[-_MARGIN:]])
+            assert (margins.view(np.uint8) == _POISON).all(), f"a store went outside {name}"
+        return {name: arrays[name] for name in function.outputs}
+
+
+def run_upstream(function, inputs, *passes, sizes=None):
+    return Upstream(lowered(function, *passes)).run(function, inputs, sizes)
