@@ -31,6 +31,8 @@ REFERENCE_ELEMENTS = 2**30
 """One tensor that the reference evaluator makes."""
 FIGURE_VALUES = 20_000_000
 """The points listed for the figures in the report of sure-run."""
+EXPORTED_VALUES = 2_000_000
+"""The points that --emit-schedule writes."""
 VIEW_VALUES = 50_000
 """The points that the viewer draws."""
 

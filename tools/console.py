@@ -85,8 +85,8 @@ def wants_traceback() -> bool:
     return bool(os.environ.get(TRACEBACK_VARIABLE))
 
 
-def exit_status(tool: Callable[[], int]) -> int:
-    """Run `tool`. An error in the program gives 1 and a bad call 2; nothing gives a traceback."""
+def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
+    """Run `tool`. An error in the program gives `failure` and a bad call 2; none gives a traceback."""
     try:
         status = tool()
         sys.stdout.flush()
@@ -100,7 +100,7 @@ def exit_status(tool: Callable[[], int]) -> int:
         if wants_traceback():
             raise
         report(error.diagnostic if isinstance(error, SureError) else _unforeseen(error))
-        return 2 if isinstance(error, UsageError) else 1
+        return 2 if isinstance(error, UsageError) else failure
     return status
 
 

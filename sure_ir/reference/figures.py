@@ -67,6 +67,10 @@ class Timeline:
         """In order, the times at which something fires."""
         return self._compacted[0]
 
+    @property
+    def latency(self) -> int:
+        return int(self.steps[-1]) - int(self.steps[0]) + 1 if len(self.steps) else 0
+
     @cached_property
     def fired(self) -> Array:
         """For each value, the position of its time in `steps`."""
@@ -100,7 +104,7 @@ class Timeline:
         return Figures(
             edges=edges,
             least_slack=min(slacks, default=None),
-            latency=int(self.steps[-1]) - int(self.steps[0]) + 1 if len(self.steps) else 0,
+            latency=self.latency,
             work=len(self.times),
             peak_live=int(np.max(sum(live.values()), initial=0)),
             peak_live_by_variable={variable: int(counts.max(initial=0)) for variable, counts in live.items()},

@@ -1,0 +1,113 @@
+"""What there is to say about one system under one schedule: its faces, legality and figures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from sure_ir import limits
+from sure_ir.analysis.normals import face_normals
+from sure_ir.analysis.schedule import (
+    Schedule,
+    Timing,
+    check_tau,
+    find_schedule,
+    latency_formula,
+    work_formula,
+)
+from sure_ir.analysis.uniformity import uniformity
+from sure_ir.diagnostics import UsageError
+from sure_ir.dialects.model import Definition, System
+from sure_ir.reference.figures import Figures, Timeline
+from sure_ir.reference.graph import Graph
+from sure_ir.reference.points import TooLarge
+
+
+@dataclass(frozen=True)
+class ScheduleRequest:
+    kind: Literal["free", "linear", "auto"] = "free"
+    tau: tuple[int, ...] | None = None
+    """In place of the system's own."""
+    timing: Timing = "step"
+    flux: bool = True
+
+
+@dataclass(frozen=True)
+class Assessment:
+    system: System
+    sizes: Mapping[str, int]
+    """The values of the symbolic sizes, at which the figures are counted."""
+    schedule: Schedule | None
+    """None for the free schedule."""
+
+    @property
+    def kind(self) -> str:
+        return self.schedule.kind if self.schedule else "free"
+
+    @property
+    def verdict(self) -> str:
+        return self.schedule.verdict if self.schedule else "legal"
+
+    @cached_property
+    def uniformity(self) -> str:
+        return uniformity(self.system)
+
+    @cached_property
+    def normals(self) -> list[tuple[Definition, tuple[int, ...] | None]]:
+        """The input faces and then the output faces, each with its outward normal if it has one."""
+        return sorted(face_normals(self.system), key=lambda pair: pair[0].is_output)
+
+    @cached_property
+    def time_vectors(self) -> list[tuple[str, tuple[str, ...]]]:
+        """The variable and the time of each equation, if time has several dimensions."""
+        if self.schedule is None or self.schedule.tau is not None:
+            return []
+        timed = zip(self.system.definitions, self.schedule.times, strict=True)
+        return [(equation.target, tuple(map(str, time))) for equation, time in timed if time]
+
+    @cached_property
+    def concrete(self) -> System:
+        """The system with its times, and with numbers for all its parameters."""
+        timed = self.schedule.applied_to(self.system) if self.schedule else self.system
+        return timed.specialized(self.sizes)
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        """None if the schedule is illegal, or there are too many values to list."""
+        if self.verdict != "legal":
+            return None
+        try:
+            graph = Graph(self.concrete, limits.FIGURE_VALUES)
+        except TooLarge:
+            return None
+        return Timeline.scheduled(graph) if self.schedule else Timeline.free(graph)
+
+    @cached_property
+    def figures(self) -> Figures | None:
+        return self.timeline.figures() if self.timeline else None
+
+    @cached_property
+    def formulas(self) -> dict[str, str]:
+        """Latency and work in the symbolic sizes, where they are polynomials."""
+        if not self.system.symbols or self.verdict != "legal":
+            return {}
+        latency = latency_formula(self.system, self.schedule) if self.schedule else None
+        formulas = {"latency": latency, "work": work_formula(self.system)}
+        return {name: formula for name, formula in formulas.items() if formula is not None}
+
+
+def assess(system: System, request: ScheduleRequest, sizes: Mapping[str, int]) -> Assessment:
+    if request.kind == "free":
+        return Assessment(system, sizes, None)
+    if request.kind == "auto":
+        return Assessment(system, sizes, find_schedule(system, request.timing, request.flux))
+    tau = request.tau or system.tau
+    if tau is None:
+        raise UsageError(
+            "a linear schedule needs a tau, and this system has none",
+            system.location,
+            f"give one, as in --tau {','.join('1' * len(system.indices))}, or use --schedule auto",
+        )
+    return Assessment(system, sizes, check_tau(system, tau, request.timing, request.flux))

@@ -1,0 +1,159 @@
+// What plotly is asked to draw: the domain with its faces, and the chart over time.
+
+const PALETTE = ["#2563eb", "#ea580c", "#9333ea", "#0891b2", "#ca8a04", "#db2777", "#4d7c0f", "#475569"];
+const FACE_COLOURS = { input: "#059669", output: "#dc2626" };
+const FONT = { family: "system-ui, sans-serif", size: 12, color: "#374151" };
+
+const colourOf = (n) => PALETTE[n] ?? `hsl(${(n * 137) % 360}, 60%, 42%)`;
+const tuple = (numbers) => `(${numbers.join(",")})`;
+const xyz = (places) => Object.fromEntries(["x", "y", "z"].map((name, axis) => [name, places.map((at) => at[axis])]));
+
+// plotly reads tags in its labels, and names must stay text.
+const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+// Everything about the picture that does not change with time.
+function layOut(scene, axes) {
+  const view = projection(scene, axes);
+  const count = scene.variables.length;
+  const variables = scene.variables.map((variable, n) => {
+    const offset = onRing(n / count, count > 1 ? VARIABLE_RING : 0);
+    const label = (point, at) => `${asText(variable.name)}${tuple(point)}<br>t = ${scene.times[variable.fired[at]]}`;
+    const places = variable.points.map((point) => plus(view.place(point), offset));
+    return { ...variable, places, labels: variable.points.map(label), colour: colourOf(n) };
+  });
+  const faces = scene.faces.filter((f) => f.points.length).map((f) => ({ ...f, places: f.points.map(view.place) }));
+  const places = [...variables, ...faces].flatMap((item) => item.places);
+  const bounds = [0, 1, 2].map((axis) => extent(places.length ? places.map((at) => at[axis]) : [0]));
+  const longest = Math.max(...bounds.map(([low, high]) => high - low + 1));
+  // A long thin domain is stretched across, or it would be drawn as a line.
+  const stretch = bounds.map(([low, high]) => Math.max(1, longest / 8 / (high - low + 2)));
+  const reach = stretch.map((factor) => Math.max(0.7, longest / 6 / factor));
+  const ranges = bounds.map(([low, high], axis) => [low - reach[axis] - 0.3, high + reach[axis] + 0.3]);
+  const sides = ranges.map(([low, high], axis) => (high - low) * stretch[axis]);
+  const arrows = normalArrows(faces, view, reach);
+  return {
+    variables,
+    size: Math.max(5, Math.min(13, 90 / longest, 150 / Math.cbrt(places.length))),
+    faceTraces: [...faces.flatMap((face) => faceTraces(face, view)), ...arrows.flatMap(arrowTraces)],
+    faceLabels: arrows.map(arrowLabel),
+    axes: axes.map((index, axis) => axisLayout(scene.indices[index], bounds[axis], ranges[axis])),
+    aspect: scaled(sides, 2.2 / Math.hypot(...sides)),
+  };
+}
+
+function faceTraces(face, view) {
+  const color = FACE_COLOURS[face.kind];
+  const text = face.points.map((point) => `${face.kind} ${asText(face.label)}<br>at ${tuple(point)}`);
+  const marker = { color, size: 2, opacity: 0.5, symbol: "square" };
+  const points = { type: "scatter3d", mode: "markers", ...xyz(face.places), marker, text, hoverinfo: "text" };
+  if (!face.normal || view.hides(face.normal)) return [points];
+  // An outline and not a sheet, which would hide the points behind it from the pointer.
+  const corners = patch(face.places, unit(view.shown(face.normal)));
+  return [points, polyline([...corners, corners[0]], color, 3)];
+}
+
+const polyline = (places, color, width) => ({
+  type: "scatter3d", mode: "lines", ...xyz(places), line: { color, width }, hoverinfo: "skip",
+});
+
+// One arrow serves all the faces of a kind that lie in one plane.
+function normalArrows(faces, view, reach) {
+  const planes = new Map();
+  for (const face of faces.filter((f) => f.normal && view.shown(f.normal).some(Boolean))) {
+    const key = [face.kind, face.normal, dot(face.normal, face.points[0])].join();
+    planes.set(key, [...(planes.get(key) ?? []), face]);
+  }
+  return [...planes.values()].map((group) => {
+    const { kind, normal } = group[0];
+    const tail = mean(group.flatMap((face) => face.places));
+    const shaft = unit(view.shown(normal)).map((value, axis) => value * reach[axis]);
+    const names = [...new Set(group.map((face) => face.label))];
+    return { tail, shaft, tip: plus(tail, shaft), normal, names, color: FACE_COLOURS[kind] };
+  });
+}
+
+function arrowTraces({ tail, shaft, tip, color }) {
+  const across = unit(cross(shaft, shaft[0] || shaft[1] ? [0, 0, 1] : [1, 0, 0]));
+  const along = unit(cross(shaft, across));
+  const base = plus(tail, scaled(shaft, 0.68));
+  const rim = Array.from({ length: 12 }, (_, n) => {
+    const [u, v] = onRing(n / 12, 0.1 * Math.hypot(...shaft));
+    return plus(base, plus(scaled(across, u), scaled(along, v)));
+  });
+  const fan = { i: rim.map(() => rim.length), j: rim.map((_, n) => n), k: rim.map((_, n) => (n + 1) % rim.length) };
+  return [polyline([tail, base], color, 6), { type: "mesh3d", ...xyz([...rim, tip]), ...fan, color, hoverinfo: "skip" }];
+}
+
+function arrowLabel({ tip: [x, y, z], normal, names, color }) {
+  const listed = names.length > 2 ? [names[0], `${names.length - 1} more`] : names;
+  const text = `${asText(listed.join(", "))}  ${tuple(normal)}`;
+  return { x, y, z, text, showarrow: false, yshift: 16, font: { color }, bgcolor: "rgba(255,255,255,0.8)" };
+}
+
+function axisLayout(name, [low, high], range) {
+  const dtick = Math.ceil((high - low + 1) / 8);
+  const style = { showspikes: false, zeroline: false, gridcolor: "#e5e7eb", tickfont: { size: 10, color: "#9ca3af" } };
+  return { ...style, range, dtick, visible: name !== undefined, title: { text: asText(name ?? ""), font: { size: 16 } } };
+}
+
+// Three traces for each variable: firing at `step`, live then, and the rest.
+function variableTraces(variable, step, size) {
+  const phases = { idle: [], live: [], firing: [] };
+  variable.fired.forEach((fired, at) => {
+    const isLive = fired < step && step <= variable.lastRead[at];
+    phases[fired === step ? "firing" : isLive ? "live" : "idle"].push(at);
+  });
+  const markers = {
+    idle: { size: Math.max(2, size * 0.3), opacity: 0.22 },
+    live: { size: size * 0.55, opacity: 0.6 },
+    firing: { size, opacity: 1, line: { color: "white", width: 1 } },
+  };
+  return Object.entries(phases).map(([phase, members]) => ({
+    type: "scatter3d",
+    mode: "markers",
+    meta: { variable: variable.name, phase },
+    ...xyz(members.map((at) => variable.places[at])),
+    text: members.map((at) => variable.labels[at]),
+    hoverinfo: "text",
+    marker: { color: variable.colour, ...markers[phase] },
+  }));
+}
+
+function domainFigure(picture, { step, visible, showsFaces, camera }) {
+  const [xaxis, yaxis, zaxis] = picture.axes;
+  const [x, y, z] = picture.aspect;
+  const annotations = showsFaces ? picture.faceLabels : [];
+  const shown = picture.variables.filter((_, n) => visible[n]);
+  const data = [...(showsFaces ? picture.faceTraces : []), ...shown.flatMap((v) => variableTraces(v, step, picture.size))];
+  return {
+    // With no trace at all plotly would drop the scene and draw flat axes.
+    data: data.length ? data : [polyline([], "white", 0)],
+    layout: {
+      font: FONT,
+      showlegend: false,
+      margin: { l: 0, r: 0, t: 0, b: 0 },
+      scene: { xaxis, yaxis, zaxis, camera, annotations, aspectmode: "manual", aspectratio: { x, y, z } },
+    },
+    config: { responsive: true, displayModeBar: false },
+  };
+}
+
+function chartFigure(times, firing, live, step) {
+  const mode = times.length > 60 ? "lines" : "lines+markers";
+  const now = { type: "line", x0: times[step], x1: times[step], yref: "paper", y0: 0, y1: 1 };
+  return {
+    data: [
+      { type: "bar", name: "parallelism", x: times, y: firing, marker: { color: "#93c5fd" } },
+      { type: "scatter", name: "live values", x: times, y: live, mode, line: { color: "#1e3a8a", width: 2 } },
+    ],
+    layout: {
+      font: FONT,
+      margin: { l: 56, r: 20, t: 10, b: 38 },
+      hovermode: "x unified",
+      xaxis: { title: { text: "time", standoff: 4 }, fixedrange: true, dtick: times.at(-1) - times[0] < 12 ? 1 : null },
+      yaxis: { title: { text: "values" }, fixedrange: true, rangemode: "tozero", gridcolor: "#eef0f3" },
+      shapes: times.length ? [{ ...now, line: { color: "#ea580c", width: 2 } }] : [],
+    },
+    config: { responsive: true, displayModeBar: false },
+  };
+}

@@ -1,0 +1,1 @@
+"""What `sure-run` prints and writes about a run."""

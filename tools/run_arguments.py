@@ -1,0 +1,103 @@
+"""The command line of `sure-run`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import sure_ir
+from sure_ir.diagnostics import warn
+from sure_ir.targets import TRAINIUM_TARGETS
+from sure_ir.tools.console import add_program_arguments
+
+_VECTOR_FLAGS = ("--tau",)
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """The flags, with `file` and `schedule` settled."""
+    parser = _parser()
+    args = parser.parse_args(_with_vectors_attached(argv))
+    if (args.file is None) == (args.sure is None):
+        parser.error("give one file, as FILE or as --sure FILE")
+    args.file = args.file or args.sure
+    if args.tau is not None:
+        if args.schedule == "auto":
+            parser.error("--schedule auto searches for a tau, so it cannot be given one with --tau")
+        args.schedule = "linear"
+    if args.schedule == "free" and (args.timing != "step" or args.no_flux):
+        warn("--timing and --no-flux do not change the free schedule", hint="add --schedule linear or auto")
+    return args
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sure-run",
+        usage="sure-run FILE [-D N=64]... [options]",
+        description="Run a system of recurrence equations, and report on a schedule for it.",
+        epilog="Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or a bad file.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a .sure or .mlir file")
+    parser.add_argument("--sure", metavar="FILE", help="the same as FILE")
+    add_program_arguments(parser)
+    parser.add_argument("--name", help="which function of an MLIR file to run")
+    parser.add_argument("--version", action="version", version=f"sure-run {sure_ir.__version__}")
+
+    add = parser.add_argument_group(
+        "data (each input comes from --input, else --random, else the file)"
+    ).add_argument
+    add("--input", metavar="A=a.npy", action="append", default=[], help="one array, or an .npz of several")
+    add("--random", metavar="SEED", type=_at_least(0), help="make up the inputs")
+    add("--output", metavar="out.npz", help="save the outputs")
+
+    add = parser.add_argument_group("running").add_argument
+    switch = partial(add, action="store_true")
+    add("--backend", choices=("native", "reference", "nki-sim"), default="native", help="default: native")
+    add("--threads", metavar="N", type=_at_least(1), help="default: all cores")
+    switch("--fast-math", help="allow FMA, reassociation and reciprocals")
+    switch("--check", help="compare the outputs with the reference evaluator's")
+    switch("--time", help="measure compiling and running")
+    add("--estimate", choices=[target.name for target in TRAINIUM_TARGETS], help="model a run on Trainium")
+
+    add = parser.add_argument_group("schedule").add_argument
+    add("--schedule", choices=("free", "linear", "auto"), default="free", help="linear takes the file's tau")
+    add("--tau", metavar="1,-1", type=_vector, help="check this linear schedule")
+    add("--timing", choices=("step", "cell"), default="step", help="cell: same-point reads take no time")
+    add("--no-flux", action="store_true", help="let tau go against the faces' normals")
+
+    add = parser.add_argument_group("report").add_argument
+    add("--quiet", action="store_true", help="leave out the values")
+    add("--json", action="store_true", help="print the report as one JSON object")
+    add("--emit-schedule", metavar="F", help="write every point and its time as JSON")
+    add("--emit-rdg", metavar="F", help="write the reduced dependence graph as JSON")
+    add("--view", metavar="out.html", help="write a page that animates the schedule")
+    return parser
+
+
+def _with_vectors_attached(argv: Sequence[str]) -> list[str]:
+    """argparse would take the `-1,1` of `--tau -1,1` for a flag."""
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in _VECTOR_FLAGS and re.match(r"-\d", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
+def _vector(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.strip("[]() ").split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected integers and commas, as in 1,-1, not '{text}'") from None
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected an integer of at least {least}, not '{text}'")
+        return int(text)
+
+    return integer

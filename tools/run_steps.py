@@ -1,0 +1,169 @@
+"""The steps of `sure-run`, in order: load, schedule, run, write the files, print."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from sure_ir import api, limits
+from sure_ir.arguments.arrays import Array, numpy_dtype
+from sure_ir.arguments.sizes import shape_of, solve_sizes
+from sure_ir.assessment import ScheduleRequest, assess
+from sure_ir.diagnostics import UsageError, remark
+from sure_ir.lang import syntax
+from sure_ir.lang.parameters import Parameters
+from sure_ir.lang.parser import parse_file
+from sure_ir.tools import run_results, run_tensors
+from sure_ir.tools.console import write_output
+from sure_ir.tools.report import exports
+from sure_ir.tools.report.findings import Findings, Times
+from sure_ir.tools.report.summary import summary
+from sure_ir.tools.report.text import report_lines
+
+
+def run(args: argparse.Namespace) -> bool:
+    """Whether the schedule was legal and the check, if any, passed."""
+    # MLIR has no parameters, so there -D gives the symbolic sizes.
+    params = None if _is_mlir(args) else dict(args.params)
+    program = api.load(args.file, params, args.dtype, args.symbolic, name=args.name)
+    with program.source.quoting():
+        findings = _findings(program, args)
+        files = _files(findings, args)
+        if "-" in files:
+            return findings.succeeded
+        if args.json:
+            print(json.dumps(summary(findings, args.quiet), allow_nan=False))
+        else:
+            for line in report_lines(findings, args.quiet):
+                print(line)
+    return findings.succeeded
+
+
+def _is_mlir(args: argparse.Namespace) -> bool:
+    return str(args.file).lower().endswith(".mlir")
+
+
+def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
+    function, signature = program.function, program.signature
+    given = run_tensors.load_arrays(args.input, signature)
+    sizes = _sizes(program, given, args)
+    _refuse_early(program, sizes, args)
+    request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux)
+    findings = Findings(function.name, [assess(system, request, sizes) for system in function.systems], sizes)
+    if args.estimate:
+        _estimate(program, findings, args.estimate)
+    try:
+        inputs = run_tensors.complete_inputs(given, function, signature, sizes, args.random)
+    except run_tensors.MissingInput as error:
+        if not args.estimate or args.check or args.time or args.output:
+            raise
+        remark(f"the program was not run, as {error.diagnostic.message}", hint=error.diagnostic.hint)
+    else:
+        _execute(program, inputs, findings, args)
+    return findings
+
+
+def _sizes(program: api.Program, given: Mapping[str, Array], args: argparse.Namespace) -> dict[str, int]:
+    """Each symbolic size comes from -D, else from the shapes of the arrays given, else from the file."""
+    signature, params = program.signature, dict(args.params)
+    tensors = run_tensors.readable_tensors(signature)
+    shapes = [(tensors[name], array.shape) for name, array in given.items()]
+    defaults = {}
+    if _is_mlir(args):
+        for name, value in params.items():
+            if name not in signature.sizes or not isinstance(value, int):
+                raise UsageError(
+                    f"with MLIR input -D can only give a symbolic size an integer, unlike {name}={value}"
+                )
+    elif signature.sizes:
+        declared = parse_file(program.source).parameters
+        parameters = Parameters(declared, params, ())
+        defaults = {n: int(parameters.number(syntax.Name(declared[n].location, n))) for n in signature.sizes}
+    stated = {name: params[name] for name in signature.sizes if name in params}
+    with suppress(UsageError):
+        return solve_sizes(signature, shapes, defaults | stated)
+    shown = {name for tensor, _ in shapes for extent in tensor.extents for name in extent.names}
+    try:
+        return solve_sizes(signature, shapes, {n: v for n, v in defaults.items() if n not in shown} | stated)
+    except UsageError as error:
+        # Its advice is for callers in Python.
+        names = signature.sizes or [name for system in program.function.systems for name in system.parameters]
+        hint = f"-D sets {', '.join(dict.fromkeys(names))}" if names else None
+        message = error.diagnostic.message.replace("sizes=", "-D")
+        error.diagnostic = replace(error.diagnostic, message=message, hint=hint)
+        raise
+
+
+def _refuse_early(program: api.Program, sizes: Mapping[str, int], args: argparse.Namespace) -> None:
+    systems = program.function.systems
+    if args.schedule != "free" or args.view or args.emit_schedule or args.emit_rdg:
+        for system in systems:
+            if system.is_lean:
+                hint = "give the IR as it was before --forward-flows and the passes after it"
+                raise UsageError("a system in the lean form has no schedule to report", system.location, hint)
+    if args.view:
+        exports.require_listable("--view", limits.VIEW_VALUES, systems, sizes)
+    if args.emit_schedule:
+        exports.require_listable("--emit-schedule", limits.EXPORTED_VALUES, systems, sizes)
+
+
+def _estimate(program: api.Program, findings: Findings, target: str) -> None:
+    from sure_ir.emitting import emit_function
+    from sure_ir.nki import estimate
+
+    function, sizes = program.function, findings.sizes
+    fixed = replace(
+        function, name="kernel", systems=tuple(s.specialized(sizes) for s in function.systems), symbols=()
+    )
+    # Only shapes and types count, so the arrays need no memory.
+    inputs = program.signature.inputs
+    arrays = [np.broadcast_to(np.zeros((), numpy_dtype(t.element)), shape_of(t, sizes)) for t in inputs]
+    source = str(emit_function(fixed, "nki", {"target": target}))
+    findings.estimate = estimate(source, fixed.name, *arrays, target=target)
+
+
+def _execute(
+    program: api.Program, inputs: Mapping[str, Array], findings: Findings, args: argparse.Namespace
+) -> None:
+    sizes = findings.sizes
+    start = time.perf_counter()
+    target = args.estimate if args.backend == "nki-sim" else None
+    kernel = program.compile(args.backend, args.threads, args.fast_math, target=target)
+    compile_seconds = time.perf_counter() - start
+    findings.outputs = kernel(inputs, sizes=sizes)
+    run_results.warn_of_non_finite(findings.outputs, program.function)
+    if args.check:
+        # The reference would always agree with itself.
+        against = "native" if args.backend == "reference" else "reference"
+        wanted = program.compile(against, args.threads)(inputs, sizes=sizes)
+        is_exact = args.backend == "reference" or (args.backend == "native" and not args.fast_math)
+        tolerance = 0.0 if is_exact else run_results.tolerance_for(program.function)
+        findings.comparison = run_results.compare(findings.outputs, wanted, against, tolerance)
+    if args.time:
+        buffers = {name: values.copy() for name, values in findings.outputs.items()}
+        seconds, runs = run_results.best_time(lambda: kernel(inputs, out=buffers, sizes=sizes))
+        findings.times = Times(args.backend, compile_seconds, seconds, runs)
+
+
+def _files(findings: Findings, args: argparse.Namespace) -> list[str]:
+    """Write the files that were asked for, if the run succeeded, and give their paths."""
+    makers: list[tuple[str | None, Callable[[Findings], bytes]]] = [
+        (args.output, lambda findings: run_tensors.saved_outputs(findings.outputs, args.output)),
+        (args.emit_schedule, exports.schedule_file),
+        (args.emit_rdg, exports.graph_file),
+        (args.view, exports.view_file),
+    ]
+    wanted = [(path, make) for path, make in makers if path is not None]
+    if wanted and not findings.succeeded:
+        remark(f"the run failed, so it did not write {', '.join(path for path, _ in wanted)}")
+        return []
+    # All are made before any is written, so that an error in making one leaves none.
+    for path, content in [(path, make(findings)) for path, make in wanted]:
+        write_output(path, content)
+    return [path for path, _ in wanted]
