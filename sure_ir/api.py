@@ -66,6 +66,12 @@ class Program:
 
     def __init__(self, function: Function) -> None:
         """Check a function that was built or transformed as plain data."""
+        from sure_ir.dialects.model import Function
+
+        if not isinstance(function, Function):
+            raise UsageError(
+                f"expected a Function, not {type(function).__name__}", hint="use sure_ir.load for a file"
+            )
         self.source = Source("<built>", "")
         self._reading: loading.Reading | None = None
         with self._reporting():

@@ -82,7 +82,7 @@ def loadable_code(function: Function, fast_math: bool) -> tuple[bytes, Signature
 
 
 def _make_kernels(module: ModuleOp) -> None:
-    """Give each function of systems the arguments of a kernel, and a record of them that outlasts lowering."""
+    """Give each function of systems a kernel's arguments, and a record of them that outlasts lowering."""
     for op in [
         op for op in module.ops if isinstance(op, FuncOp) and signatures.ATTRIBUTE not in op.attributes
     ]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
     from xdsl.dialects.func import FuncOp
 
-    from sure_ir.dialects.model import Function
+    from sure_ir.dialects.model import Function, System
     from sure_ir.signature import Signature
 
 FORMATS = ("sure", "mlir")
@@ -43,19 +43,27 @@ class Reading:
 
 
 def load_module(source: Source, reading: Reading, context: Context) -> ModuleOp:
-    from sure_ir.dialects.sure import build_module, read_system
+    from sure_ir.analysis.checks import warn_about
+    from sure_ir.dialects.sure import build_module
     from sure_ir.dialects.text import parse_mlir
-    from sure_ir.passes.base import system_ops
 
     if reading.format == "sure":
         return build_module(checked(read_program(source, reading)))
     module = parse_mlir(source, context)
-    for system in map(read_system, system_ops(module)):
-        from sure_ir.analysis.checks import check_system, warn_about
-
-        check_system(system)
+    for system in check_systems(module):
         warn_about(system)
     return module
+
+
+def check_systems(module: ModuleOp) -> list[System]:
+    from sure_ir.analysis.checks import check_system
+    from sure_ir.dialects.sure import read_system
+    from sure_ir.passes.base import system_ops
+
+    systems = [read_system(op) for op in system_ops(module)]
+    for system in systems:
+        check_system(system)
+    return systems
 
 
 def read_program(source: Source, reading: Reading) -> Function:
