@@ -68,7 +68,9 @@ AWS_CASES = {
     "basic": Case(1, (16, 32), (4, 8, 8)),
     "padded": Case(2, (32, 64), (4, 8, 8), padding=(1,) * 6, bias=True, options=_GELU),
     "gapped_stacking": Case(1, (48, 96), (4, 16, 16), padding=(1,) * 6),
-    "uneven_kernel": Case(1, (32, 64), (4, 8, 16), (3, 2, 5), padding=(1, 1, 2, 2, 2, 2), bias=True, options=_GELU),
+    "uneven_kernel": Case(
+        1, (32, 64), (4, 8, 16), (3, 2, 5), padding=(1, 1, 2, 2, 2, 2), bias=True, options=_GELU
+    ),
     "stride_3": Case(1, (64, 128), (4, 16, 16), stride=(3, 3, 3), padding=(1,) * 6),
     "one_sided_padding": Case(1, (32, 64), (4, 8, 8), padding=(0, 2) * 3),
     "stride_with_dilation": Case(1, (128, 128), (16, 32, 64), (3, 3, 3), (2, 2, 2), (2,) * 6, (2, 2, 2)),
@@ -122,7 +124,9 @@ def _correlate(x, filters, stride, padding, dilation):
     spans = [step * (taps - 1) + 1 for taps, step in zip(filters.shape, dilation, strict=False)]
     windows = np.lib.stride_tricks.sliding_window_view(padded, spans, axis=(2, 3, 4))
     windows = windows[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
-    total = sum(np.tensordot(windows[(..., *tap)], filters[tap], (1, 0)) for tap in np.ndindex(filters.shape[:3]))
+    total = sum(
+        np.tensordot(windows[(..., *tap)], filters[tap], (1, 0)) for tap in np.ndindex(filters.shape[:3])
+    )
     return np.moveaxis(total, -1, 1)
 
 

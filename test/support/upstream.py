@@ -20,11 +20,10 @@ _TO_LLVM = (
     "--expand-strided-metadata",
     "--lower-affine",
     "--convert-scf-to-cf",
+    "--convert-math-to-llvm",
     "--convert-math-to-libm",
-    "--arith-expand=include-bf16",
-    "--convert-to-llvm",
-    "--reconcile-unrealized-casts",
 )
+_LAST = ("--convert-to-llvm", "--reconcile-unrealized-casts")
 _MARGIN = 16
 _POISON = 0x5A
 
@@ -52,9 +51,10 @@ class Upstream:
     """A compiled module. Its functions take arrays and integers; tensor results become last arguments."""
 
     def __init__(self, text):
-        module = llvm.parse_assembly(
-            _tool("mlir-translate-22", mlir_opt(text, *_TO_LLVM), "--mlir-to-llvmir")
-        )
+        # Only where it is needed: this pass also rewrites minimumf and maximumf, and loses the sign of a zero.
+        expand = ["--arith-expand=include-bf16"] if "bf16" in text else []
+        converted = mlir_opt(text, *_TO_LLVM, *expand, *_LAST)
+        module = llvm.parse_assembly(_tool("mlir-translate-22", converted, "--mlir-to-llvmir"))
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features().flatten()
