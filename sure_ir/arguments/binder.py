@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class Binder:
         out: Mapping[str, object] | None = None,
         sizes: Mapping[str, object] | None = None,
     ) -> Call:
-        """`arrays` holds the inputs, and the initial value of each updated output that `out` does not hold."""
+        """`arrays` holds the inputs, and the initial value of each updated output that `out` lacks."""
         buffers = {} if out is None else self._buffers(out)
         if arrays.keys() != self._readable:
             self._check_inputs(arrays, buffers)
@@ -76,8 +77,10 @@ class Binder:
         outputs = {}
         for (name, dtype), shape in zip(self._writable.items(), output_shapes, strict=True):
             buffer, initial = buffers.get(name), given.pop(name, None)
-            usable = buffer is not None and is_dense(buffer) and not _overlaps_any(buffer, given.values())
-            outputs[name] = buffer if buffer is not None and usable else new_array(name, shape, dtype)
+            if buffer is not None and is_dense(buffer) and not _overlaps_any(buffer, given.values()):
+                outputs[name] = buffer
+            else:
+                outputs[name] = new_array(name, shape, dtype)
             if name in self._signature.updated:
                 source = buffers[name] if initial is None else initial
                 if source is not outputs[name]:
@@ -151,9 +154,9 @@ class Binder:
 
 
 def _check_mapping(keyword: str, given: object, contents: str) -> None:
-    if not isinstance(given, dict | Mapping):
+    if not isinstance(given, Mapping):
         raise UsageError(f"{keyword}= must map {contents}, but it is of type {type(given).__name__}")
 
 
 def _overlaps_any(buffer: Array, arrays: Collection[Array]) -> bool:
-    return any(np.may_share_memory(buffer, array) for array in arrays)
+    return any(map(np.may_share_memory, repeat(buffer), arrays))

@@ -56,7 +56,7 @@ def _equations(given: Given, sizes: Mapping[str, int]) -> Iterable[Affine]:
 
 
 def _determined(equations: Iterable[Affine]) -> dict[str, int]:
-    """The unknowns that the equations fix, by elimination. An inexact value is left for the check to catch."""
+    """The unknowns that the equations fix. A fraction is rounded, and so fails the check of the shapes."""
     rows: dict[str, Affine] = {}
     for equation in equations:
         for name, row in rows.items():

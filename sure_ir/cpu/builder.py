@@ -274,7 +274,7 @@ class Function:
         body: Callable[[Sequence[Value]], Sequence[Value]],
         hints: Sequence[str] = (),
     ) -> list[Value]:
-        """A loop over (lower, upper, step). `body` maps the index and carried values to the next such values."""
+        """`bounds` are lower, upper and step. `body` takes the index and carried values, and gives those."""
         lower, upper, step = bounds
         before, head, inside, after = self.block, self.fresh("for"), self.fresh("body"), self.fresh("done")
         self.jump(head)

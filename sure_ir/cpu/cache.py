@@ -6,17 +6,20 @@ import hashlib
 import json
 import os
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sure_ir
-from sure_ir.cpu.host import host_cpu
+from sure_ir.cpu.host import describe_host
 from sure_ir.dialects.affine import Affine, Division
 from sure_ir.signature import Signature, TensorSpec
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_SUFFIX = ".sure-ir"
+_MAX_ENTRIES = 4096
 
 
 def load(key: str) -> tuple[bytes, Signature] | None:
@@ -71,6 +74,16 @@ def write(key: str, contents: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+        _evict(path.parent)
+
+
+def _evict(directory: Path) -> None:
+    """Past the limit, remove the older half of the entries."""
+    names = [name for name in os.listdir(directory) if name.endswith(_SUFFIX)]
+    if len(names) > _MAX_ENTRIES:
+        by_age = sorted((directory / name for name in names), key=os.path.getmtime)
+        for path in by_age[: len(names) // 2]:
+            path.unlink()
 
 
 def _checksum(path: Path, contents: bytes) -> bytes:
@@ -80,20 +93,23 @@ def _checksum(path: Path, contents: bytes) -> bytes:
 def _path(key: str) -> Path:
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     directory = Path(os.environ.get("SURE_IR_CACHE") or Path(user_cache, "sure-ir"))
-    return (
-        directory / hashlib.sha256(_compiler_fingerprint() + key.encode(errors="surrogatepass")).hexdigest()
-    )
+    digest = hashlib.sha256(_compiler_fingerprint() + key.encode(errors="surrogatepass"))
+    return directory / (digest.hexdigest() + _SUFFIX)
 
 
 @cache
 def _compiler_fingerprint() -> bytes:
     """Changes with anything, beyond the key, that could change the code."""
-    import llvmlite
+    package = os.path.dirname(sure_ir.__file__)
+    return hashlib.sha256(
+        ascii((sure_ir.__version__, describe_host(), sorted(_sources(package)))).encode()
+    ).digest()
 
-    digest = hashlib.sha256(f"{sure_ir.__version__} {llvmlite.__version__} {host_cpu()}".encode())
-    for folder, subfolders, files in os.walk(Path(sure_ir.__file__).parent, followlinks=True):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(files):
-            if name.endswith((".py", ".ll")):
-                digest.update(name.encode() + Path(folder, name).read_bytes())
-    return digest.digest()
+
+def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
+    """Sizes and times stand for contents, as they do in Python's own cache of bytecode."""
+    for entry in os.scandir(folder):
+        if entry.name.endswith((".py", ".ll")):
+            yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry.path)

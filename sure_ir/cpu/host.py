@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from sure_ir.diagnostics import UsageError
@@ -18,6 +19,7 @@ _NAMED = {
 }
 _L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 _USUAL_L2_BYTES = 2**19
+_IDENTIFYING = ("vendor_id", "cpu family", "model", "flags", "CPU", "Features")
 
 
 def cpu_target(name: str) -> CpuTarget:
@@ -43,6 +45,16 @@ def host_cpu() -> CpuTarget:
     return CpuTarget(
         triple, binding.get_host_cpu_name(), features.flatten(), vector_bytes, registers, _l2_bytes()
     )
+
+
+def describe_host() -> str:
+    """Tells apart any two processors that need different code. On Linux this avoids loading LLVM."""
+    try:
+        with open("/proc/cpuinfo") as lines:
+            first_core = takewhile(str.strip, lines)
+            return "".join(line for line in first_core if line.startswith(_IDENTIFYING)) + str(_l2_bytes())
+    except OSError:
+        return str(host_cpu())
 
 
 def _l2_bytes() -> int:

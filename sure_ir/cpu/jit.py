@@ -3,62 +3,35 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import struct
 import threading
 from functools import cache
-from typing import Any
 
-from llvmlite import binding
-
-from sure_ir.arguments import Call
+from sure_ir.arguments import Call, address_of
 from sure_ir.cpu import cache as disk
 from sure_ir.cpu.host import host_cpu
-from sure_ir.cpu.machine import LlvmModule, target_machine
-from sure_ir.cpu.runtime import ENTRY, MAX_THREADS, Status, runtime_text
+from sure_ir.cpu.linking import link
+from sure_ir.cpu.runtime import ACQUIRE, ENTRY, FORK_JOIN, LAUNCH, MAX_THREADS, RELEASE, Status, runtime_text
 from sure_ir.diagnostics import SureError
 from sure_ir.signature import Signature
 
-_RUNTIME = "runtime"
-_LAUNCH = "sure_rt1_launch"
 _LAUNCH_TYPE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int, ctypes.c_int)
 
 
-class _Linker:
-    """Holds the runtime, and links kernels to it. Workers run its code for ever, so it is never dropped."""
-
-    def __init__(self) -> None:
-        self._jit = binding.create_lljit_compiler(
-            target_machine(host_cpu()), use_jit_link=True, suppress_errors=True
-        )
-        self._numbers = itertools.count()
-        self._runtime = self._link(binding.JITLibraryBuilder(), _runtime_code(), _LAUNCH, _RUNTIME)
-        self.launch = _LAUNCH_TYPE(self._runtime[_LAUNCH])
-
-    def load(self, code: bytes) -> Any:
-        """The kernel stays loaded for as long as the result is kept."""
-        library = binding.JITLibraryBuilder().add_jit_library(_RUNTIME)
-        return self._link(library, code, ENTRY, f"kernel{next(self._numbers)}")
-
-    def _link(self, library: Any, code: bytes, symbol: str, name: str) -> Any:
-        try:
-            return (
-                library.add_object_img(code).add_current_process().export_symbol(symbol).link(self._jit, name)
-            )
-        except RuntimeError as error:
-            raise SureError(f"cannot load native code: {error}") from None
-
-
-_linker = cache(_Linker)
-
-
-def _runtime_code() -> bytes:
-    code = disk.read(_RUNTIME)
+@cache
+def _runtime() -> dict[str, int]:
+    """The functions of the runtime, which all loaded kernels share."""
+    code = disk.read("runtime")
     if code is None:
+        from sure_ir.cpu.machine import LlvmModule
+
         target = host_cpu()
         code = LlvmModule(target, runtime_text(target.triple, "pool", "scratch", "launch")).object_code()
-        disk.write(_RUNTIME, code)
-    return code
+        disk.write("runtime", code)
+    library = link(code, (ACQUIRE, RELEASE, FORK_JOIN, LAUNCH), {})
+    # Idle workers still run this code while the interpreter shuts down, so it must never be freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    return library.addresses
 
 
 class NativeFunction:
@@ -66,18 +39,18 @@ class NativeFunction:
 
     def __init__(self, code: bytes, signature: Signature) -> None:
         self._name = signature.name
-        self._linker = _linker()
-        self._library = self._linker.load(code)
-        self._entry = self._library[ENTRY]
+        self._launch = _LAUNCH_TYPE(_runtime()[LAUNCH])
+        self._library = link(code, (ENTRY,), _runtime())
+        self._entry = self._library.addresses[ENTRY]
         self._pack = struct.Struct(f"{len(signature.tensors)}P{len(signature.sizes)}q").pack
 
     def __call__(self, call: Call, threads: int) -> None:
         """Fill the outputs of `call`, which a `Binder` of the same signature has made."""
-        addresses = [array.ctypes.data for array in (*call.inputs.values(), *call.outputs.values())]
-        arguments = self._pack(*addresses, *call.sizes.values())
+        arrays = *call.inputs.values(), *call.outputs.values()
+        arguments = self._pack(*map(address_of, arrays), *call.sizes.values())
         on_main_thread = threading.get_ident() == threading.main_thread().ident
-        status = self._linker.launch(self._entry, arguments, min(threads, MAX_THREADS), on_main_thread)
-        if status == Status.OK:
+        status = self._launch(self._entry, arguments, min(threads, MAX_THREADS), on_main_thread)
+        if not status:
             return
         if status == Status.OUT_OF_MEMORY:
             raise SureError(

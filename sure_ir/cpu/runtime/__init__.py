@@ -15,9 +15,13 @@ A run is one call of a kernel: `{i32 status, i32 threads}`. Code stops soon afte
 """
 MAX_THREADS = 1024
 
-# The plainest processor of a family, and its hint that a thread is spinning.
+# Objects from different releases may meet in one C program, so raise the number if a layout changes.
+ACQUIRE, RELEASE = "sure_rt1_acquire", "sure_rt1_release"
+FORK_JOIN, LAUNCH = "sure_rt1_fork_join", "sure_rt1_launch"
+
+# The plainest processor of a family, and an instruction that slows a spinning thread.
 _X86 = "x86-64", "@llvm.x86.sse2.pause()"
-_ARM = "generic", "@llvm.aarch64.hint(i32 1)"
+_ARM = "generic", "@llvm.aarch64.isb(i32 15)"
 
 
 class Status(IntEnum):

@@ -169,20 +169,31 @@ work:
   br label %idle
 }
 
-; Return once the mailbox no longer holds `value`. Spin at first, for about as long as a sleep would cost.
+; Return once the mailbox no longer holds `value`. Spin for a fraction of a millisecond, then sleep.
 define internal void @wait_while(ptr %worker, i64 %value) noinline #0 {
 entry:
   br label %spin
 spin:
-  %spins = phi i32 [0, %entry], [%next_spins, %relax]
+  %spins = phi i32 [0, %entry], [%next_spins, %relax], [%next_spins, %carry_on], [%next_spins, %give_way]
   %seen = load atomic i64, ptr %worker acquire, align 8
   %same = icmp eq i64 %seen, %value
   br i1 %same, label %relax, label %done
 relax:
   call void $RELAX
   %next_spins = add i32 %spins, 1
+  %phase = urem i32 %next_spins, 128
+  %round_over = icmp eq i32 %phase, 0
+  br i1 %round_over, label %reconsider, label %spin
+reconsider:
   %patient = icmp ult i32 %next_spins, 8192
-  br i1 %patient, label %spin, label %lie_down
+  br i1 %patient, label %carry_on, label %lie_down
+carry_on:
+  ; An idle worker lets others have its core. A caller does not: it would be late for its own result.
+  %is_idle = icmp eq i64 %value, 2
+  br i1 %is_idle, label %give_way, label %spin
+give_way:
+  call i32 @sched_yield()
+  br label %spin
 lie_down:
   %sleepers = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %mutex = getelementptr %Worker, ptr %worker, i64 0, i32 3
@@ -225,6 +236,7 @@ done:
 }
 
 declare i32 @getpid()
+declare i32 @sched_yield()
 declare ptr @calloc(i64, i64)
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import MemRefType, UnregisteredOp, VectorType
 from xdsl.ir import Block, Operation, SSAValue
 
 from sure_ir.cpu.builder import I32, I64, POINTER, VOID, Function, Value
+from sure_ir.cpu.runtime import FORK_JOIN
 from sure_ir.cpu.translate.elementwise import ceiling_divide, translate_constant, translate_elementwise
 from sure_ir.cpu.translate.frame import Frame
 from sure_ir.cpu.translate.memory import MEMORY_OPS, allocate
@@ -74,7 +75,7 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
 
 
 def _hoist_allocas(frame: Frame, op: Operation) -> None:
-    """Make now, once, the buffers inside `op` whose sizes are known. A parallel loop's belong to its threads."""
+    """Make the buffers inside `op` whose sizes are known, except those that belong to other threads."""
     for inner in (inner for region in op.regions for inner in region.ops):
         if isinstance(inner, memref.AllocaOp):
             if inner.memref not in frame.values and all(size in frame.values for size in inner.operands):
@@ -122,7 +123,7 @@ def _fork_join(frame: Frame, op: scf.ParallelOp) -> None:
     captured = _outline(frame, op, name)
     task, closure = _close_over(function, name, [frame.run, cursor, grab, *captured])
     frame.fence_streams()
-    function.call(VOID, "sure_rt1_fork_join", task, closure, threads)
+    function.call(VOID, FORK_JOIN, task, closure, threads)
     frame.poll()
 
 

@@ -24,17 +24,34 @@ from sure_ir.cpu.translate.types import (
 _WRAPPING = {"addi": "add", "subi": "sub", "muli": "mul"}
 _INSTRUCTIONS = {
     **_WRAPPING,
-    **{"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv"},
-    **{"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"},
-    **{"andi": "and", "ori": "or", "xori": "xor", "shli": "shl", "shrsi": "ashr", "shrui": "lshr"},
+    "addf": "fadd",
+    "subf": "fsub",
+    "mulf": "fmul",
+    "divf": "fdiv",
+    "divsi": "sdiv",
+    "divui": "udiv",
+    "remsi": "srem",
+    "remui": "urem",
+    "andi": "and",
+    "ori": "or",
+    "xori": "xor",
+    "shli": "shl",
+    "shrsi": "ashr",
+    "shrui": "lshr",
 }
 _INTRINSICS = {
-    **{"minsi": "smin", "maxsi": "smax", "minui": "umin", "maxui": "umax"},
-    **{"minnumf": "minnum", "maxnumf": "maxnum", "absf": "fabs"},
+    "minsi": "smin",
+    "maxsi": "smax",
+    "minui": "umin",
+    "maxui": "umax",
+    "minnumf": "minnum",
+    "maxnumf": "maxnum",
+    "absf": "fabs",
     **{name: name for name in ("sqrt", "fma", "copysign", "floor", "ceil", "trunc", "round", "roundeven")},
 }
 _CASTS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "sitofp": "sitofp", "uitofp": "uitofp"}
 _CASTS |= {"extf": "fpext", "truncf": "fptrunc"}
+_PREDICATES = {"cmpi": arith.CMPI_COMPARISON_OPERATIONS, "cmpf": arith.CMPF_COMPARISON_OPERATIONS}
 
 
 def translate_constant(op: arith.ConstantOp) -> Value:
@@ -68,8 +85,10 @@ def translate_elementwise(function: Function, op: Operation, operands: Sequence[
         widen(function, value, element_type(operand))
         for value, operand in zip(operands, op.operands, strict=True)
     ]
+    if name in _PREDICATES:
+        predicate = _PREDICATES[name][integer_attribute(op, "predicate")]
+        return function.compare(" ".join([*fastmath_flags(op), predicate]), *wide)
     result = _conversion(function, name, wide[0], result_element) if len(wide) == 1 else None
-    result = result or _comparison(function, op, wide)
     result = result or arithmetic(function, name, wide, _flags(op, name))
     return result and narrow(function, result, element)
 
@@ -92,16 +111,6 @@ def _conversion(function: Function, name: str, value: Value, element: str) -> Va
     if name in ("fptosi", "fptoui"):
         return function.call(type_, f"llvm.{name}.sat.{type_.suffix}.{value.type.suffix}", value)
     return None
-
-
-def _comparison(function: Function, op: Operation, operands: Sequence[Value]) -> Value | None:
-    if not isinstance(op, arith.CmpiOp | arith.CmpfOp):
-        return None
-    predicates = (
-        arith.CMPI_COMPARISON_OPERATIONS if isinstance(op, arith.CmpiOp) else arith.CMPF_COMPARISON_OPERATIONS
-    )
-    predicate = predicates[integer_attribute(op, "predicate")]
-    return function.compare(" ".join([*fastmath_flags(op), predicate]), *operands)
 
 
 def arithmetic(

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from sure_ir.cpu.builder import I32, I64, POINTER, VOID, Function, Value, constant
 from sure_ir.cpu.host import is_x86
-from sure_ir.cpu.runtime import Status
+from sure_ir.cpu.runtime import ACQUIRE, RELEASE, Status
 from sure_ir.cpu.translate.types import llvm_type
 
 PAGE_BYTES = 4096
@@ -17,7 +17,6 @@ _STACK_BYTES = 8192
 """How much of its stack a function may use for buffers. The caller's stack may be as small as 32 KiB."""
 _STAGGER_BYTES = 9 * 64
 """Blocks start on a page. Buffers start at different places in theirs, so as not to meet in the cache."""
-_ACQUIRE = "sure_rt1_acquire"
 _NULL = Value(POINTER, "null")
 
 
@@ -66,7 +65,7 @@ class Frame:
         return self.function.alloca(byte_count, alignment)
 
     def acquire(self, owner: SSAValue, byte_count: Value, alignment: int) -> Value:
-        """A buffer from the runtime, held until `release(owner)`, the next turn here, or the function's end."""
+        """A buffer from the runtime, held until it is released or asked for again, or the function ends."""
         function = self.function
         slot = self._slots[owner] = Slot(function.alloca(8), function.alloca(8))
         with function.at_entry():
@@ -75,9 +74,9 @@ class Frame:
         self.release(owner)
         stagger = len(self._slots) * _STAGGER_BYTES % PAGE_BYTES // alignment * alignment
         total = function.intrinsic("uadd.sat", byte_count, stagger)
-        declaration = f"declare noalias align {PAGE_BYTES} ptr @{_ACQUIRE}(i64, i64) nounwind"
-        function.module.declarations[_ACQUIRE] = declaration
-        block = function.call(POINTER, _ACQUIRE, total, self._thread)
+        declaration = f"declare noalias align {PAGE_BYTES} ptr @{ACQUIRE}(i64, i64) nounwind"
+        function.module.declarations[ACQUIRE] = declaration
+        block = function.call(POINTER, ACQUIRE, total, self._thread)
         function.store(block, slot.block)
         function.store(total, slot.byte_count)
         function.leave_if(function.compare("eq", block, _NULL), "out_of_memory")
@@ -92,7 +91,7 @@ class Frame:
 
         def give_back() -> list[Value]:
             self.fence_streams()
-            function.call(VOID, "sure_rt1_release", block, byte_count, self._thread)
+            function.call(VOID, RELEASE, block, byte_count, self._thread)
             function.store(_NULL, slot.block)
             return []
 
