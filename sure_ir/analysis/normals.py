@@ -17,10 +17,10 @@ def face_normals(system: System) -> list[tuple[Definition, Point | None]]:
     """
     geometry = Geometry(system)
     faces = [definition for definition in system.definitions if definition.kind != "equation"]
-    normals = {}
+    normals: dict[Constraint | None, Point | None] = {}
     for plane in dict.fromkeys(face.plane for face in faces):
         with bounded("find its normals", system.location):
-            normals[plane] = plane and _normal(geometry, plane)
+            normals[plane] = _normal(geometry, plane) if plane else None
     return [(face, normals[face.plane]) for face in faces]
 
 
@@ -30,7 +30,7 @@ def describe_face(face: Definition) -> str:
 
 
 def sides(geometry: Geometry, plane: Constraint) -> tuple[isl.Set, isl.Set]:
-    """The points of the domain at which the plane's expression is negative, and those where it is positive."""
+    """The points of the domain at which the plane's expression is negative, and at which it is positive."""
     indices, domain = geometry.system.indices, geometry.system.domain or Domain()
     below, above = (Domain.where(Constraint(side - 1)) for side in (-plane.value, plane.value))
     return geometry.set(indices, domain & below), geometry.set(indices, domain & above)

@@ -54,7 +54,7 @@ def _classify(
         elif form.names <= system.parameters.keys():
             pinned.append(f"{index} to {written}")
         else:
-            reason = f"it has {written} in the place of {index}, which is neither {index} plus a constant nor fixed"
+            reason = f"its {index} is {written}, which is neither {index} plus a constant nor a constant"
             return ClassifiedTap(equation, tap, "affine", reason=reason)
     if not pinned:
         return ClassifiedTap(equation, tap, "uniform", tuple(vector))

@@ -38,11 +38,11 @@ def check_acyclic(geometry: Geometry) -> None:
                 if not fixed.is_empty():
                     point, _, sizes = geometry.sample_pair(fixed)
                     raise _cycle_error([((dependence.reader, point), dependence)], sizes)
-    for knot in _knots(geometry):
+    for knot in knots(geometry):
         _Hunt(geometry, knot).run()
 
 
-def _knots(geometry: Geometry) -> Iterator[list[Dependence]]:
+def knots(geometry: Geometry) -> Iterator[list[Dependence]]:
     """Groups of dependences, cut down to where they might lie on a cycle.
 
     A cycle comes back to where it began, so if no step of it goes up along some index, none goes down.

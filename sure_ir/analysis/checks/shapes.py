@@ -34,7 +34,7 @@ def check_inhabited(system: System) -> None:
 
 
 def check_bounded(geometry: Geometry) -> None:
-    """At any values of the parameters: a missing bound is a mistake even where the set happens to be empty."""
+    """At any values of the parameters: a missing bound is a mistake even where the set is empty."""
     system = geometry.system
     anything = _at_any_values(system)
 

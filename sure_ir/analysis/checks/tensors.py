@@ -113,7 +113,8 @@ def _check_defined(geometry: Geometry, undefined: dict[str, isl.Set]) -> None:
                     point, element, sizes = geometry.sample_pair(early)
                     raise SureError(
                         f"at {spell_at(site.indices, point)}, {site.access} reads "
-                        f"{_element(site.access.source, element)}, which no earlier system writes{when(sizes)}",
+                        f"{_element(site.access.source, element)}, "
+                        f"which no earlier system writes{when(sizes)}",
                         site.access.location or piece.definition.location,
                         "write it in an earlier system, or mark that system's output as zeroed",
                     )
@@ -135,8 +136,8 @@ def _check_range(
     point, element, sizes = geometry.sample_pair(outside)
     extents = [extent.substitute(geometry.values).evaluate(sizes) for extent in tensor.extents]
     raise SureError(
-        f"subscript out of range: at {spell_at(indices, point)}, {access} is {_element(tensor.name, element)}, "
-        f"but the extents are {_element(tensor.name, extents)}{when(sizes)}",
+        f"subscript out of range: at {spell_at(indices, point)}, "
+        f"{access} is {_element(tensor.name, element)}, but the extents are {_element(tensor.name, extents)}{when(sizes)}",
         access.location or geometry.system.location,
         f"correct the subscript, enlarge the extents, or {way_out}",
     )

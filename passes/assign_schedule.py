@@ -1,0 +1,103 @@
+"""`--assign-schedule`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, i64
+from xdsl.ir import Attribute
+from xdsl.passes import ModulePass
+
+from sure_ir.analysis.schedule import (
+    TIMINGS,
+    Schedule,
+    Timing,
+    check_tau,
+    find_schedule,
+    latency_formula,
+    work_formula,
+)
+from sure_ir.diagnostics import SureError, UsageError
+from sure_ir.dialects.builtin import integers
+from sure_ir.dialects.model import System
+from sure_ir.dialects.sure import SystemOp, read_system, replace_system
+from sure_ir.passes.base import system_ops
+
+
+def choose_schedule(
+    system: System, tau: tuple[int, ...] | None = None, timing: Timing = "step", flux: bool = True
+) -> Schedule:
+    """`tau` if it is legal, an error if it is not, and the best schedule without one."""
+    if tau is None:
+        return find_schedule(system, timing, flux)
+    schedule = check_tau(system, tau, timing, flux)
+    if fault := schedule.fault:
+        raise SureError(fault.message, fault.location, fault.hint)
+    return schedule
+
+
+def _record(op: SystemOp, system: System, schedule: Schedule) -> None:
+    """In place, so that what other passes have recorded stays."""
+    scheduled = schedule.applied_to(system)
+    if system.is_planned or system.storage:
+        op = replace_system(op, scheduled)
+    op.tau = None if scheduled.tau is None else integers(scheduled.tau)
+    for child, time in zip(op.definitions, schedule.times, strict=True):
+        child.time = None if time is None else child.scope.to_map(time)
+    op.attributes["schedule"] = _summary(system, schedule)
+
+
+def _summary(system: System, schedule: Schedule) -> DictionaryAttr:
+    entries: dict[str, Attribute] = {"kind": StringAttr(schedule.kind)}
+    if schedule.tau is not None:
+        entries["tau"] = integers(schedule.tau)
+    if schedule.offsets:
+        entries["offsets"] = DictionaryAttr(
+            {v: _figure(str(offset)) for v, offset in schedule.offsets.items()}
+        )
+    if schedule.timing == "cell":
+        entries["timing"] = StringAttr("cell")
+    latency = latency_formula(system, schedule) if schedule.latency is None else str(schedule.latency)
+    figures = {"latency": latency, "work": work_formula(system)}
+    return DictionaryAttr(
+        entries | {name: _figure(text) for name, text in figures.items() if text is not None}
+    )
+
+
+def _figure(text: str) -> Attribute:
+    """A number where it is one that fits, else the formula."""
+    return IntegerAttr(int(text), i64) if text.isdecimal() and int(text) < 2**63 else StringAttr(text)
+
+
+@dataclass(frozen=True)
+class AssignSchedule(ModulePass):
+    """Give each equation its `time`. The loop lowerings then follow it, time outermost.
+
+    `tau=1,1,1`, or else the file's `tau`, is checked: first flux, then the dependences. Without either, or
+    with `search=true`, the best `tau` is found, with an offset for each variable; where there is none, an
+    affine time for each equation, of several dimensions if need be.
+
+    `timing=cell` lets a tap read its own point in no time. `flux=false` ignores the direction of the faces.
+
+    Records `schedule` on the system: its `kind`, `tau`, `offsets`, `latency` and `work`. With symbolic sizes
+    the last two are formulas, and are left out where they are not polynomials.
+    """
+
+    name = "assign-schedule"
+
+    tau: tuple[int, ...] | None = None
+    search: bool = False
+    timing: str = "step"
+    flux: bool = True
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        timing = next((known for known in TIMINGS if known == self.timing), None)
+        if timing is None:
+            raise UsageError(f"timing is {' or '.join(TIMINGS)}, not '{self.timing}'")
+        if self.search and self.tau is not None:
+            raise UsageError("give either tau or search=true, not both")
+        for system_op in system_ops(op):
+            system = read_system(system_op)
+            tau = self.tau or (None if self.search else system.tau)
+            _record(system_op, system, choose_schedule(system, tau, timing, self.flux))
