@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import groupby, product
+from itertools import product
 
 import islpy as isl
 
 from sure_ir.analysis.dependences import Dataflow
 from sure_ir.analysis.planning.memory import Memory
-from sure_ir.analysis.sets import IN, Forms, bounded
+from sure_ir.analysis.sets import Forms, bounded
 from sure_ir.codegen.ast_expressions import Cases, Expressions, operands
+from sure_ir.codegen.schedule_tree import row_at, schedule_tree
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition, System
 
@@ -51,7 +52,20 @@ Nest = tuple[Node, ...]
 def loop_nest(system: System) -> Nest:
     """Loops that run each point in its order. Definitions that copy a cell onto itself are left out."""
     with bounded("generate loops for", system.location):
-        return _Generator(system).nest()
+        flow, memory = Dataflow(system), Memory(system)
+        members = [
+            position
+            for position, definition in enumerate(system.definitions)
+            if not flow.points[position].is_empty() and not memory.is_idle(flow.polyhedra, definition)
+        ]
+        if not members:
+            return ()
+        tree = isl.AstBuild.from_context(flow.polyhedra.context).node_from_schedule(
+            schedule_tree(flow, members)
+        )
+        return _convert(
+            system, tree, {f"p{n}": Affine.of(name) for n, name in enumerate(system.symbols)}, None
+        )
 
 
 def statements(nest: Nest) -> Iterator[Statement]:
@@ -62,89 +76,41 @@ def statements(nest: Nest) -> Iterator[Statement]:
             yield from statements(node.body if isinstance(node, Loop) else node.then + node.otherwise)
 
 
-class _Generator:
-    def __init__(self, system: System) -> None:
-        self._system = system
-        self._flow = Dataflow(system)
-        self._length = max((len(definition.order or ()) for definition in system.definitions), default=0)
-        self._bands: list[list[int]] = [[] for _ in system.definitions]
-        """For each definition, the position in its order of the loop at each depth."""
-
-    def nest(self) -> Nest:
-        flow, memory = self._flow, Memory(self._system)
-        members = [
-            position
-            for position, definition in enumerate(flow.definitions)
-            if not flow.points[position].is_empty() and not memory.is_idle(flow.polyhedra, definition)
-        ]
-        if not members:
-            return ()
-        tree = isl.AstBuild.from_context(flow.polyhedra.context).node_from_schedule(
-            self._schedule(members, 0)
-        )
-        return self._convert(tree, {f"p{n}": Affine.of(name) for n, name in enumerate(self._system.symbols)})
-
-    def _row(self, member: int, position: int) -> Affine:
-        order = self._system.definitions[member].order or ()
-        return order[position] if position < len(order) else Affine()
-
-    def _schedule(self, members: Sequence[int], position: int) -> isl.Schedule:
-        if position == self._length:
-            sets = (self._flow.points[member].set_tuple_name(f"S{member}") for member in members)
-            return _in_sequence([isl.Schedule.from_domain(isl.UnionSet.from_set(points)) for points in sets])
-        rows = {member: self._row(member, position) for member in members}
-        if all(row.is_constant for row in rows.values()):
-            groups = groupby(sorted(members, key=lambda member: rows[member].constant), rows.__getitem__)
-            return _in_sequence([self._schedule(list(group), position + 1) for _, group in groups])
-        for member in members:
-            self._bands[member].append(position)
-        maps = (self._flow.map(m, (row,)).set_tuple_name(IN, f"S{m}") for m, row in rows.items())
-        band = isl.MultiUnionPwAff.from_union_map(
-            reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, maps))
-        )
-        return self._schedule(members, position + 1).insert_partial_schedule(band)
-
-    def _convert(self, node: isl.AstNode, names: Mapping[str, Affine]) -> Nest:
-        """`names` gives the value of each of isl's iterators and parameters."""
-        kind, expressions = node.get_type(), Expressions(names)
-        if kind == isl.ast_node_type.for_:
-            return self._loop(node, names)
-        if kind == isl.ast_node_type.user:
-            definition = self._system.definitions[_member(node)]
-            point = map(expressions.cases, operands(node.user_get_expr())[1:])
-            return _by_cases(list(point), lambda forms: (Statement(definition, forms),))
-        parts = [self._convert(child, names) for child in _children(node)]
-        if kind == isl.ast_node_type.if_:
-            return (Guard(expressions.condition(node.if_get_cond()), *parts),)
-        return tuple(converted for part in parts for converted in part)
-
-    def _loop(self, node: isl.AstNode, names: Mapping[str, Affine]) -> Nest:
-        iterator = node.for_get_iterator().get_id().get_name()
-        members = list(_members(node))
-        position = self._bands[members[0]][int(iterator[1:])]
-        definitions = [self._system.definitions[member] for member in members]
-        rows = [
-            (definition, self._row(m, position)) for definition, m in zip(definitions, members, strict=True)
-        ]
-        wanted, is_reversed = _label(rows)
-        name = fresh_name(wanted, frozenset().union(*(value.names for value in names.values())))
-        step = node.for_get_inc().get_val().to_python()
-        is_parallel = all(position in definition.parallel for definition in definitions)
-        starts, stops = Expressions(names).bounds(node)
-
-        def build(bounds: Forms) -> Nest:
-            # A backward loop counts up from 0, where isl has it count up to 0.
-            origin = bounds[0] if is_reversed and len(starts) == 1 else Affine()
-            shifted = tuple(bound - origin for bound in bounds)
-            body = self._convert(node.for_get_body(), {**names, iterator: Affine.of(name) + origin})
-            return (Loop(name, shifted[: len(starts)], shifted[len(starts) :], step, is_parallel, body),)
-
-        return _by_cases(starts + stops, build)
+def _convert(system: System, node: isl.AstNode, names: Mapping[str, Affine], position: int | None) -> Nest:
+    """`names` gives the value of each of isl's iterators and parameters, and `position` says which part of
+    the orders the next loop runs through. It is None for a loop that isl adds of its own accord."""
+    kind, expressions = node.get_type(), Expressions(names)
+    if kind == isl.ast_node_type.for_:
+        return _loop(system, node, names, position)
+    if kind == isl.ast_node_type.user:
+        definition = system.definitions[_member(node)]
+        point = map(expressions.cases, operands(node.user_get_expr())[1:])
+        return _by_cases(list(point), lambda forms: (Statement(definition, forms),))
+    if kind == isl.ast_node_type.mark:
+        position = int(node.mark_get_id().get_name())
+    parts = [_convert(system, child, names, position) for child in _children(node)]
+    if kind == isl.ast_node_type.if_:
+        return (Guard(expressions.condition(node.if_get_cond()), *parts),)
+    return tuple(converted for part in parts for converted in part)
 
 
-def _in_sequence(parts: Sequence[isl.Schedule]) -> isl.Schedule:
-    middle = len(parts) // 2
-    return _in_sequence(parts[:middle]).sequence(_in_sequence(parts[middle:])) if middle else parts[0]
+def _loop(system: System, node: isl.AstNode, names: Mapping[str, Affine], position: int | None) -> Nest:
+    definitions = [system.definitions[member] for member in _members(node)]
+    wanted, is_reversed = _label([] if position is None else [(d, row_at(d, position)) for d in definitions])
+    name = fresh_name(wanted, frozenset().union(*(value.names for value in names.values())))
+    iterator = node.for_get_iterator().get_id().get_name()
+    step = node.for_get_inc().get_val().to_python()
+    is_parallel = all(position in definition.parallel for definition in definitions)
+    starts, stops = Expressions(names).bounds(node)
+
+    def build(bounds: Forms) -> Nest:
+        # A backward loop counts up from 0, where isl has it count up to 0.
+        origin = bounds[0] if is_reversed and len(starts) == 1 else Affine()
+        shifted = tuple(bound - origin for bound in bounds)
+        body = _convert(system, node.for_get_body(), {**names, iterator: Affine.of(name) + origin}, None)
+        return (Loop(name, shifted[: len(starts)], shifted[len(starts) :], step, is_parallel, body),)
+
+    return _by_cases(starts + stops, build)
 
 
 def _by_cases(values: Sequence[Cases], build: Callable[[Forms], Nest]) -> Nest:
@@ -162,8 +128,7 @@ def _label(rows: Sequence[tuple[Definition, Affine]]) -> tuple[str, bool]:
     moving = [(definition, row) for definition, row in rows if not row.names.isdisjoint(definition.indices)]
     if not moving:
         return "phase", False
-    equalities = {id(d): sum(c.is_equality for c in d.domain.constraints()) for d, _ in moving}
-    definition, row = max(moving, key=lambda pair: len(pair[0].indices) - equalities[id(pair[0])])
+    definition, row = max(moving, key=lambda pair: _loop_count(pair[0]))
     terms = [(atom, c) for atom, c in row.terms if not isinstance(atom, str) or atom in definition.indices]
     atom, factor = terms[0]
     if len(terms) > 1:
@@ -174,12 +139,18 @@ def _label(rows: Sequence[tuple[Definition, Affine]]) -> tuple[str, bool]:
     return f"{inner}_{'part' if atom.remainder else 'tile'}", False
 
 
+def _loop_count(definition: Definition) -> int:
+    return len(definition.indices) - sum(c.is_equality for c in definition.domain.constraints())
+
+
 def _children(node: isl.AstNode) -> list[isl.AstNode]:
     kind = node.get_type()
     if kind == isl.ast_node_type.for_:
         return [node.for_get_body()]
     if kind == isl.ast_node_type.if_:
         return [node.if_get_then_node(), *([node.if_get_else_node()] if node.if_has_else_node() else [])]
+    if kind == isl.ast_node_type.mark:
+        return [node.mark_get_node()]
     children = node.block_get_children()
     return [children.get_at(n) for n in range(len(children))]
 

@@ -213,7 +213,7 @@ class _Planner:
         for edge in graph.within(rows):
             if not (pairs := backward_pairs(self._flow, edge, rows)).is_empty():
                 raise SureError(
-                    f"loops cannot follow this schedule: {self._flow.explain(edge, pairs)}, and fires earlier",
+                    f"loops cannot follow the schedule: {self._flow.explain(edge, pairs)}, but fires first",
                     edge.access.location or self._flow.definitions[edge.sink].location,
                     "run --assign-schedule again",
                 )

@@ -106,9 +106,13 @@ class Tiling:
         between = ((e, e.relation) for e in edges if name not in flow.definitions[e.sink].indices)
         culprits = [*backward, *between, (edges[0], edges[0].relation)]
         edge, pairs = next(culprit for culprit in culprits if not culprit[1].is_empty())
+        hint = f"give '{name}' a size that covers its whole range"
+        outer = frozenset().union(*(row.names for row in self._band[leader]))
+        if tiled := [f"'{index}'" for index in self.sizes if index in outer]:
+            hint += f", or give {' and '.join(tiled)} the size 1"
         return SureError(
             f"cannot tile '{name}' by {self.sizes[name]}: {flow.explain(edge, pairs)}, "
             "so tiles would wait for each other, skewed or not",
             edge.access.location or flow.definitions[edge.sink].location,
-            f"give '{name}' a size that covers its whole range, or the indices that carry this the size 1",
+            hint,
         )
