@@ -12,7 +12,7 @@ FLOORS = [
     ["lang", "analysis", "reference", "cpu", "nki", "view", "arguments"],
     ["codegen"],
     ["passes"],
-    ["api", "ops", "loading", "emitting", "backends", "records", "assessment"],
+    ["api", "ops", "loading", "emitting", "backends", "records", "assessment", "assessment"],
     ["tools"],
 ]
 FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}

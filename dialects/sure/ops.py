@@ -386,13 +386,13 @@ class ReduceOp(IRDLOperation):
         parser.parse_keyword("with")
         accumulator = parser.parse_argument(expect_type=False)
         parser.parse_punctuation("=")
-        seed = parser.parse_operand()
+        seed = parser.parse_unresolved_operand()
         parser.parse_punctuation(":")
         result_type, attributes = parser.parse_type(), _parse_attributes(parser)
         with syntax.names_in_reach(scope.with_dims((*scope.dims, axis))):
             step = parser.parse_region([accumulator.resolve(result_type)])
         return cls.create(
-            operands=[seed],
+            operands=[parser.resolve_operand(seed, result_type)],
             properties=properties,
             attributes=attributes,
             regions=[step],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -46,6 +47,17 @@ def format_conjunction(constraints: Conjunction, scope: Scope) -> str:
 
 def format_domain(domain: Domain, scope: Scope) -> str:
     return " or ".join(format_conjunction(piece, scope) for piece in domain.pieces) or "(0 >= 1)"
+
+
+def format_number(value: float) -> str:
+    """As Python spells it, but whole numbers have no point, and MLIR's lexer wants one before an exponent."""
+    return re.sub(r"^(-?\d+)e", r"\1.0e", repr(float(value)).removesuffix(".0"))
+
+
+def parse_number(parser: Parser) -> float:
+    sign = -1.0 if parser.parse_optional_punctuation("-") else 1.0
+    word = parser.parse_optional_keyword_in(("inf", "nan"))
+    return sign * float(word or str(parser.parse_number()))
 
 
 def parse_list(parser: Parser, item: Callable[[], T], brackets: str = "()") -> tuple[T, ...]:

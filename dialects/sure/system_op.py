@@ -121,8 +121,7 @@ class SystemOp(IRDLOperation):
                 with printer.in_parens():
                     printer.print_list(chosen, lambda position: self._print_tensor(printer, position))
             if self.data is not None:
-                printer.print_string("\ndata ")
-                printer.print_attribute(self.data)
+                printer.print_string(f"\ndata({', '.join(map(_format_data, self.data.data.items()))})")
         printer.print_op_attributes(self.attributes, print_keyword=True)
         printer.print_string(" ")
         printer.print_region(self.body, print_empty_block=False)
@@ -141,9 +140,8 @@ class SystemOp(IRDLOperation):
         printer.print_attribute(operand.type)
         extents = self.scope.with_dims(()).from_map(self.extents.data[position])
         printer.print_string(f" as {name.data}{syntax.format_forms(extents, '[]')}")
-        if self.fills is not None and name.data in self.fills.data:
-            printer.print_string(" fill ")
-            printer.print_attribute(self.fills.data[name.data])
+        if self.fills is not None and isinstance(fill := self.fills.data.get(name.data), FloatAttr):
+            printer.print_string(f" fill {syntax.format_number(fill.value.data)}")
         if self.zeroed is not None and name in self.zeroed.data:
             printer.print_string(" zeroed")
 
@@ -153,7 +151,7 @@ class SystemOp(IRDLOperation):
         ins, outs = header.operands("ins"), header.operands("outs")
         properties = header.properties()
         if parser.parse_optional_keyword("data"):
-            properties["data"] = DictionaryAttr(parser.parse_optional_attr_dict())
+            properties["data"] = DictionaryAttr(dict(syntax.parse_list(parser, lambda: _parse_data(parser))))
         attributes = parser.parse_optional_attr_dict_with_keyword()
         with syntax.names_in_reach(header.scope):
             body = parser.parse_region([])
@@ -164,6 +162,20 @@ class SystemOp(IRDLOperation):
             attributes=attributes.data if attributes else None,
             regions=[body],
         )
+
+
+def _format_data(entry: tuple[str, Attribute]) -> str:
+    name, values = entry
+    assert isinstance(values, DenseArrayBase)
+    return f"{name} = [{', '.join(map(syntax.format_number, values.get_values()))}]"
+
+
+def _parse_data(parser: Parser) -> tuple[str, Attribute]:
+    name = parser.parse_identifier()
+    parser.parse_punctuation("=")
+    return name, DenseArrayBase.from_list(
+        f64, syntax.parse_list(parser, lambda: syntax.parse_number(parser), "[]")
+    )
 
 
 class _HeaderParser:
@@ -193,8 +205,8 @@ class _HeaderParser:
     def _parameter(self) -> str:
         name = self._parser.parse_identifier()
         self._parser.parse_punctuation("=")
-        if size := self._parser.parse_optional_operand():
-            self.sizes.append(size)
+        if size := self._parser.parse_optional_unresolved_operand():
+            self.sizes.append(self._parser.resolve_operand(size, IndexType()))
         else:
             self._values[name] = IntegerAttr(syntax.parse_integer(self._parser), i64)
         return name
@@ -212,8 +224,7 @@ class _HeaderParser:
         self._names.append(name := parser.parse_identifier())
         self._extents.append(sizes.to_map(syntax.parse_forms(parser, sizes, "[]")))
         if parser.parse_optional_keyword("fill"):
-            fill = parser.parse_attribute()
-            self._fills[name] = FloatAttr(fill.value.data, f64) if isinstance(fill, IntegerAttr) else fill
+            self._fills[name] = FloatAttr(syntax.parse_number(parser), f64)
         if parser.parse_optional_keyword("zeroed"):
             self._zeroed.append(name)
         return operand

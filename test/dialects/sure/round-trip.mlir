@@ -3,14 +3,14 @@
 
 // CHECK-LABEL: func.func @prefix_sums
 // CHECK-NEXT:    sure.system sums (i, j) [N = %n, M = 3] where (0 <= i < N, 0 <= j < M) tau [1, 1]
-// CHECK-NEXT:      ins(%x : memref<?x3xf32> as X[N, M] fill -1.000000e+00 : f64)
+// CHECK-NEXT:      ins(%x : memref<?x3xf32> as X[N, M] fill -1)
 // CHECK-NEXT:      outs(%y : memref<?xf32> as Y[N] zeroed)
-// CHECK-NEXT:      data {X = array<f64: 2.000000e+00>} attributes {user.note = "kept"} {
+// CHECK-NEXT:      data(X = [2, -0, 1.0e+100, -inf, nan, 0.1]) attributes {user.note = "kept"} {
 func.func @prefix_sums(%x: memref<?x3xf32>, %y: memref<?xf32>, %n: index) {
   sure.system sums (i, j) [N = %n, M = 3] where (0 <= i < N, 0 <= j < M) tau [1, 1]
       ins(%x : memref<?x3xf32> as X[N, M] fill -1)
       outs(%y : memref<?xf32> as Y[N] zeroed)
-      data {X = array<f64: 2.0>} attributes {user.note = "kept"} {
+      data(X = [2.0, -0.0, 1.0e100, -inf, nan, 0.1]) attributes {user.note = "kept"} {
     // CHECK:      sure.input s(i, j) on (j == -1) where (0 <= i < N) {
     // CHECK-NEXT:   sure.read X[i - 1, 0] : f32
     sure.input s(i, j) on (j == -1) where (0 <= i < N) {
