@@ -9,6 +9,7 @@ from functools import cached_property
 import islpy as isl
 
 from sure_ir.analysis.accesses import Site, sites
+from sure_ir.analysis.covers import Cover
 from sure_ir.analysis.sets import DIM, Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain
@@ -108,7 +109,8 @@ class Geometry:
             with bounded("analyse", piece.definition.location):
                 for site in piece.sites:
                     if isinstance(site.access, ex.Tap) and site.access.source in self.equations:
-                        relation = site.relation.intersect_range(self.equations[site.access.source].points)
+                        computed = self.equations[site.access.source].near(site.touched.range())
+                        relation = site.relation.intersect_range(computed)
                         if not relation.is_empty():
                             found.append(Dependence(piece.definition, site.access, relation))
         return found
@@ -136,40 +138,9 @@ class Geometry:
         return allowed
 
 
-@dataclass(frozen=True)
-class Cover:
-    """The points of several sets, and those that lie in more than one."""
-
-    points: isl.Set
-    repeated: isl.Set
-
-
-def cover(sets: Sequence[isl.Set]) -> Cover:
-    """Neighbours are merged first, so that many slices of one shape cost no more than their number."""
-    if len(sets) > 2:
-        sets = sorted(sets, key=_position)
-
-    def merge(part: Sequence[isl.Set]) -> Cover:
-        if len(part) == 1:
-            return Cover(part[0], isl.Set.empty(part[0].get_space()))
-        left, right = merge(part[: len(part) // 2]), merge(part[len(part) // 2 :])
-        repeated = left.repeated.union(right.repeated).union(left.points.intersect(right.points))
-        return Cover(left.points.union(right.points).coalesce(), repeated.coalesce())
-
-    return merge(sets)
-
-
 def _cover_of(pieces: list[Piece]) -> Cover:
     with bounded("analyse", pieces[0].definition.location):
-        return cover([piece.points for piece in pieces])
-
-
-def _position(points: isl.Set) -> Point:
-    return () if points.is_empty() else coordinates(points.sample_point())
-
-
-def coordinates(point: isl.Point) -> Point:
-    return tuple(point.get_coordinate_val(DIM, n).to_python() for n in range(point.get_space().dim(DIM)))
+        return Cover.of([piece.points for piece in pieces])
 
 
 def spell(values: Iterable[object]) -> str:
@@ -178,9 +149,11 @@ def spell(values: Iterable[object]) -> str:
 
 
 def spell_at(indices: Sequence[str], point: Point) -> str:
+    if len(point) < 2:
+        return f"{indices[0]} = {point[0]}" if point else "its one point"
     return f"{spell(indices)} = {spell(point)}"
 
 
-def when(sizes: Mapping[str, int]) -> str:
+def when(sizes: Mapping[str, object]) -> str:
     """The end of a message about something that happens at these symbolic sizes."""
     return f", when {', '.join(f'{name} = {size}' for name, size in sizes.items())}" if sizes else ""

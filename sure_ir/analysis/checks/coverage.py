@@ -16,6 +16,12 @@ from sure_ir.dialects.model import Definition, System
 
 
 def check_disjoint(geometry: Geometry) -> None:
+    if geometry.system.is_lean and (faces := geometry.system.of_kind("input")):
+        raise SureError(
+            "the lean form has no input faces, since no definition may hide another",
+            faces[0].location,
+            "write a sure.equation that reads the tensor, on points that no other defines",
+        )
     for variable, equations in geometry.equations.items():
         if equations.repeated.is_empty():
             continue
@@ -63,9 +69,9 @@ def _check_tap(geometry: Geometry, reader: Definition, site: Site) -> None:
     variable = site.access.source
     outside = site.touched.range()
     if equations := geometry.equations.get(variable):
-        outside = outside.subtract(equations.points)
+        outside = outside.subtract(equations.near(outside))
     faces = geometry.faces.get(variable)
-    missing = outside.subtract(faces.points) if faces else outside
+    missing = outside.subtract(faces.near(outside)) if faces else outside
     wrong = outside.intersect(faces.repeated) if faces and missing.is_empty() else missing
     if wrong.is_empty():
         return

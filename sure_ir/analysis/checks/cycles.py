@@ -14,7 +14,8 @@ from functools import reduce
 
 import islpy as isl
 
-from sure_ir.analysis.geometry import Dependence, Geometry, Point, coordinates, spell, when
+from sure_ir.analysis.covers import coordinates
+from sure_ir.analysis.geometry import Dependence, Geometry, Point, spell, when
 from sure_ir.analysis.graphs import component_numbers, find_cycle
 from sure_ir.analysis.sets import DIM, IN, OUT, EffortError, bounded
 from sure_ir.diagnostics import SureError

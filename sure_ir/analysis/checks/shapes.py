@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import islpy as isl
 
-from sure_ir.analysis.geometry import Geometry, spell, spell_at, when
+from sure_ir.analysis.geometry import Geometry, spell_at, when
 from sure_ir.analysis.normals import describe_face, sides
 from sure_ir.analysis.sets import DIM, Polyhedra, bounded
 from sure_ir.diagnostics import Location, SureError
@@ -80,7 +80,7 @@ def check_faces(geometry: Geometry) -> None:
             one, other, sizes = geometry.sample_pair(pairs)
         raise SureError(
             f"{describe_face(face)} cuts the domain: {spell_at(indices, min(one, other))} "
-            f"and {spell(max(one, other))} lie on opposite sides of {plane}{when(sizes)}",
+            f"and {spell_at(indices, max(one, other))} lie on opposite sides of {plane}{when(sizes)}",
             face.location,
             "move it to the boundary of the domain, or write 'region' before its points",
         )

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import islpy as isl
 
 from sure_ir.analysis.checks.coverage import mention
-from sure_ir.analysis.geometry import Geometry, Piece, cover, spell, spell_at, when
+from sure_ir.analysis.covers import Cover
+from sure_ir.analysis.geometry import Geometry, Piece, spell, spell_at, when
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
@@ -20,26 +21,23 @@ ONE_WRITER = "narrow the points that write it, or add a subscript that tells the
 def check_extents(geometry: Geometry) -> None:
     system = geometry.system
     assumptions = [Constraint(Affine.of(name) - 1) for name in system.symbols]
+    has_no_sizes = geometry.polyhedra.context.is_empty()
     for tensor in system.tensors.values():
         for written in tensor.extents:
             extent = written.substitute(geometry.values)
-            if extent.is_constant and extent.constant >= 0:
-                continue
             assumptions.append(Constraint(extent))
-            if (
-                geometry.polyhedra.context.is_empty()
-                and Polyhedra(system.symbols, assumptions).context.is_empty()
-            ):
-                value = (
-                    "" if written.is_constant else f" = {extent}" if extent.is_constant else ", at every size"
-                )
-                raise SureError(
-                    f"'{tensor.name}' has a negative extent: {written}{value}",
-                    _declaration(system, tensor.name),
-                    f"choose another value of {', '.join(sorted(written.names))}"
-                    if written.names and extent.is_constant
-                    else "an extent is 0 or more",
-                )
+            if extent.is_constant and extent.constant < 0:
+                given = {name: value for name, value in geometry.values.items() if name in written.names}
+                problem = f"{written} is {extent}{when(given)}" if given else str(extent)
+            elif has_no_sizes and Polyhedra(system.symbols, assumptions).context.is_empty():
+                problem = f"{written} is below 0 at all sizes that the other extents allow"
+            else:
+                continue
+            raise SureError(
+                f"'{tensor.name}' has a negative extent: {problem}",
+                _declaration(system, tensor.name),
+                "choose sizes at which every extent is 0 or more",
+            )
 
 
 def check_subscripts(geometry: Geometry) -> None:
@@ -48,11 +46,7 @@ def check_subscripts(geometry: Geometry) -> None:
         definition = piece.definition
         with bounded("check", definition.location):
             for site in piece.sites:
-                if not isinstance(site.access, ex.Read):
-                    continue
-                if system.is_lean:
-                    _check_range(geometry, site.access, site.indices, site.touched, "guard it with sure.if")
-                elif system.tensors[site.access.source].fill is None:
+                if isinstance(site.access, ex.Read) and system.tensors[site.access.source].fill is None:
                     way_out = "declare a fill value for reads outside them"
                     _check_range(geometry, site.access, site.indices, site.touched, way_out)
             if definition.is_output:
@@ -137,7 +131,8 @@ def _check_range(
     extents = [extent.substitute(geometry.values).evaluate(sizes) for extent in tensor.extents]
     raise SureError(
         f"subscript out of range: at {spell_at(indices, point)}, "
-        f"{access} is {_element(tensor.name, element)}, but the extents are {_element(tensor.name, extents)}{when(sizes)}",
+        f"{access} is {_element(tensor.name, element)}, "
+        f"but the extents are {_element(tensor.name, extents)}{when(sizes)}",
         access.location or geometry.system.location,
         f"correct the subscript, enlarge the extents, or {way_out}",
     )
@@ -156,7 +151,7 @@ def _rewritten_element(
             writers = f"{spell_at(piece.definition.indices, first)} and {spell(second)}"
             message = f"several points write {_element(name, element)}, such as {writers}{when(sizes)}"
             return message, piece.definition.location
-    repeated = cover([write.range() for write in writes]).repeated
+    repeated = Cover.of([write.range() for write in writes]).repeated
     if repeated.is_empty():
         return None
     element, sizes = geometry.polyhedra.sample(repeated)

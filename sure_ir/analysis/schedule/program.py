@@ -14,7 +14,8 @@ from math import inf
 
 import islpy as isl
 
-from sure_ir.analysis.geometry import Point, coordinates
+from sure_ir.analysis.covers import coordinates
+from sure_ir.analysis.geometry import Point
 from sure_ir.analysis.graphs import find_cycle
 from sure_ir.analysis.schedule.linear import linear_form
 from sure_ir.analysis.sets import DIM, EffortError, Polyhedra
