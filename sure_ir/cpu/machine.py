@@ -6,6 +6,7 @@ from typing import Any
 
 from llvmlite import binding
 
+from sure_ir.diagnostics import SureError
 from sure_ir.targets import CpuTarget
 
 
@@ -25,10 +26,13 @@ class LlvmModule:
         # A context is not safe to share between threads, and never frees its constants.
         context = binding.create_context()
         head = f'target triple = "{target.triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
-        self._module, *others = (binding.parse_assembly(head + text, context) for text in texts)
-        for other in others:
-            self._module.link_in(other)
-        self._module.verify()
+        try:
+            self._module, *others = (binding.parse_assembly(head + text, context) for text in texts)
+            for other in others:
+                self._module.link_in(other)
+            self._module.verify()
+        except RuntimeError as error:
+            raise SureError(f"LLVM refuses the code for this function: {error}") from None
         passes = binding.create_pass_builder(self._machine, binding.create_pipeline_tuning_options(3))
         passes.getModulePassManager().run(self._module, passes)
 

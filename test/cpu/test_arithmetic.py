@@ -52,7 +52,7 @@ def pairs(values, dtype):
 
 
 @on_each_target
-@pytest.mark.parametrize("element, lanes", [("f32", None), ("f32", 5), ("f32", 16), ("f64", 4), ("f32", 64)])
+@pytest.mark.parametrize("element, lanes", [("f32", None), ("f32", 5), ("f32", 16), ("f64", 2), ("f64", 8)])
 @pytest.mark.parametrize("flags", ["none", "nnan"])
 def test_extrema_propagate_nan_and_order_zeros(target, element, lanes, flags):
     x, y = pairs([v for v in SPECIAL if flags == "none" or v == v], numpy_dtype(element))
@@ -118,7 +118,7 @@ def test_only_the_contract_flag_fuses(flags, wanted):
 
 @on_each_target
 def test_conversion_to_integers_saturates(target):
-    x = np.array([np.nan, np.inf, -np.inf, 3e9, -3e9, 2.9, -2.9, -0.0], np.float32)
+    x = np.array([np.nan, np.inf, -np.inf, 2**31, -3e9, 2.9, -2.9, -0.0], np.float32)
     result = apply('%r = "arith.fptosi"(%x) : ($T) -> $R', "f32", "i32", x, target=target)
     assert result.tolist() == [0, 2**31 - 1, -(2**31), 2**31 - 1, -(2**31), 2, -2, 0]
 

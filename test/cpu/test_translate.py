@@ -139,6 +139,18 @@ def test_dynamic_extents_follow_the_signature():
         np.testing.assert_array_equal(kernel(2, sizes={"N": size})["Z"][:, 0], wanted)
 
 
+def test_affine_maps_round_down():
+    body = """
+        "memref.alloca_scope"() ({
+          %r = affine.apply affine_map<(d0)[s0] -> ((d0 - s0) floordiv 3 * 10 + (d0 - s0) mod 3)> (%c1)[%N]
+          %n = arith.index_cast %r : index to i32
+          memref.store %n, %Z[] : $Z
+          "memref.alloca_scope.return"() : () -> ()
+        }) : () -> ()"""
+    kernel = kernel_of(*function_of(body, [], [tensor("Z", "i32")], ["N"]))
+    assert [kernel(sizes={"N": n})["Z"] for n in (1, 2, 5)] == [0, -8, -18]
+
+
 def test_offsets_pass_2_to_the_31():
     body = """%far = arith.constant 40000 : index
         %x = memref.load %X[%c0] : $X

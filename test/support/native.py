@@ -1,7 +1,7 @@
 """Builds native kernels straight from MLIR text."""
 
 from xdsl.context import Context
-from xdsl.dialects import arith, builtin, func, math, memref, scf, vector
+from xdsl.dialects import affine, arith, builtin, func, math, memref, scf, vector
 from xdsl.parser import Parser
 
 from sure_ir.arguments import Binder
@@ -30,6 +30,7 @@ def function_of(body, inputs, outputs, sizes=(), updated=(), name="test"):
     for dialect in (
         builtin.Builtin,
         func.Func,
+        affine.Affine,
         arith.Arith,
         math.Math,
         scf.Scf,

@@ -17,12 +17,14 @@ entry:
   store i32 %threads, ptr %threads_field
   br i1 %on_main, label %inspect, label %unwatched
 inspect:
-  call i32 @sigaction(i32 2, ptr null, ptr @previous_action)
-  %handler = load i64, ptr @previous_action
-  %handled = icmp ugt i64 %handler, 1    ; neither SIG_DFL nor SIG_IGN
-  br i1 %handled, label %watched, label %unwatched
+  call i32 @sigaction(i32 2, ptr null, ptr %action)
+  %handler = load ptr, ptr %action
+  %handled = icmp ugt ptr %handler, inttoptr (i64 1 to ptr)    ; neither SIG_DFL nor SIG_IGN
+  %not_ours = icmp ne ptr %handler, @interrupt                 ; a child forked during a call inherits ours
+  %install = and i1 %handled, %not_ours
+  br i1 %install, label %watched, label %unwatched
 watched:
-  call void @llvm.memcpy.p0.p0.i64(ptr %action, ptr @previous_action, i64 256, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr @previous_action, ptr %action, i64 256, i1 false)
   store ptr @interrupt, ptr %action
   call i32 @sigaction(i32 2, ptr %action, ptr null)
   call void %kernel(ptr %run, ptr %arguments)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType
 from xdsl.dialects.func import FuncOp
 
-from sure_ir.cpu.builder import I64, POINTER, Function, Module, Type, Value, constant
+from sure_ir.cpu.builder import I64, POINTER, Function, Module, Type, constant
 from sure_ir.cpu.translate.control import translate_block
-from sure_ir.cpu.translate.elementwise import floor_divide
 from sure_ir.cpu.translate.frame import Frame
+from sure_ir.cpu.translate.indices import evaluate
 from sure_ir.cpu.translate.types import memref_type, unsupported
-from sure_ir.dialects.affine import Affine
 from sure_ir.signature import Signature
 from sure_ir.targets import CpuTarget
 
@@ -33,7 +32,7 @@ def translate(func_op: FuncOp, signature: Signature, target: CpuTarget) -> Modul
     sizes = dict(zip(signature.sizes, frame.values_of(arguments[len(signature.tensors) :]), strict=True))
     for argument, tensor in zip(arguments, signature.tensors, strict=False):
         frame.extents[argument] = [
-            function.intrinsic("smax", _evaluate(function, extent, sizes), 0)
+            function.intrinsic("smax", evaluate(function, extent, sizes), 0)
             if static == DYNAMIC_INDEX
             else constant(I64, static)
             for static, extent in zip(memref_type(argument).get_shape(), tensor.extents, strict=True)
@@ -51,17 +50,3 @@ def _check_arguments(func_op: FuncOp, signature: Signature) -> None:
     ]
     if ranks != [len(tensor.extents) for tensor in signature.tensors] + [None] * len(signature.sizes):
         raise unsupported(func_op, "a function whose arguments are not its tensors followed by its sizes")
-
-
-def _evaluate(function: Function, expression: Affine, sizes: dict[str, Value]) -> Value:
-    total = constant(I64, expression.constant)
-    for atom, coefficient in expression.terms:
-        if isinstance(atom, str):
-            value = sizes[atom]
-        else:
-            numerator = _evaluate(function, atom.numerator, sizes)
-            value = floor_divide(function, numerator, constant(I64, atom.divisor))
-            if atom.remainder:
-                value = function.binary("sub", numerator, function.binary("mul", value, atom.divisor))
-        total = function.binary("add", total, function.binary("mul", value, coefficient))
-    return total

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from xdsl.dialects import arith, func, memref, scf
+from xdsl.dialects import affine, arith, func, memref, scf
 from xdsl.dialects.builtin import MemRefType, UnregisteredOp, VectorType
 from xdsl.ir import Block, Operation, SSAValue
 
 from sure_ir.cpu.builder import I32, I64, POINTER, VOID, Function, Value
 from sure_ir.cpu.runtime import FORK_JOIN
-from sure_ir.cpu.translate.elementwise import ceiling_divide, translate_constant, translate_elementwise
+from sure_ir.cpu.translate.elementwise import translate_constant, translate_elementwise
 from sure_ir.cpu.translate.frame import Frame
+from sure_ir.cpu.translate.indices import ceiling_divide, evaluate
 from sure_ir.cpu.translate.memory import MEMORY_OPS, allocate
 from sure_ir.cpu.translate.polling import needs_poll
 from sure_ir.cpu.translate.types import unsupported
 from sure_ir.cpu.translate.vectors import VECTOR_OPS
+from sure_ir.dialects.builtin import Scope
 
 _ALREADY_VECTORISED = ('!"llvm.loop.isvectorized", i32 1', '!"llvm.loop.unroll.runtime.disable"')
 _GRABS_PER_THREAD = 128
@@ -27,7 +29,7 @@ def translate_block(frame: Frame, block: Block, arguments: Sequence[Value] = ())
     """Translate the ops of `block`, and return what it yields."""
     frame.values.update(zip(block.args, arguments, strict=False))
     for op in block.ops:
-        if isinstance(op, scf.YieldOp | scf.ReduceOp | func.ReturnOp):
+        if isinstance(op, scf.YieldOp | scf.ReduceOp | memref.AllocaScopeReturnOp | func.ReturnOp):
             return frame.values_of(op.operands)
         if not op.results or op.results[0] not in frame.values:  # else it has been hoisted
             frame.values.update(zip(op.results, _translate_op(frame, op), strict=True))
@@ -48,11 +50,21 @@ def _translate_op(frame: Frame, op: Operation) -> list[Value]:
         return _if(frame, op)
     if isinstance(op, scf.ParallelOp):
         return _parallel(frame, op)
+    if isinstance(op, memref.AllocaScopeOp):
+        return translate_block(frame, op.scope.block)
     operands = frame.values_of(op.operands)
+    if isinstance(op, affine.ApplyOp):
+        return [_apply(frame.function, op, operands)]
     result = VECTOR_OPS.get(op.name, translate_elementwise)(frame.function, op, operands)
     if result is None:
         raise unsupported(op, f"'{op.op_name.data if isinstance(op, UnregisteredOp) else op.name}'")
     return [result]
+
+
+def _apply(function: Function, op: affine.ApplyOp, operands: Sequence[Value]) -> Value:
+    names, dims = [str(position) for position in range(len(operands))], op.map.data.num_dims
+    (expression,) = Scope(names[:dims], names[dims:]).from_map(op.map)
+    return evaluate(function, expression, dict(zip(names, operands, strict=True)))
 
 
 def _if(frame: Frame, op: scf.IfOp) -> list[Value]:

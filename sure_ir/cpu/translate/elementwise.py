@@ -9,9 +9,10 @@ from xdsl.dialects import arith, builtin
 from xdsl.ir import Operation
 
 from sure_ir.arguments import numpy_dtype
-from sure_ir.cpu.builder import I1, Function, Value, constant, vector_constant
+from sure_ir.cpu.builder import I1, Function, Type, Value, constant, vector_constant
 from sure_ir.cpu.translate.extrema import extremum
 from sure_ir.cpu.translate.half import narrow, widen
+from sure_ir.cpu.translate.indices import ceiling_divide, floor_divide
 from sure_ir.cpu.translate.transcendental import LIBM_FUNCTIONS, transcendental
 from sure_ir.cpu.translate.types import (
     element_type,
@@ -101,16 +102,25 @@ def _flags(op: Operation, name: str) -> list[str]:
 
 
 def _conversion(function: Function, name: str, value: Value, element: str) -> Value | None:
-    type_ = value.type.of(element)
     if name in _CASTS:
         return function.cast(_CASTS[name], value, element)
     if name == "index_cast":
         return function.cast(
-            "sext" if type_.element_bits > value.type.element_bits else "trunc", value, element
+            "sext" if Type(element).element_bits > value.type.element_bits else "trunc", value, element
         )
     if name in ("fptosi", "fptoui"):
-        return function.call(type_, f"llvm.{name}.sat.{type_.suffix}.{value.type.suffix}", value)
+        return _saturate(function, name, value, element)
     return None
+
+
+def _saturate(function: Function, opcode: str, value: Value, element: str) -> Value:
+    """Toward zero, with NaN giving 0. LLVM's intrinsic for this goes lane by lane on x86."""
+    result = function.cast(opcode, value, element)
+    bits = result.type.element_bits
+    least, beyond = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if opcode == "fptosi" else (0, 2**bits)
+    result = function.select(function.compare("ogt", value, least), result, least)
+    result = function.select(function.compare("olt", value, beyond), result, beyond - 1)
+    return function.select(function.compare("ord", value, value), result, 0)
 
 
 def arithmetic(
@@ -139,19 +149,3 @@ def arithmetic(
             root = function.intrinsic("sqrt", value, flags=spelled)
             return function.binary(f"fdiv {spelled}", constant(value.type, 1), root)
     return None
-
-
-def floor_divide(function: Function, numerator: Value, divisor: Value) -> Value:
-    if divisor.name.isdigit() and int(divisor.name).bit_count() == 1:
-        return function.binary("ashr", numerator, int(divisor.name).bit_length() - 1)
-    remainder = function.binary("srem", numerator, divisor)
-    signs_differ = function.compare("slt", function.binary("xor", remainder, divisor), 0)
-    rounded_up = function.binary("and", function.compare("ne", remainder, 0), signs_differ)
-    quotient = function.binary("sdiv", numerator, divisor)
-    return function.binary("sub", quotient, function.cast("zext", rounded_up, quotient.type.element))
-
-
-def ceiling_divide(function: Function, numerator: Value, divisor: Value) -> Value:
-    floor = floor_divide(function, numerator, divisor)
-    inexact = function.compare("ne", function.binary("srem", numerator, divisor), 0)
-    return function.binary("add", floor, function.cast("zext", inexact, floor.type.element))

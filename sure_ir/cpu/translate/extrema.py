@@ -1,48 +1,41 @@
-"""The minimum and maximum that propagate NaN and order -0 below +0, for which x86 has no instruction."""
+"""The minimum and maximum that propagate NaN and order -0 below +0.
+
+x86 has no instruction for them. LLVM's expansion is as good as any on AVX2, but with AVX-512 `vrange` orders
+the zeros and `vfixupimm` lets NaN through, which is more than twice as fast.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
 from sure_ir.cpu.builder import I32, Function, Type, Value, constant
-from sure_ir.cpu.host import has_feature, is_x86
+from sure_ir.cpu.host import has_feature
 
 _RANGE_MODES = {"minimum": 0b0100, "maximum": 0b0101}
-"""For AVX-512's `vrange`: which operand to select, and that it keeps its sign."""
+"""Which operand `vrange` selects, and that it keeps its sign."""
+_REPLACE_IF_NAN = 0x22
+"""A table for `vfixupimm`: give the second operand if it is a NaN of either kind, else the first."""
 _CURRENT_ROUNDING = 4
 
 
 def extremum(function: Function, kind: str, left: Value, right: Value, flags: Collection[str]) -> Value:
     """`kind` is "minimum" or "maximum"."""
-    is_easy = left.is_constant or right.is_constant or ("nnan" in flags and "nsz" in flags)
-    if is_easy or left.type.lanes is None or not is_x86(function.module.target):
-        return function.intrinsic(kind, left, right, flags=" ".join(flags))
-    result = _of_numbers(function, kind, left, right)
-    if "nnan" in flags:
-        return result
-    return function.select(function.compare("ord", left, right), result, function.binary("fadd", left, right))
-
-
-def _of_numbers(function: Function, kind: str, left: Value, right: Value) -> Value:
-    """Right unless an operand is NaN."""
     target, type_ = function.module.target, left.type
-    if (
-        has_feature(target, "avx512dq")
-        and has_feature(target, "avx512vl")
-        and type_.byte_count in (16, 32, 64)
-    ):
-        name = (
-            f"llvm.x86.avx512.mask.range.p{'s' if type_.element == 'float' else 'd'}.{8 * type_.byte_count}"
-        )
-        every_lane = constant(Type("i16" if type_.lanes == 16 else "i8"), -1)
-        rounding = [constant(I32, _CURRENT_ROUNDING)] if type_.byte_count == 64 else []
-        return function.call(
-            type_, name, left, right, constant(I32, _RANGE_MODES[kind]), left, every_lane, *rounding
-        )
-    # The two orders of a plain comparison differ only on +0 and -0, where the sign bits settle it.
-    predicate, merge = ("olt", "or") if kind == "minimum" else ("ogt", "and")
-    one, other = (
-        function.bits(function.select(function.compare(predicate, a, b), a, b))
-        for a, b in ((left, right), (right, left))
-    )
-    return function.cast("bitcast", function.binary(merge, one, other), type_.element)
+    is_easy = left.is_constant or right.is_constant or ("nnan" in flags and "nsz" in flags)
+    has_range = has_feature(target, "avx512dq") and has_feature(target, "avx512vl")
+    if is_easy or not has_range or type_.byte_count not in (16, 32, 64):
+        return function.intrinsic(kind, left, right, flags=" ".join(flags))
+    result = _avx512(function, "range", left, right, constant(I32, _RANGE_MODES[kind]), left)
+    table = constant(type_.of(f"i{type_.element_bits}"), _REPLACE_IF_NAN)
+    for operand in () if "nnan" in flags else (right, left):
+        result = _avx512(function, "fixupimm", result, operand, table, constant(I32, 0))
+    return result
+
+
+def _avx512(function: Function, instruction: str, *operands: Value) -> Value:
+    type_ = operands[0].type
+    packed = "ps" if type_.element == "float" else "pd"
+    name = f"llvm.x86.avx512.mask.{instruction}.{packed}.{8 * type_.byte_count}"
+    every_lane = constant(Type("i16" if type_.lanes == 16 else "i8"), -1)
+    rounding = [constant(I32, _CURRENT_ROUNDING)] if type_.byte_count == 64 else []
+    return function.call(type_, name, *operands, every_lane, *rounding)
