@@ -131,7 +131,7 @@ class MlirParser(Parser):
         return super()._parse_builtin_densearray_attr()
 
     def parse_float(self, *, allow_negative: bool = True) -> float:
-        """Both xDSL and MLIR print some floats of an `array<...>` as their bits, but xDSL cannot read those."""
+        """Some floats of an `array<...>` are printed as their bits, which xDSL cannot read."""
         if isinstance(self._array_element, builtin.AnyFloat) and self._current_token.text.startswith("0x"):
             return _float_from_bits(self._consume_token().text, self._array_element)
         return super().parse_float(allow_negative=allow_negative)

@@ -94,7 +94,8 @@ def test_a_warning_is_given_again_when_the_checks_are_remembered():
 
 def test_the_cache_tells_programs_apart():
     def scaled(text_factor, **options):
-        text = f"F = 1; system ((i) | 0 <= i < 1) {{ x(i) = F * {text_factor}; }} output Y[1] ((i) | i = 0) : Y[0] = x(i);"
+        text = f"""F = 1; system ((i) | 0 <= i < 1) {{ x(i) = F * {text_factor}; }}
+        output Y[1] ((i) | i = 0) : Y[0] = x(i);"""
         return sure_ir.parse(text, **options).compile()()["Y"]
 
     results = [scaled(2), scaled(3), scaled(3, params={"F": 0.1}), scaled(3, params={"F": 0.1}, dtype="f32")]

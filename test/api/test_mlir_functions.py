@@ -13,7 +13,8 @@ T = "tensor<?xf64>"
 def system(source, target, body="arith.addf %x, %y", size="%n", stop="N", kind=T):
     """`target[i]` from `source[i]` and its own initial value, or from the source alone."""
     read_target = "%y = sure.read Y[i] : f64" if "%y" in body else ""
-    return f"""sure.system (i) [N = {size}] where (0 <= i < N) ins({source} : {kind} as X[N]) outs({target} : {kind} as Y[N]) {{
+    return f"""sure.system (i) [N = {size}] where (0 <= i < N)
+        ins({source} : {kind} as X[N]) outs({target} : {kind} as Y[N]) {{
       sure.output Y[i] from (i) where (0 <= i < {stop}) {{
         %x = sure.read X[i] : f64
         {read_target}
@@ -80,7 +81,8 @@ CASES = {
         [X + Y],
     ),
     "a constant": (
-        "func.func @f(%a: tensor<3xf64>) -> tensor<3xf64> { %b = arith.constant dense<0.5> : tensor<3xf64> %r = "
+        "func.func @f(%a: tensor<3xf64>) -> tensor<3xf64> {"
+        + " %b = arith.constant dense<0.5> : tensor<3xf64> %r = "
         + system("%a", "%b", size="3", kind="tensor<3xf64>")
         + " func.return %r : tensor<3xf64> }",
         [X],
