@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="sure-run",
         usage="sure-run FILE [-D N=64]... [options]",
         description="Run a system of recurrence equations, and report on a schedule for it.",
-        epilog="Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or a bad file.",
+        epilog="Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or file.",
         allow_abbrev=False,
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="a .sure or .mlir file")

@@ -147,7 +147,7 @@ def _data(function: Function, tensor: TensorSpec, shape: tuple[int, ...]) -> Arr
 
 
 def saved_outputs(outputs: Mapping[str, Array], path: str) -> bytes:
-    """An .npz file, or an .npy one if `path` says so. NumPy has no bf16, so that is widened, exactly, to f32."""
+    """An .npz file, or an .npy one if `path` says so. NumPy has no bf16, so that is widened to f32."""
     portable = {n: a.astype(np.float32) if a.dtype == numpy_dtype("bf16") else a for n, a in outputs.items()}
     content = io.BytesIO()
     if path.endswith(".npy"):

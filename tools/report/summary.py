@@ -27,7 +27,10 @@ def summary(findings: Findings, quiet: bool) -> Json:
     if findings.sizes:
         report["sizes"] = dict(findings.sizes)
     extras = {"check": findings.comparison, "time": findings.times, "estimate": findings.estimate}
-    return report | {key: asdict(extra) for key, extra in extras.items() if extra}
+    report |= {key: asdict(extra) for key, extra in extras.items() if extra}
+    if estimate := findings.estimate:
+        report["estimate"] |= {"seconds": estimate.seconds, "bottleneck": estimate.bottleneck}
+    return report
 
 
 def schedule_header(assessment: Assessment) -> Json:
@@ -68,7 +71,7 @@ def _outcome(assessment: Assessment) -> Json:
 
 
 def _nested(values: Array) -> Any:
-    """JSON has no number for NaN or an infinity, so these become the strings that most languages can convert."""
+    """JSON has no number for NaN or an infinity, so these become strings that most languages convert."""
     if values.dtype.kind == "i":
         return values.tolist()
     numbers = values.astype(np.float64)

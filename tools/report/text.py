@@ -104,7 +104,7 @@ def _schedule(assessment: Assessment) -> Iterator[str]:
         yield "  per-variable peak live: " + " ".join(f"{name}={peak}" for name, peak in peaks.items())
     yield from (f"  {name} = {formula}" for name, formula in assessment.formulas.items())
     if missing := left_out(assessment):
-        yield f"Left out, as the system is past the limit of {limits.FIGURE_VALUES:,} values: {', '.join(missing)}"
+        yield f"Figures left out (the limit is {limits.FIGURE_VALUES:,} values): {', '.join(missing)}"
 
 
 def _comparison(comparison: Comparison) -> str:
