@@ -56,7 +56,7 @@ def test_two_kernels_link_into_one_program(tmp_path):
         "main",
     ]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert subprocess.check_output([tmp_path / "main"], text=True, timeout=60) == "0 0 2.718 2.000 3\n"
+    assert subprocess.check_output([tmp_path / "main"], text=True, timeout=60) == "0 0 2.718 2.000 2\n"
 
 
 def test_any_names_give_a_valid_header():

@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 
@@ -93,5 +94,9 @@ def test_another_process_runs_an_entry_without_the_compiler():
         code, signature = cache.load("key")
         call = Binder(signature).bind({})
         jit.NativeFunction(code, signature)(call, 1)
-        print(call.results()["Z"], sorted({"xdsl", "islpy"} & sys.modules.keys()))"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "7 []\n"
+        print(call.results()["Z"], *sorted({"xdsl", "islpy", "llvmlite"} & sys.modules.keys()))"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) for _ in range(2)
+    )
+    assert first == "7 llvmlite\n"  # it compiled the runtime
+    assert second == ("7\n" if (platform.system(), platform.machine()) == ("Linux", "x86_64") else first)

@@ -170,13 +170,16 @@ def test_only_outer_loops_poll():
     body = """scf.for %i = %c0 to %N step %c1 {
           scf.for %j = %c0 to %N step %c1 {
             %x = memref.load %Z[%i, %j] : $Z
-            %y = arith.mulf %x, %x : f32
+            %y = scf.for %k = %c0 to %c3 step %c1 iter_args(%power = %x) -> (f32) {
+              %next = arith.mulf %power, %x : f32
+              scf.yield %next : f32
+            }
             memref.store %y, %Z[%i, %j] : $Z
           }
         }"""
     text = llvm_text(*function_of(body, [], [tensor("Z", "f32", "N", "N")], ["N"]), cpu_target("avx512"))
     assert "load atomic volatile" in text
-    assert "fmul <16 x float>" in text  # a poll in the inner loop would prevent this
+    assert "fmul <16 x float>" in text  # a poll in the loop over j would prevent this
 
 
 def test_dropping_one_kernel_leaves_the_others_and_the_pool(wavefront):

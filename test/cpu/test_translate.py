@@ -109,6 +109,9 @@ def test_loops_and_branches_carry_values():
             %sum = arith.addi %b, %n : i32
             scf.yield %a, %sum : i32, i32
           }
+          scf.if %is_odd {
+            memref.store %n, %Z[%c2] : $Z
+          }
           scf.yield %p, %q : i32, i32
         }
         %kept = scf.for %i = %N to %c1 step %c1 iter_args(%a = %odd) -> (i32) {
@@ -116,8 +119,8 @@ def test_loops_and_branches_carry_values():
         }
         memref.store %kept, %Z[%c0] : $Z
         memref.store %even, %Z[%c1] : $Z"""
-    kernel = kernel_of(*function_of(body, [], [tensor("Z", "i32", 2)], ["N"]))
-    assert kernel(sizes={"N": 10})["Z"].tolist() == [sum(range(-3, 10, 2)), sum(range(-2, 10, 2))]
+    kernel = kernel_of(*function_of(body, [], [tensor("Z", "i32", 3)], ["N"]))
+    assert kernel(sizes={"N": 10})["Z"].tolist() == [sum(range(-3, 10, 2)), sum(range(-2, 10, 2)), 9]
 
 
 def test_dynamic_extents_follow_the_signature():

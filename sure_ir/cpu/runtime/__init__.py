@@ -27,8 +27,8 @@ _ARM = "generic", "@llvm.aarch64.isb(i32 15)"
 class Status(IntEnum):
     OK = 0
     OUT_OF_MEMORY = 1
-    INTERRUPTED = 2
-    BAD_SIZE = 3
+    BAD_SIZE = 2
+    INTERRUPTED = 3
 
 
 def runtime_text(triple: str, *parts: str) -> str:

@@ -41,7 +41,7 @@ done:
 define internal void @interrupt(i32 %signal, ptr %information, ptr %context) #0 {
   %handler = load ptr, ptr @previous_action
   call void %handler(i32 %signal, ptr %information, ptr %context)
-  store atomic i32 2, ptr @main_run seq_cst, align 4    ; Status.INTERRUPTED
+  store atomic i32 3, ptr @main_run seq_cst, align 4    ; Status.INTERRUPTED
   ret void
 }
 

@@ -16,7 +16,7 @@ from sure_ir.cpu.translate.frame import Frame
 from sure_ir.cpu.translate.indices import ceiling_divide, evaluate
 from sure_ir.cpu.translate.memory import MEMORY_OPS, allocate
 from sure_ir.cpu.translate.polling import needs_poll
-from sure_ir.cpu.translate.types import unsupported
+from sure_ir.cpu.translate.types import children, unsupported
 from sure_ir.cpu.translate.vectors import VECTOR_OPS
 from sure_ir.dialects.builtin import Scope
 
@@ -88,7 +88,7 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
 
 def _hoist_allocas(frame: Frame, op: Operation) -> None:
     """Make the buffers inside `op` whose sizes are known, except those that belong to other threads."""
-    for inner in (inner for region in op.regions for inner in region.ops):
+    for inner in children(op):
         if isinstance(inner, memref.AllocaOp):
             if inner.memref not in frame.values and all(size in frame.values for size in inner.operands):
                 frame.values[inner.memref] = allocate(frame, inner)

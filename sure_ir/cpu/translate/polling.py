@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import inf, prod
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
+from sure_ir.cpu.translate.types import children
+
 Loop = scf.ForOp | scf.ParallelOp
 
 _ITERATIONS_BETWEEN_POLLS = 2**20
 _USUAL_SWEEP = 2**12
-"""The length assumed for an innermost loop whose bounds are not constant."""
+"""The length assumed for a sweep whose bounds are not constant."""
+_LITTLE_WORK = 32
+"""Inner loops this short are likely to be unrolled, which makes the loop around them the hot one."""
 _ACCESSES = (
     "memref.load",
     "memref.store",
@@ -24,25 +29,32 @@ _ACCESSES = (
 
 
 def needs_poll(loop: Loop) -> bool:
-    return _iterations(loop) > _ITERATIONS_BETWEEN_POLLS and not _is_sweep(loop)
+    return not _is_sweep(loop) and _trip_count(loop) * _unpolled_inside(loop) > _ITERATIONS_BETWEEN_POLLS
 
 
-def _iterations(loop: Loop) -> float:
-    """How many innermost iterations might pass without a poll, if this loop had none."""
-    return _trip_count(loop) * max(1, _unpolled_inside(loop))
+def _inner_loops(op: Operation) -> Iterator[Loop]:
+    """The outermost loops inside `op`."""
+    for child in children(op):
+        if isinstance(child, Loop):
+            yield child
+        elif child.regions:
+            yield from _inner_loops(child)
 
 
-def _unpolled_inside(op: Operation) -> float:
-    total: float = 0
-    for inner in (inner for region in op.regions for inner in region.ops if inner.regions):
-        if not isinstance(inner, Loop):
-            total += _unpolled_inside(inner)
-        elif _is_sweep(inner):
-            total += _USUAL_SWEEP if _trip_count(inner) == inf else _trip_count(inner)
-        else:
-            iterations = _iterations(inner)
-            total += 1 if iterations > _ITERATIONS_BETWEEN_POLLS else iterations
-    return total
+def _unpolled_inside(loop: Loop) -> float:
+    """How many innermost iterations might pass without a poll, in one iteration of `loop`."""
+    return max(1, sum(map(_unpolled, _inner_loops(loop))))
+
+
+def _unpolled(loop: Loop) -> float:
+    count, inside = _trip_count(loop), _unpolled_inside(loop)
+    if _is_sweep(loop):
+        return inside * (_USUAL_SWEEP if count == inf else count)
+    return 1 if count * inside > _ITERATIONS_BETWEEN_POLLS else count * inside
+
+
+def _work_inside(loop: Loop) -> float:
+    return max(1, sum(_trip_count(inner) * _work_inside(inner) for inner in _inner_loops(loop)))
 
 
 def _trip_count(loop: Loop) -> float:
@@ -62,8 +74,8 @@ def _axis_length(*bounds: SSAValue) -> float:
 
 
 def _is_sweep(loop: Loop) -> bool:
-    """Whether this is an innermost loop that walks along an array, and so ends as soon as the array does."""
-    if any(isinstance(op, Loop) for op in loop.body.walk()):
+    """Whether the loop walks along an array, doing little at each element, and so cannot last long."""
+    if _work_inside(loop) > _LITTLE_WORK:
         return False
     moving: set[SSAValue] = {loop.body.block.args[0]}
     for op in loop.body.walk():

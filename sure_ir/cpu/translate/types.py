@@ -1,6 +1,8 @@
-"""MLIR's types and flags in LLVM's terms. A 16-bit float is held as its bits, in an i16."""
+"""Reads MLIR's ops, types and flags in LLVM's terms. A 16-bit float is held as its bits, in an i16."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from xdsl.dialects import builtin
 from xdsl.dialects.arith import FastMathFlagsAttr
@@ -62,6 +64,10 @@ def memref_type(value: SSAValue) -> builtin.MemRefType:
     if not isinstance(type_, builtin.MemRefType) or not isinstance(type_.layout, builtin.NoneAttr):
         raise unsupported(_user(value), f"{type_} in place of a row-major memref")
     return type_
+
+
+def children(op: Operation) -> Iterator[Operation]:
+    return (child for region in op.regions for block in region.blocks for child in block.ops)
 
 
 def fastmath_flags(op: Operation) -> list[str]:
