@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sure_ir.nki.simulator.costs import Tally
 from sure_ir.nki.simulator.launch import launch
 from sure_ir.targets import TrainiumTarget, trainium_target
 
@@ -13,7 +12,7 @@ _NANOSECOND = 1e-9
 
 @dataclass(frozen=True)
 class Estimate:
-    """Cycles, times and peaks are those of the busier core; bytes moved and counts are totals over the cores."""
+    """Cycles, times and peaks are those of the busier core; bytes moved and counts are totals."""
 
     kernel: str
     target: str
@@ -64,14 +63,15 @@ class Estimate:
         return trainium_target(self.target)
 
     def __str__(self) -> str:
-        work = {engine: f"{cycles:,} cycles" for engine, cycles in self.cycles.items()}
-        work |= {"dma": "busiest engine", "dma queue": f"{self.transfers:,} transfers"}
+        work = {engine: f", {cycles:,} cycles" for engine, cycles in self.cycles.items()}
+        work["dma"] = " on the busiest of its engines"
+        work["dma queue"] = f", {self.transfers:,} transfer{'s' * (self.transfers != 1)}"
         machine = self._machine
         rows = {
             "time": f"{self.seconds * 1e6:,.2f} us",
             "bottleneck": self.bottleneck,
             **{
-                name: f"{seconds * 1e6:,.2f} us ({seconds / self.seconds:.0%}), {work[name]}"
+                name: f"{seconds * 1e6:,.2f} us ({seconds / self.seconds:.0%}){work[name]}"
                 for name, seconds in self.busy_seconds.items()
             },
             "HBM traffic": f"{self.hbm_bytes:,} bytes",
@@ -92,7 +92,7 @@ def estimate(source: str, name: str, *arrays: object, target: str = "trn2", core
     """
     outcome = launch(source, name, arrays, target, cores, computes=False)
     machine = trainium_target(target)
-    tallies: list[Tally] = [core.tally for core in outcome.cores]
+    tallies = [core.tally for core in outcome.cores]
     return Estimate(
         kernel=name,
         target=target,

@@ -21,7 +21,7 @@ from sure_ir.nki.simulator.isa.movement import memset, nc_n_gather, tensor_copy
 from sure_ir.nki.simulator.isa.reductions import Axes, first_reduced_axis, tensor_reduce
 from sure_ir.nki.simulator.isa.selection import affine_select, tensor_copy_predicated
 from sure_ir.nki.simulator.memory import Operand
-from sure_ir.nki.simulator.operands import check_together, like
+from sure_ir.nki.simulator.operands import check_together, like, tile
 from sure_ir.nki.simulator.operators import ACTIVATIONS, Operator
 from sure_ir.nki.simulator.tensor import Tensor
 
@@ -75,9 +75,8 @@ class BinaryFunction(Operator):
 
 def _expand(dst: Tensor, function: np.ufunc, *operands: Operand) -> None:
     core = issue()
-    inputs = [like(core, x, "each operand", dst) if isinstance(x, Tensor) else x for x in (dst, *operands)][
-        1:
-    ]
+    dst = tile(core, dst, "the result")
+    inputs = [like(core, x, "each operand", dst) if isinstance(x, Tensor) else x for x in operands]
     check_together(dst, *inputs)
     core.tally.charge(SCALAR, dst.layout.width)
     if core.computes:

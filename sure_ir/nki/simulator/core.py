@@ -49,7 +49,7 @@ class Device:
         return frame.f_lineno if frame else 1
 
     def poison_for(self, line: int, cause: str) -> int:
-        """The mark for values that are undefined because of `cause`. The last mark is shared by all the rest."""
+        """The mark for values that `cause` leaves undefined. When marks run out, the last is shared."""
         return self.origins.setdefault((line, cause), min(len(self.origins) + 1, _MOST_ORIGINS))
 
     def undefined(self, what: str, poison: int) -> SureError:
@@ -72,6 +72,7 @@ class Core:
         self.placed: WeakSet[Storage] = WeakSet()
         self.placed_end = {SBUF: 0, PSUM: 0}  # the highest byte that a hand-placed tile takes
         self.shared_count = 0
+        self.device_trips: list[int] = []  # how often each device loop ran
         self.names: set[str] = set()
         self.accumulators: dict[Engine, Values] = {}
 

@@ -1,6 +1,7 @@
 """Running a kernel's text on one or two cores, from its arguments to its results."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import inspect
@@ -59,7 +60,9 @@ def launch(
 def _compile(source: Source, name: str) -> CodeType:
     try:
         module = ast.parse(source.text, source.name)
-        code = compile(module, source.name, "exec", dont_inherit=True, optimize=0)
+        # The NKI compiler ignores annotations, and published kernels have some that name nothing.
+        lazy_annotations = __future__.annotations.compiler_flag
+        code: CodeType = compile(module, source.name, "exec", lazy_annotations, dont_inherit=True, optimize=0)
     except SyntaxError as error:
         raise SureError(error.msg, Location(source.name, error.lineno or 1, error.offset or 1)) from None
     except ValueError as error:
@@ -110,8 +113,10 @@ def _argument(device: Device, name: str, value: Any) -> object:
         raise SureError("a kernel cannot take a list", hint="pass a tuple, or a NumPy array for a tensor")
     if type(value) is tuple:
         return tuple(_argument(device, f"{name}[{place}]", each) for place, each in enumerate(value))
+    if isinstance(value, int) and not -(2**31) <= value < 2**31:
+        raise SureError(f"{value} does not fit in 32 bits")
     if isinstance(value, np.generic):
-        return value.item()
+        return _argument(device, name, value.item())
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return value
     storage = Storage(shape_of(tuple(value.shape)), dtype_of(value.dtype), SHARED_HBM, name, 1)
@@ -196,6 +201,8 @@ def _check_agreement(cores: list[Core], returned: list[object], place: Location)
     ]
     if views[0] != views[-1] or cores[0].shared_count != cores[-1].shared_count:
         raise SureError("both cores must make, and return, the same shared tensors", place)
+    if cores[0].device_trips != cores[-1].device_trips:
+        raise SureError("both cores must run the same device loops, and each as often", place)
 
 
 def _results(core: Core, returned: Any, place: Location) -> Any:

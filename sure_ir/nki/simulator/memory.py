@@ -54,7 +54,8 @@ def write_bits(core: Core, view: Tensor, values: Values, writer: int = NOT_A_SUM
     storage, layout = view.storage, view.layout
     if storage.accesses is not None:
         _record_access(core, view, storage.accesses, _WRITTEN)
-    storage.elements(view.offset, layout, values.data.dtype)[...] = _fitted(values.data, view)
+    host = view.dtype.host
+    storage.elements(view.offset, layout, host)[...] = _fitted(values.data, view).view(host)
     if values.poison is not None:
         storage.poison = storage.poison or storage.new_marks(0)
         marks_at(storage.poison, view)[...] = _fitted(values.poison, view)
@@ -126,7 +127,7 @@ def _record_access(core: Core, view: Tensor, accesses: Marks, kind: int) -> None
         raise SureError(
             f"race: core {core.rank} {'reads' if kind == _READ else 'writes'} element "
             f"{element_name(view, position % view.size)} of {view.storage}, which core {other} {theirs}",
-            hint="split the work by nl.program_id(0), or put a nisa.core_barrier on this tensor between the two",
+            hint="split the work by nl.program_id(0), or order the two by a core_barrier on this tensor",
         )
     marks |= kind << core.rank
 

@@ -24,6 +24,7 @@ from sure_ir.nki.simulator.isa import (
     movement,
     reductions,
     registers,
+    search,
     selection,
     two_cores,
 )
@@ -36,16 +37,18 @@ from sure_ir.targets import TrainiumTarget
 _INSTRUCTIONS = {
     activation: "activation activation_reduce activate2",
     dma: "dma_copy dma_transpose dma_compute",
-    elementwise: "tensor_tensor tensor_scalar scalar_tensor_tensor tensor_scalar_reduce exponential reciprocal",
+    elementwise: "tensor_tensor tensor_scalar scalar_tensor_tensor tensor_scalar_reduce exponential "
+    "reciprocal",
     matmul: "nc_matmul nc_transpose",
     movement: "tensor_copy memset iota nc_stream_shuffle nc_n_gather",
     reductions: "tensor_reduce tensor_partition_reduce tensor_tensor_scan tensor_scalar_cumulative "
-    "bn_stats bn_aggr max8",
+    "bn_stats bn_aggr",
     registers: "register_alloc register_move register_load register_store",
+    search: "max8 nc_find_index8 nc_match_replace8",
     selection: "affine_select tensor_copy_predicated select_reduce range_select",
     two_cores: "sendrecv core_barrier",
-    enums: "engine reduce_cmd dge_mode oob_mode matmul_perf_mode nc_version dma_engine",
 }
+_ENUMS = {enums: "engine reduce_cmd dge_mode oob_mode matmul_perf_mode nc_version dma_engine"}
 _FUNCTIONS = {
     conveniences: "empty_like full zeros ones zeros_like load load_transpose2d store shared_constant "
     "shared_identity_matrix expand_dims broadcast_to transpose matmul gather_flattened where mean var "
@@ -56,7 +59,7 @@ NOT_SIMULATED = {
     "nki": "simulate collectives",
     "nki.language": "dropout rand random_seed",
     "nki.isa": "nc_matmul_mx quantize_mx local_gather rng dropout set_rng_seed rand_set_state rand_get_state "
-    "rand2 sequence_bounds nc_find_index8 nc_match_replace8 nonzero_with_count topk get_nc_sub_version",
+    "rand2 sequence_bounds nonzero_with_count topk get_nc_sub_version",
 }
 _REPLACEMENTS = {
     "arange": "slices or .ap",
@@ -90,17 +93,19 @@ class _StandIn(ModuleType):
 
 
 def stand_ins(target: TrainiumTarget) -> dict[str, ModuleType]:
-    members = {
+    members: dict[str, dict[str, object]] = {
         "nki.language": _language(target),
         "nki.isa": _isa(target),
+        "nki.isa.constants": _exported(_ENUMS),
         "nki.typing": {"tensor": Tensor},
         "nki": {"jit": jit},
     }
     modules: dict[str, ModuleType] = {name: _StandIn(name) for name in members}
     for name, module in modules.items():
         vars(module).update(members[name])
-        if name != "nki":
-            setattr(modules["nki"], name.removeprefix("nki."), module)
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(modules[parent], child, module)
     return modules
 
 
@@ -137,7 +142,7 @@ def _exported(table: Mapping[ModuleType, str]) -> dict[str, object]:
 
 def _isa(target: TrainiumTarget) -> dict[str, object]:
     return {
-        **_exported(_INSTRUCTIONS),
+        **_exported(_INSTRUCTIONS | _ENUMS),
         **{f"{n}_engine": enums.engine[n] for n in ("tensor", "vector", "scalar", "gpsimd", "unknown")},
         "get_nc_version": lambda: enums.nc_version(target.generation),
         "NkiInstruction": NkiInstruction,

@@ -32,6 +32,8 @@ def tensor(core: Core, value: object, role: str, regions: Regions) -> Tensor:
         allowed = " or ".join(region_name(region) for region in regions)
         raise SureError(f"{role} must be in {allowed}, but it is in {region_name(storage.region)}")
     lifetime = storage.lifetime
+    if lifetime.has_ended:
+        raise SureError(f"{role} is {storage}, which was made in a device loop and does not outlive its pass")
     lifetime.last = core.clock
     if not lifetime.first:
         lifetime.first = core.clock
@@ -175,7 +177,7 @@ def check_together(dst: Tensor, *inputs: Operand) -> None:
             start = start_partition(view)
             if common is not None and start != common:
                 raise SureError(
-                    f"the inputs in SBUF start at partitions {common} and {start}; they must start at the same",
+                    f"the inputs in SBUF must start at the same partition, not at {common} and {start}",
                     hint="nisa.tensor_copy can move one of them",
                 )
             common = start
@@ -210,5 +212,7 @@ def scalar_index(core: Core, index: Tensor | Register) -> int | None:
         if index.state is None and core.computes:
             raise SureError("the register is uninitialised")
         return index.state
-    values = index_values(core, column(core, index, "the run-time index", 1, IN_SBUF), "the run-time index")
+    role = "the run-time index"  # a sequencer reads it, so it may lie in any partition
+    check_extent(tensor(core, index, role, IN_SBUF), role, 1, 1)
+    values = index_values(core, direct(core, index), role)
     return None if values is None else int(values.item())

@@ -42,7 +42,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _normal_cdf(x: Array) -> Array:
-    return 0.5 * (1 + _erf(x / math.sqrt(2)))
+    return np.asarray(0.5 * (1 + _erf(x / math.sqrt(2))))
 
 
 def _silu_slope(x: Array) -> Array:

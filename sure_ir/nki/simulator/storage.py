@@ -21,6 +21,7 @@ class Lifetime:
     bytes: int  # of one partition
     first: int = 0
     last: int = 0
+    has_ended: bool = False  # made in a pass of a device loop that is over
 
 
 class Marks:

@@ -71,6 +71,8 @@ def _fault(node: ast.AST) -> str | None:
             return "`tuple(range(...))`; append to a list in a loop"
         case ast.ClassDef(bases=bases) if len(bases) != 1 or _last_name(bases[0]) not in _CLASS_BASES:
             return "a class unless it is an enum or derives from nl.NKIObject alone"
+        case ast.Constant(value=int(value)) if value >= 2**32:
+            return "an integer of more than 32 bits"
         case ast.Set():
             return "a set; use a tuple"
         case ast.Dict(keys=keys) if any(

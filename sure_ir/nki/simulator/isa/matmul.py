@@ -161,7 +161,7 @@ def _check_banks(core: Core, dst: Tensor) -> None:
         and len(banks := _banks(core, dst)) > target.matmul_banks
     ):
         raise SureError(
-            f"dst spans {len(banks)} PSUM banks, but on {target.name} it must lie within {target.matmul_banks}",
+            f"dst spans {len(banks)} PSUM banks, but the limit on {target.name} is {target.matmul_banks}",
             hint=f"a bank holds {target.moving_max} fp32 elements of each partition",
         )
 

@@ -72,7 +72,7 @@ def first_reduced_axis(data: Tensor, axis: Axes) -> int:
     if not axes or axes[0] < 1 or axes != list(range(axes[0], data.ndim)):
         raise SureError(
             f"axis {axis} is not a trailing run of the free axes of the shape {data.shape}",
-            hint="permute the view; across partitions use nisa.tensor_partition_reduce or a matmul against ones",
+            hint="permute the view; across partitions, use nisa.tensor_partition_reduce or a matmul",
         )
     return axes[0]
 
@@ -180,47 +180,38 @@ def _scan(step: Callable[..., Array], initial: Values, *inputs: Values) -> Value
 
 def bn_stats(dst: Tensor, data: Tensor, name: str | None = None) -> NkiInstruction:
     core = issue()
-    data = _summary_operands(core, dst, data, 6)
-    if data.layout.width > core.target.bn_stats_max:
+    dst, data = _summary_operands(core, dst, data, 6)
+    if data.layout.width > (limit := core.target.bn_stats_max):
         raise SureError(
-            f"data has {data.layout.width} elements in each partition; the limit is {core.target.bn_stats_max}",
+            f"data has {data.layout.width} elements in each partition; the limit is {limit}",
             hint="take statistics of pieces and merge them with nisa.bn_aggr",
         )
     core.tally.charge(VECTOR, data.layout.width)
-    _summarise(core, dst, data, lambda x: np.hstack([_moments(x[:, 0::2]), _moments(x[:, 1::2])]))
+    if core.computes:
+        memory.write(core, dst, memory.reduced(memory.read(core, data), _even_and_odd_moments))
     return HANDLE
 
 
 def bn_aggr(dst: Tensor, data: Tensor, name: str | None = None) -> NkiInstruction:
     core = issue()
-    data = _summary_operands(core, dst, data, 2)
+    dst, data = _summary_operands(core, dst, data, 2)
     if data.layout.width % 3:
         raise SureError(f"data must hold triples, but it has {data.layout.width} elements in each partition")
     core.tally.charge(VECTOR, 13 * data.layout.width / 3)
-    _summarise(core, dst, data, _mean_and_variance)
+    if core.computes:
+        memory.write(core, dst, memory.reduced(memory.read(core, data), _mean_and_variance))
     return HANDLE
 
 
-def max8(dst: Tensor, src: Tensor, name: str | None = None) -> NkiInstruction:
-    core = issue()
-    src = _summary_operands(core, dst, src, 8)
-    if not 8 <= src.layout.width <= 16384:
-        raise SureError(f"src must have 8 to 16384 elements in each partition, not {src.layout.width}")
-    core.tally.charge(VECTOR, src.layout.width)
-    _summarise(core, dst, src, lambda x: -np.sort(-x, axis=1)[:, :8])
-    return HANDLE
-
-
-def _summary_operands(core: Core, dst: Tensor, data: Tensor, width: int) -> Tensor:
-    dst, data = tile(core, dst, "dst"), tile(core, data, "the input")
+def _summary_operands(core: Core, dst: Tensor, data: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    dst, data = tile(core, dst, "dst"), tile(core, data, "data")
     check_extent(dst, "dst", data.layout.partitions, width)
     check_together(dst, data)
-    return data
+    return dst, data
 
 
-def _summarise(core: Core, dst: Tensor, data: Tensor, function: Callable[[Array], Array]) -> None:
-    if core.computes:
-        memory.write(core, tile(core, dst, "dst"), memory.reduced(memory.read(core, data), function))
+def _even_and_odd_moments(values: Array) -> Array:
+    return np.hstack([_moments(values[:, 0::2]), _moments(values[:, 1::2])])
 
 
 def _moments(values: Array) -> Array:

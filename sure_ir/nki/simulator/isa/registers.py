@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def dynamic_range(
     if integer(step, "step") < 1:
         raise SureError(f"step must be positive, not {step}")
     first, end = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
-    return (Register(index, frozen=True) for index in range(first, end, step))
+    return _passes(range(first, end, step))
 
 
 def fori_loop(
@@ -68,8 +68,26 @@ def fori_loop(
 
 def while_loop(init: Register, body_fun: Callable[[Register], Register]) -> None:
     condition = init
-    while value := _bound(condition):
-        condition = body_fun(Register(value, frozen=True))
+
+    def current() -> int:
+        return _bound(condition)
+
+    for register in _passes(iter(current, 0)):
+        condition = body_fun(register)
+
+
+def _passes(values: Iterable[int]) -> Iterator[Register]:
+    """Run a device loop. The tiles made in a pass end with it."""
+    core = running.get()
+    trips = 0
+    for value in values:
+        counts = {region: len(made) for region, made in core.lifetimes.items()}
+        yield Register(value, frozen=True)
+        for region, count in counts.items():
+            for lifetime in core.lifetimes[region][count:]:
+                lifetime.has_ended = True
+        trips += 1
+    core.device_trips.append(trips)
 
 
 def _bound(value: int | Register) -> int:
