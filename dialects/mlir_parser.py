@@ -9,11 +9,12 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation
-from xdsl.parser import AttrParser, Parser
+from xdsl.ir import Attribute, AttributeInvT, Operation, SSAValue
+from xdsl.irdl import IRDLOperation, OptionalDef
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Span
-from xdsl.utils.mlir_lexer import MLIRTokenKind
+from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 
 from sure_ir import limits
 from sure_ir.diagnostics import Location, Source, SureError, suggest
@@ -21,8 +22,8 @@ from sure_ir.dialects import DIALECTS
 from sure_ir.dialects.builtin import location_attr, location_of
 
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
-_GENERIC_FORM = "print the input with mlir-opt --mlir-print-op-generic"
-_GENERALIZE = "put the input through mlir-opt --linalg-generalize-named-ops"
+_GENERIC_FORM = "if mlir-opt reads this, have it print the generic form, with --mlir-print-op-generic"
+_GENERALIZE = "if mlir-opt reads this, put it through mlir-opt --linalg-generalize-named-ops"
 _NOT_MLIR = "this is being read as MLIR; to read it as a .sure program, give -f sure"
 
 
@@ -43,9 +44,12 @@ class MlirParser(Parser):
 
     def __init__(self, context: Context, source: Source) -> None:
         self._source = source
+        self._end = len(source.text.rstrip())
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
         self._alias_starts = {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(source.text)}
-        self._depth = 0
+        self._open_ops: list[MLIRToken] = []
+        """The names, as written, of the ops that are being read: the innermost last."""
+        self._early_uses: dict[str, int] = {}
         self._array_element: Attribute | None = None
         try:
             super().__init__(context, source.text, source.name)
@@ -67,43 +71,55 @@ class MlirParser(Parser):
         except Exception as error:
             # xDSL's parsers also assert, and build attributes that then fail to verify.
             message = first_line(error) or "xDSL does not support this syntax"
-            raise SureError(f"cannot read this: {message}", self._location(self.pos)) from error
+            raise SureError(
+                f"cannot read this: {message}", self._location(self.pos), self._way_out()
+            ) from error
         if location_of(module) is None:
             module.location = location_attr(self._location(0))
         return module
 
     def _location(self, position: int) -> Location:
-        position = min(position, len(self._source.text.rstrip()))
+        position = min(position, self._end)
         line = bisect_right(self._line_starts, position)
         return Location(self._source.name, line, position - self._line_starts[line - 1] + 1)
 
     def _located(self, error: ParseError) -> SureError:
-        position = error.span.start
         if error.msg.startswith("values used but not defined"):
             name = next(iter(self.forward_ssa_references))
-            use = re.search(
-                rf"^(?:(?!//).)*?(%{re.escape(name)})(?![\w$.-])", self._source.text, re.MULTILINE
-            )
-            return SureError(f"'%{name}' is not defined", self._location(use.start(1) if use else position))
-        if error.msg == "Could not parse entire input!":
-            return SureError("expected an operation", self._location(position))
-        message, hint = first_line(error), _GENERIC_FORM if "custom format" in error.msg else None
-        return SureError(message[:1].lower() + message[1:], self._location(position), hint)
+            return SureError(f"'%{name}' is not defined", self._location(self._early_uses[name]))
+        message = (
+            "expected an operation" if error.msg == "Could not parse entire input!" else first_line(error)
+        )
+        return SureError(message[:1].lower() + message[1:], self._location(error.span.start), self._way_out())
+
+    def _way_out(self) -> str | None:
+        """xDSL knows only part of the custom syntax of MLIR's dialects."""
+        name = self._open_ops[-1] if self._open_ops else None
+        if name is None or name.kind != MLIRTokenKind.BARE_IDENT:
+            return None
+        dialect = name.text.partition(".")[0]
+        if dialect in (*DIALECTS, "builtin", "module", "func", "return"):
+            return None
+        return _GENERALIZE if dialect == "linalg" else _GENERIC_FORM
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
+        if operand.operand_name not in self.forward_ssa_references:
+            self._early_uses[operand.operand_name] = operand.span.start
+        return super().resolve_operand(operand, type)
 
     def parse_operation(self) -> Operation:
         start = self._location(self.pos)
-        self._depth += 1
-        if self._depth > limits.NESTING:
+        if len(self._open_ops) > limits.NESTING:
             raise SureError(f"ops may be nested at most {limits.NESTING} deep", start)
         op = super().parse_operation()
-        self._depth -= 1
+        self._open_ops.pop()
         if not isinstance(op.location, builtin.FileLineColLoc):
             op.location = location_attr(_place_in(op.location) or start)
         return op
 
     def _parse_op_result_list(self) -> list[tuple[Span[str], int]]:
         results = super()._parse_op_result_list()
-        self._name_token = self._current_token
+        self._open_ops.append(self._current_token)
         return results
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
@@ -111,17 +127,22 @@ class MlirParser(Parser):
         op_type = super()._get_op_by_name(name)
         if not issubclass(op_type, builtin.UnregisteredOp):
             return op_type
-        place = self._location(self._name_token.span.start)
+        place = self._location(self._open_ops[-1].span.start)
         dialect = name.partition(".")[0]
         if dialect in DIALECTS:
             known = [op.name for op in DIALECTS[dialect]().operations]
             raise SureError(f"the {dialect} dialect has no op '{name}'", place, suggest(name, known))
-        if self._name_token.kind == MLIRTokenKind.STRING_LIT:
+        if self._open_ops[-1].kind == MLIRTokenKind.STRING_LIT:
             return op_type
         if "." not in name:
             raise SureError(f"expected an operation, not '{name}'", place, _NOT_MLIR)
-        cure = _GENERALIZE if dialect == "linalg" else _GENERIC_FORM
-        raise SureError(f"xDSL does not know the syntax of '{name}'", place, cure)
+        raise SureError(f"xDSL does not know the syntax of '{name}'", place, self._way_out())
+
+    def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
+        """Where MLIR's op has other properties than xDSL's of that name, it passes through as an unknown op."""
+        op = super()._parse_generic_operation(op_type)
+        is_ours = not DIALECTS.keys().isdisjoint(self._parser_state.dialect_stack)
+        return op if is_ours or _has_known_properties(op) else _as_unregistered(op)
 
     def _parse_builtin_densearray_attr(self) -> builtin.DenseArrayBase | None:
         start = self.pos
@@ -178,3 +199,29 @@ def _place_in(location: object) -> Location | None:
 
 def _float_from_bits(digits: str, float_type: builtin.AnyFloat) -> float:
     return next(float_type.iter_unpack(int(digits, 16).to_bytes(float_type.compile_time_size, "little")))
+
+
+def _has_known_properties(op: Operation) -> bool:
+    if not isinstance(op, IRDLOperation) or op.dialect_name() in ("builtin", "func"):
+        return True
+    known = op.get_irdl_definition().properties
+    return op.properties.keys() <= known.keys() and all(
+        definition.constr.verifies(op.properties[name])
+        if name in op.properties
+        else isinstance(definition, OptionalDef)
+        for name, definition in known.items()
+    )
+
+
+def _as_unregistered(op: Operation) -> Operation:
+    opaque = builtin.UnregisteredOp.with_name(op.name).create(
+        operands=op.operands,
+        result_types=op.result_types,
+        properties=op.properties,
+        attributes=op.attributes,
+        location=op.location,
+        successors=list(op.successors),
+        regions=[op.detach_region(region) for region in op.regions],
+    )
+    op.erase()
+    return opaque

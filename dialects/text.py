@@ -8,7 +8,7 @@ from io import StringIO
 from xdsl.context import Context
 from xdsl.dialects import builtin, get_all_dialects
 from xdsl.ir import Dialect, Operation
-from xdsl.ir.affine import AffineExpr
+from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.printer import Printer
 
 from sure_ir import limits
@@ -42,10 +42,28 @@ def print_mlir(
     module: builtin.ModuleOp, context: Context, generic: bool = False, locations: bool = False
 ) -> str:
     stream = StringIO()
-    printer = Printer(stream=stream, print_generic_format=generic, print_debuginfo=locations)
+    printer = _FaithfulPrinter(stream=stream, print_generic_format=generic, print_debuginfo=locations)
     printer.print_op(module)
     printer.print_metadata(context.loaded_dialects)
     return stream.getvalue() + "\n"
+
+
+class _FaithfulPrinter(Printer):
+    """Takes the generic form for an op whose custom syntax in xDSL would leave something out."""
+
+    def print_op(self, op: Operation) -> None:
+        outer = self.print_generic_format
+        self.print_generic_format = outer or _has_lossy_syntax(op)
+        super().print_op(op)
+        self.print_generic_format = outer
+
+
+def _has_lossy_syntax(op: Operation) -> bool:
+    if op.name == "linalg.matmul":
+        i, j, k = map(AffineExpr.dimension, range(3))
+        usual = [builtin.AffineMapAttr(AffineMap(3, 0, results)) for results in ((i, k), (k, j), (i, j))]
+        return op.properties.get("indexing_maps") != builtin.ArrayAttr(usual)
+    return op.name in _AFFINE_ACCESSES and bool(op.attributes)
 
 
 def verify(module: builtin.ModuleOp, preamble: str = "") -> None:

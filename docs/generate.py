@@ -20,20 +20,22 @@ ROOT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- Written by `make docs` from the docstrings and lit tests. Change those, not this page. -->"
 
 DIALECTS_PREFACE = """\
-Maps and sets are builtin `affine_map`s and `affine_set`s. In a `sure.system` their dimensions are the indices,
-followed by the axes of any `sure.reduce` around the op, and their symbols are the parameters. The custom syntax
-spells them with the user's names. `floordiv` rounds down and `mod` is never negative.
+Maps and sets are builtin `affine_map`s and `affine_set`s. In a `sure.system` their dimensions are the
+indices, followed by the axes of any `sure.reduce` around the op, and their symbols are the parameters.
+The custom syntax spells them with the user's names. `floordiv` rounds down and `mod` is never negative.
 
-A system is either as the user wrote it, with one domain and one list of indices, or in the *lean* form, which the
-back ends consume. There each definition has its own indices and its whole domain, no two define the same value or
-element, equations may read tensors, and `sure.if` and `sure.reduce` may appear.
+A system is either as the user wrote it, with one domain and one list of indices, or in the *lean* form,
+which the back ends consume. There each definition has its own indices and its whole domain, no two define
+the same value or element, equations may read tensors, and `sure.if` and `sure.reduce` may appear.
 
-The operands, properties and regions listed under each op are those of the generic form (`--print-op-generic`),
-which `mlir-opt --allow-unregistered-dialect` reads. A `?` marks an optional one and `...` a list."""
+The operands, properties and regions listed under each op are those of the generic form
+(`--print-op-generic`), which `mlir-opt --allow-unregistered-dialect` reads. A `?` marks an optional one
+and `...` a list."""
 
 PASSES_PREFACE = """\
-Each pass is a flag of [`sure-opt`](sure-opt.md), with its options as `--pass="key=value key=value"`. A lowering
-first runs whatever it needs. Each example is the file `test/passes/<pass>/example.*`, before and after the pass."""
+Each pass is a flag of [`sure-opt`](sure-opt.md), with its options as `--pass="key=value key=value"`. A
+lowering first runs whatever it needs. Each example is the file `test/passes/<pass>/example.*`, before and
+after the pass."""
 
 
 def pages():

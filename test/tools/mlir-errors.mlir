@@ -38,7 +38,7 @@ N = 4;
 // -----
 
 // An op that brings a location of its own is blamed there.
-// expected-error @unknown {{'arith.constant' is invalid}}
-%0 = "arith.constant"() : () -> i32 loc(#place)
+// expected-error @unknown {{'arith.addi' is invalid}}
+%0 = "arith.addi"() : () -> i32 loc(#place)
 #inner = loc("model.py":3:4 to :9)
 #place = loc(fused<"why">["layer"(#inner)])
