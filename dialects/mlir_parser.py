@@ -139,7 +139,7 @@ class MlirParser(Parser):
         raise SureError(f"xDSL does not know the syntax of '{name}'", place, self._way_out())
 
     def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
-        """Where MLIR's op has other properties than xDSL's of that name, it passes through as an unknown op."""
+        """An op with other properties than xDSL expects passes through as an unknown one."""
         op = super()._parse_generic_operation(op_type)
         is_ours = not DIALECTS.keys().isdisjoint(self._parser_state.dialect_stack)
         return op if is_ours or _has_known_properties(op) else _as_unregistered(op)
