@@ -14,16 +14,15 @@ from sure_ir.dialects.constraints import compare
 Cases = list[tuple[Domain, Affine]]
 """A value that is one form or another, on disjoint domains."""
 
-_Op = isl.ast_expr_op_type
-_COMPARISONS = {_Op.eq: "=", _Op.le: "<=", _Op.lt: "<", _Op.ge: ">=", _Op.gt: ">"}
+_COMPARISONS = {"eq": "=", "le": "<=", "lt": "<", "ge": ">=", "gt": ">"}
 # isl asks for C's division only where it equals the floor, and for C's remainder only where it equals
 # ours or is compared with 0.
-_ARITHMETIC: dict[_Op, Callable[[Affine, Affine], Affine]] = {
-    _Op.add: lambda a, b: a + b,
-    _Op.sub: lambda a, b: a - b,
-    _Op.mul: lambda a, b: b * a.constant if a.is_constant else a * b.constant,
-    **dict.fromkeys((_Op.div, _Op.fdiv_q, _Op.pdiv_q), lambda a, b: a // b.constant),
-    **dict.fromkeys((_Op.pdiv_r, _Op.zdiv_r), lambda a, b: a % b.constant),
+_ARITHMETIC: dict[str, Callable[[Affine, Affine], Affine]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: b * a.constant if a.is_constant else a * b.constant,
+    **dict.fromkeys(("div", "fdiv_q", "pdiv_q"), lambda a, b: a // b.constant),
+    **dict.fromkeys(("pdiv_r", "zdiv_r"), lambda a, b: a % b.constant),
 }
 
 
@@ -31,8 +30,10 @@ def operands(expression: isl.AstExpr) -> list[isl.AstExpr]:
     return [expression.get_op_arg(n) for n in range(expression.get_op_n_arg())]
 
 
-def _operator(expression: isl.AstExpr) -> _Op | None:
-    return expression.get_op_type() if expression.get_type() == isl.ast_expr_type.op else None
+def _operator(expression: isl.AstExpr) -> str:
+    """isl's name for the operator, or "int" or "id" for a leaf."""
+    kind = isl.ast_expr_type(expression.get_type()).name
+    return isl.ast_expr_op_type(expression.get_op_type()).name if kind == "op" else kind
 
 
 class Expressions:
@@ -42,41 +43,42 @@ class Expressions:
     def bounds(self, loop: isl.AstNode) -> tuple[list[Cases], list[Cases]]:
         """The starts of a loop, of which the greatest counts, and its stops, of which the least does."""
         test = loop.for_get_cond()
-        beyond = {_Op.lt: 0, _Op.le: 1}[test.get_op_type()]
-        lasts = self._spread(test.get_op_arg(1), _Op.min)
+        beyond = {"lt": 0, "le": 1}[_operator(test)]
+        lasts = self._spread(test.get_op_arg(1), "min")
         stops = [[(condition, form + beyond) for condition, form in cases] for cases in lasts]
-        return self._spread(loop.for_get_init(), _Op.max), stops
+        return self._spread(loop.for_get_init(), "max"), stops
 
-    def _spread(self, expression: isl.AstExpr, operator: _Op) -> list[Cases]:
+    def _spread(self, expression: isl.AstExpr, operator: str) -> list[Cases]:
         if _operator(expression) != operator:
             return [self.cases(expression)]
         return [cases for operand in operands(expression) for cases in self._spread(operand, operator)]
 
     def cases(self, expression: isl.AstExpr) -> Cases:
-        if expression.get_type() == isl.ast_expr_type.int:
+        operator = _operator(expression)
+        if operator == "int":
             return [(Domain(), Affine.of(expression.get_val().to_python()))]
-        if expression.get_type() == isl.ast_expr_type.id:
+        if operator == "id":
             return [(Domain(), self._names[expression.get_id().get_name()])]
-        operator, arguments = expression.get_op_type(), operands(expression)
-        if operator in (_Op.cond, _Op.select):
+        arguments = operands(expression)
+        if operator in ("cond", "select"):
             test = self.condition(arguments[0])
             sides = zip((test, _complement(test)), arguments[1:], strict=True)
             return [(side & where, form) for side, value in sides for where, form in self.cases(value)]
         values = [self.cases(argument) for argument in arguments]
-        if operator == _Op.minus:
+        if operator == "minus":
             return [(where, -form) for where, form in values[0]]
-        if operator in (_Op.min, _Op.max):
-            return reduce(lambda a, b: _extreme(a, b, "<=" if operator == _Op.min else ">="), values)
+        if operator in ("min", "max"):
+            return reduce(lambda a, b: _extreme(a, b, "<=" if operator == "min" else ">="), values)
         return [(p & q, _ARITHMETIC[operator](a, b)) for (p, a), (q, b) in product(*values)]
 
     def condition(self, expression: isl.AstExpr) -> Domain:
         operator = _operator(expression)
-        if operator is None:
+        if operator == "int":
             return Domain() if expression.get_val().to_python() else Domain(())
         left, right = operands(expression)
-        if operator in (_Op.and_, _Op.and_then):
+        if operator in ("and_", "and_then"):
             return self.condition(left) & self.condition(right)
-        if operator in (_Op.or_, _Op.or_else):
+        if operator in ("or_", "or_else"):
             return Domain(self.condition(left).pieces + self.condition(right).pieces)
         pairs = product(self.cases(left), self.cases(right))
         parts = (p & q & Domain.where(compare(a, _COMPARISONS[operator], b)) for (p, a), (q, b) in pairs)

@@ -79,17 +79,17 @@ def statements(nest: Nest) -> Iterator[Statement]:
 def _convert(system: System, node: isl.AstNode, names: Mapping[str, Affine], position: int | None) -> Nest:
     """`names` gives the value of each of isl's iterators and parameters, and `position` says which part of
     the orders the next loop runs through. It is None for a loop that isl adds of its own accord."""
-    kind, expressions = node.get_type(), Expressions(names)
-    if kind == isl.ast_node_type.for_:
+    kind, expressions = _kind(node), Expressions(names)
+    if kind == "for_":
         return _loop(system, node, names, position)
-    if kind == isl.ast_node_type.user:
+    if kind == "user":
         definition = system.definitions[_member(node)]
         point = map(expressions.cases, operands(node.user_get_expr())[1:])
         return _by_cases(list(point), lambda forms: (Statement(definition, forms),))
-    if kind == isl.ast_node_type.mark:
+    if kind == "mark":
         position = int(node.mark_get_id().get_name())
     parts = [_convert(system, child, names, position) for child in _children(node)]
-    if kind == isl.ast_node_type.if_:
+    if kind == "if_":
         return (Guard(expressions.condition(node.if_get_cond()), *parts),)
     return tuple(converted for part in parts for converted in part)
 
@@ -143,13 +143,17 @@ def _loop_count(definition: Definition) -> int:
     return len(definition.indices) - sum(c.is_equality for c in definition.domain.constraints())
 
 
+def _kind(node: isl.AstNode) -> str:
+    return isl.ast_node_type(node.get_type()).name
+
+
 def _children(node: isl.AstNode) -> list[isl.AstNode]:
-    kind = node.get_type()
-    if kind == isl.ast_node_type.for_:
+    kind = _kind(node)
+    if kind == "for_":
         return [node.for_get_body()]
-    if kind == isl.ast_node_type.if_:
+    if kind == "if_":
         return [node.if_get_then_node(), *([node.if_get_else_node()] if node.if_has_else_node() else [])]
-    if kind == isl.ast_node_type.mark:
+    if kind == "mark":
         return [node.mark_get_node()]
     children = node.block_get_children()
     return [children.get_at(n) for n in range(len(children))]
@@ -160,7 +164,7 @@ def _member(call: isl.AstNode) -> int:
 
 
 def _members(node: isl.AstNode) -> Iterator[int]:
-    if node.get_type() == isl.ast_node_type.user:
+    if _kind(node) == "user":
         yield _member(node)
     else:
         for child in _children(node):

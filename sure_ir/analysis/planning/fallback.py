@@ -30,9 +30,9 @@ def outer_rows(
         if "unable to carry" not in str(error):
             raise
         return None
-    if node.get_type() != isl.schedule_node_type.band:
+    if not _is_band(node):
         return None
-    while node.get_type() == isl.schedule_node_type.band:
+    while _is_band(node):
         node = node.child(0)
     rows: dict[int, list[Affine]] = {}
 
@@ -44,3 +44,7 @@ def outer_rows(
 
     node.get_prefix_schedule_union_pw_multi_aff().foreach_pw_multi_aff(add)
     return rows
+
+
+def _is_band(node: isl.ScheduleNode) -> bool:
+    return isl.schedule_node_type(node.get_type()) == isl.schedule_node_type.band

@@ -148,7 +148,7 @@ class _Planner:
             member = next(
                 m for m in waiting if any(e.source in rows or e.sink in rows for e in graph.touching[m])
             )
-            natural = axis and self._tiling.natural(member, axis)
+            natural = self._tiling.natural(member, axis) if axis else None
             row = fit(self._flow, member, graph.touching[member], rows, natural, self._free[member])
             if row is None:
                 _forget(rows, placed)
@@ -202,7 +202,7 @@ class _Planner:
         definitions = self._flow.definitions
         names = ", ".join(dict.fromkeys(f"'{definitions[member].target}'" for member in cycle))
         return SureError(
-            f"no affine loop order computes {names} before the values are read",
+            f"found no affine schedule for {names}, so there are no loops that compute it",
             edges[0].access.location or definitions[cycle[0]].location,
             "the reference back end needs no loops: use sure-run --backend reference",
         )
