@@ -75,6 +75,11 @@ class Tally:
         is_fast = engine is VECTOR and (halves or _in_psum(first) or _in_psum(second))
         self.charge(engine, dst.layout.width * (1 if is_fast else 2))
 
+    def charge_activation(self, dst: Tensor, reads_out: bool) -> None:
+        self.charge(SCALAR, dst.layout.width)
+        if reads_out:
+            self.charge_exactly(SCALAR, self.target.min_interval_cycles)
+
     def charge_reduction(self, dst: Tensor, data: Tensor, op: str) -> None:
         is_fast = dst.dtype is BFLOAT16 and data.dtype is BFLOAT16 and op in ("add", "maximum")
         self.charge_exactly(VECTOR, data.layout.width / (2 if is_fast else 1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from sure_ir.nki.simulator import memory
@@ -50,24 +52,26 @@ def prepare(core: Core, lanes: Values, op: str, command: ReduceCommand, initial:
         assign(lanes, memory.read(core, IDENTITIES[op]))
 
 
-def accumulate(
-    core: Core,
-    engine: Engine,
-    data: Tensor,
-    values: Values,
-    op: str,
-    command: ReduceCommand,
-    result: Tensor | None,
-    initial: Operand = 0.0,
-    negate: bool = False,
-) -> None:
-    """Fold each partition of `values`, as yet unrounded, into the accumulator; then read that out."""
-    if command is IDLE and result is None:
-        return
-    lanes = lanes_of(core, engine, data)
-    prepare(core, lanes, op, command, initial)
-    if command in ALWAYS_REDUCING:
-        folded = memory.reduced(values, lambda x: REDUCTIONS[op].reduce(x, axis=1, keepdims=True))
-        assign(lanes, memory.elementwise(REDUCTIONS[op], lanes, folded))
-    if result is not None:
-        memory.write(core, result, memory.elementwise(np.negative, lanes) if negate else lanes)
+@dataclass(frozen=True)
+class Accumulation:
+    """What an instruction does with its engine's accumulator, beside writing its results."""
+
+    engine: Engine
+    op: str
+    command: ReduceCommand
+    result: Tensor | None
+    initial: Operand = 0.0
+    negate: bool = False
+
+    def write(self, core: Core, dst: Tensor, data: Tensor, values: Values) -> None:
+        """Store `values`, and fold each partition of them, unrounded, into the accumulator under `data`."""
+        memory.write(core, dst, values)
+        if self.command is IDLE and self.result is None:
+            return
+        lanes, fold = lanes_of(core, self.engine, data), REDUCTIONS[self.op]
+        prepare(core, lanes, self.op, self.command, self.initial)
+        if self.command in ALWAYS_REDUCING:
+            folded = memory.reduced(values, lambda x: fold.reduce(x, axis=1, keepdims=True))
+            assign(lanes, memory.elementwise(fold, lanes, folded))
+        if self.result is not None:
+            memory.write(core, self.result, memory.elementwise(np.negative, lanes) if self.negate else lanes)

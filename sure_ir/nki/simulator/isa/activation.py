@@ -13,7 +13,7 @@ from sure_ir.nki.simulator.isa.accumulators import (
     ALWAYS_REDUCING,
     IDLE,
     WITHOUT_LOAD,
-    accumulate,
+    Accumulation,
     result_column,
 )
 from sure_ir.nki.simulator.isa.elementwise import Step, chain
@@ -44,11 +44,10 @@ def activation(
         steps.append(("add", scalar(core, bias, "bias", dst), False))
         refuse_dtype(bias, "bias", (TFLOAT32,))
     check_together(dst, data, steps[0][1], steps[-1][1])
-    fold, result = _charge(core, dst, reduce_op, ("add",), reduce_res, reduce_cmd)
+    accumulation = _accumulation(core, dst, reduce_op, ("add",), reduce_res, reduce_cmd)
+    core.tally.charge_activation(dst, reads_out=reduce_res is not None)
     if core.computes:
-        values = _activated(core, function, chain(core, data, steps))
-        accumulate(core, SCALAR, data, values, fold, reduce_cmd, result)
-        memory.write(core, dst, values)
+        accumulation.write(core, dst, data, _activated(core, function, chain(core, data, steps)))
     return HANDLE
 
 
@@ -98,7 +97,8 @@ def activate2(
     ]
     slope = scalar(core, relu_param, "relu_param", dst)
     check_together(dst, data, slope, *(operand for _, operand, _ in steps))
-    fold, result = _charge(core, dst, reduce_op, ("add", "maximum", "minimum"), reduce_res, reduce_cmd)
+    accumulation = _accumulation(core, dst, reduce_op, ("add", "maximum", "minimum"), reduce_res, reduce_cmd)
+    core.tally.charge_activation(dst, reads_out=reduce_res is not None)
     if core.computes:
         values = chain(core, data, steps)
         if function == "prelu":
@@ -107,29 +107,24 @@ def activate2(
             )
         else:
             values = _activated(core, function, values)
-        accumulate(core, SCALAR, data, values, fold, reduce_cmd, result)
-        memory.write(core, dst, values)
+        accumulation.write(core, dst, data, values)
     return HANDLE
 
 
-def _charge(
+def _accumulation(
     core: Core,
     dst: Tensor,
     reduce_op: Operator | None,
     folds: tuple[str, ...],
     reduce_res: Tensor | None,
     command: ReduceCommand,
-) -> tuple[str, Tensor | None]:
-    """Check and charge for the reduction as well; give its operator and its destination."""
+) -> Accumulation:
     check_member(command, "reduce_cmd", WITHOUT_LOAD)
     if reduce_op is None and command in ALWAYS_REDUCING:
         raise SureError(f"nisa.{command} needs a reduce_op", hint="pass reduce_op=nl.add")
     fold = "add" if reduce_op is None else operator_name(reduce_op, "reduce_op", folds)
     result = result_column(core, reduce_res, dst)
-    core.tally.charge(SCALAR, dst.layout.width)
-    if result is not None:
-        core.tally.charge(SCALAR, 1)
-    return fold, result
+    return Accumulation(SCALAR, fold, command, result)
 
 
 def _activated(core: Core, function: str, inputs: Values) -> Values:

@@ -18,7 +18,7 @@ from sure_ir.nki.simulator.enums import (
     ReduceCommand,
     check_member,
 )
-from sure_ir.nki.simulator.isa.accumulators import ALWAYS_REDUCING, IDLE, accumulate, result_column
+from sure_ir.nki.simulator.isa.accumulators import ALWAYS_REDUCING, IDLE, Accumulation, result_column
 from sure_ir.nki.simulator.memory import Operand
 from sure_ir.nki.simulator.operands import (
     check_kind,
@@ -179,12 +179,12 @@ def tensor_scalar_reduce(
         scalar(core, reduce_init, "reduce_init", dst) if reduce_cmd is ReduceCommand.load_reduce else 0.0
     )
     result = result_column(core, reduce_res, dst)
+    accumulation = Accumulation(VECTOR, fold, reduce_cmd, result, initial, reduce_res_negate)
     check_together(dst, data, operand)
     core.tally.charge(VECTOR, dst.layout.width)
     if core.computes:
         values = chain(core, data, [(operator, operand, reverse0)])
-        accumulate(core, VECTOR, data, values, fold, reduce_cmd, result, initial, reduce_res_negate)
-        memory.write(core, dst, values)
+        accumulation.write(core, dst, data, values)
     return HANDLE
 
 
@@ -203,13 +203,12 @@ def exponential(
     dst = tile(core, dst, "dst")
     src = like(core, src, "src", dst)
     shift, initial = scalar(core, max_value, "max_value", dst), scalar(core, reduce_init, "reduce_init", dst)
-    result = result_column(core, reduce_res, dst)
+    accumulation = Accumulation(VECTOR, "add", reduce_cmd, result_column(core, reduce_res, dst), initial)
     check_together(dst, src, shift)
     core.tally.charge(VECTOR, dst.layout.width)
     if core.computes:
         values = memory.elementwise(ACTIVATIONS["exp"], chain(core, src, [("subtract", shift, False)]))
-        accumulate(core, VECTOR, src, values, "add", reduce_cmd, result, initial)
-        memory.write(core, dst, values)
+        accumulation.write(core, dst, src, values)
     return HANDLE
 
 

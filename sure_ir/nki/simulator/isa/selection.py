@@ -12,7 +12,7 @@ from sure_ir.nki.simulator import memory
 from sure_ir.nki.simulator.core import Core, Values, issue
 from sure_ir.nki.simulator.dtypes import FLOAT32, TFLOAT32, WIDE_INTEGERS, named
 from sure_ir.nki.simulator.enums import PSUM, VECTOR, ReduceCommand, check_member
-from sure_ir.nki.simulator.isa.accumulators import IDLE, WITHOUT_LOAD, accumulate, result_column
+from sure_ir.nki.simulator.isa.accumulators import IDLE, WITHOUT_LOAD, Accumulation, result_column
 from sure_ir.nki.simulator.isa.movement import check_ramp, ramp
 from sure_ir.nki.simulator.memory import Operand
 from sure_ir.nki.simulator.operands import (
@@ -106,13 +106,12 @@ def select_reduce(
     refuse_dtype(on_true, "on_true", (TFLOAT32, *WIDE_INTEGERS))
     check_not_both_in_psum(predicate, on_true, "predicate and on_true")
     check_together(dst, predicate, on_true, on_false)
-    result = _row_maximum(core, dst, reduce_op, reduce_cmd, reduce_res)
+    accumulation = _row_maximum(core, dst, reduce_op, reduce_cmd, reduce_res)
     core.tally.charge(VECTOR, 2 * dst.layout.width)
     if core.computes:
         holds = _condition(core, predicate, reverse_pred)
         values = memory.chosen(holds, memory.read(core, on_true), memory.read(core, on_false))
-        accumulate(core, VECTOR, on_true, values, "maximum", reduce_cmd, result)
-        memory.write(core, dst, values)
+        accumulation.write(core, dst, on_true, values)
     return HANDLE
 
 
@@ -144,7 +143,7 @@ def range_select(
         raise SureError(f"on_false_value can only be the most negative float32, not {on_false_value}")
     start = integer(range_start, "range_start")
     check_together(dst, kept, *bounds)
-    result = _row_maximum(core, dst, reduce_op, reduce_cmd, reduce_res)
+    accumulation = _row_maximum(core, dst, reduce_op, reduce_cmd, reduce_res)
     core.tally.charge(VECTOR, dst.layout.width)
     if core.computes:
         positions = np.arange(start, start + dst.layout.width, dtype=np.float32)
@@ -153,8 +152,7 @@ def range_select(
             *(memory.read(core, bound) for bound in bounds),
         )
         values = memory.chosen(holds, memory.read(core, kept), memory.read(core, _LOWEST))
-        accumulate(core, VECTOR, kept, values, "maximum", reduce_cmd, result)
-        memory.write(core, dst, values)
+        accumulation.write(core, dst, kept, values)
     return HANDLE
 
 
@@ -164,7 +162,7 @@ def _condition(core: Core, predicate: Tensor, reverse: bool) -> Values:
 
 def _row_maximum(
     core: Core, dst: Tensor, op: Operator, command: ReduceCommand, result: Tensor | None
-) -> Tensor | None:
+) -> Accumulation:
     operator_name(op, "reduce_op", ("maximum",))
     check_member(command, "reduce_cmd", WITHOUT_LOAD)
-    return result_column(core, result, dst)
+    return Accumulation(VECTOR, "maximum", command, result_column(core, result, dst))
