@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.constraints import compare
-from sure_ir.dialects.model import Definition, Function, Kind, System, Tensor
+from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
@@ -51,24 +49,6 @@ def _check_size(file: syntax.File) -> None:
             raise SureError(
                 f"a file may hold at most {limits.DEFINITIONS} equations and faces", block.location
             )
-
-
-def _typed(builders: list[Callable[[], Definition]], variables: dict[str, str]) -> list[Definition]:
-    """Build the definitions. An i32 variable that is given a float becomes one, as may its readers."""
-    definitions = [build() for build in builders]
-    mentions = defaultdict(set)
-    for position, definition in enumerate(definitions):
-        for variable in (definition.target, *(tap.source for tap in ex.taps(definition.body))):
-            mentions[variable].add(position)
-    pending = list(definitions)
-    while pending:
-        definition = pending.pop()
-        if not definition.is_output and variables[definition.target] == "i32" != definition.body.type:
-            variables[definition.target] = definition.body.type
-            for position in mentions[definition.target]:
-                definitions[position] = builders[position]()
-                pending.append(definitions[position])
-    return definitions
 
 
 @dataclass(frozen=True)
@@ -156,12 +136,15 @@ class _Elaborator:
             used.add(node.name)
             return self._readable(node, block)
 
-        values = Values(
-            self._parameters, indices, variables, self._tensors, tensor, self._working, self._real
-        )
-        builders = [partial(self._equation, equation, values) for equation in block.equations]
-        builders += [partial(self._face, face, block, values) for face in faces]
-        definitions = _typed(builders, variables)
+        elements = {name: declared.tensor.element for name, declared in self._tensors.items()}
+        values = Values(self._parameters, indices, variables, elements, tensor, self._working, self._real)
+        assigned = [(equation.variable, equation.value) for equation in block.equations]
+        assigned += [
+            (f.target.name, f.value) for f in faces if f.is_input and isinstance(f.target, syntax.Call)
+        ]
+        variables.update(dict.fromkeys(values.float_variables(assigned), self._real))
+        definitions = [self._equation(equation, values) for equation in block.equations]
+        definitions += [self._face(face, block, values) for face in faces]
         declared = [d for name, d in self._tensors.items() if name in used]
         return System(
             indices,
@@ -203,7 +186,7 @@ class _Elaborator:
         if len(header.extents) > limits.RANK:
             raise SureError(f"a tensor may have at most {limits.RANK} extents", header.location)
         element = header.element or self._element
-        fill = header.fill and self._real_number(header.fill)
+        fill = None if header.fill is None else self._real_number(header.fill)
         if fill is not None and element == "i32" and not (-(2**31) <= fill < 2**31 and fill.is_integer()):
             raise SureError(f"the fill of '{header.name}' must be an i32, not {fill}", header.location)
         extents = tuple(self._parameters.affine(extent) for extent in header.extents)
@@ -243,15 +226,10 @@ class _Elaborator:
         if [node.text if isinstance(node, syntax.Name) else None for node in written] != list(indices):
             raise SureError(f"{what} must be the system's own index list, ({','.join(indices)})", at.location)
 
-    def _value(self, node: syntax.Node, kind: Kind, variable: str, values: Values) -> ex.Expr:
-        """A float stays one, so that the caller can widen an i32 variable to hold it."""
-        value = values.of(node, kind)
-        return value if ex.is_float(value.type) else cast(value, values.variables[variable])
-
     def _equation(self, equation: syntax.Equation, values: Values) -> Definition:
         self._check_index_list(equation.indices, values.indices, "the left side", equation)
         restriction = Domain.where(*self._constraints(equation.restriction, values.indices))
-        body = self._value(equation.value, "equation", equation.variable, values)
+        body = cast(values.of(equation.value, "equation"), values.variables[equation.variable])
         return Definition(
             "equation", equation.variable, values.indices, restriction, body, location=equation.location
         )
@@ -268,7 +246,7 @@ class _Elaborator:
                     f"an input sets a variable, as in x({','.join(indices)}) = ...", target.location
                 )
             self._check_index_list(target.arguments, indices, "the left side", target)
-            body = self._value(face.value, "input", target.name, values)
+            body = cast(values.of(face.value, "input"), values.variables[target.name])
             return Definition(
                 "input", target.name, indices, domain, body, plane=plane, location=face.location
             )

@@ -34,6 +34,7 @@ _PLAIN_SPELLING = {
     "\u221a": "write sqrt(x)",
     "?": "write select(c, x, y)",
     **dict.fromkeys(("!=", "\u2260"), "write one equation for '<' and one for '>', or ne(x, y) for values"),
+    "\x1b": "this starts a terminal's colour code; copy the text without colours",
     "\0": "save the file as UTF-8 text",
 }
 
@@ -80,4 +81,4 @@ def _way_out(character: str) -> str | None:
         return f"write '{plain}'"
     if character.isalpha():
         return "names use the letters A to Z, digits and '_'"
-    return None if character.isprintable() else "it is invisible; delete it"
+    return None if character.isprintable() else "editors may not show it; delete it"

@@ -30,6 +30,7 @@ class Parameters:
             for name, node in declared.items()
         }
         self._symbolic = symbolic
+        self._literal = {name for name, node in self._declared.items() if not syntax.names_in(node)}
         self._numbers: dict[str, int | float] = {}
         self._forms: dict[str, Affine] = {}
         self.frozen: set[str] = set()
@@ -57,7 +58,7 @@ class Parameters:
         }
 
     def _is_root(self, name: str) -> bool:
-        return name in self._symbolic or (self.is_integer(name) and not syntax.names_in(self._declared[name]))
+        return name in self._symbolic or (self.is_integer(name) and name in self._literal)
 
     def _unknown(self, node: syntax.Name, indices: Collection[str] = ()) -> SureError:
         what = "an index or a parameter" if indices else "a parameter"
@@ -213,7 +214,7 @@ def _check_definitions(declared: Mapping[str, syntax.Node]) -> None:
                 )
         if above + depth > limits.EXPRESSION_DEPTH:
             raise SureError(
-                f"with its parameters written out, this is more than {limits.EXPRESSION_DEPTH} operations deep",
+                f"with its parameters put in, this is more than {limits.EXPRESSION_DEPTH} operations deep",
                 node.location,
             )
         for operand in syntax.operands(node):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sure_ir.diagnostics import SureError, suggest
@@ -25,12 +25,51 @@ class Values:
     indices: tuple[str, ...]
     variables: Mapping[str, str]
     """The type of each variable."""
-    tensors: Collection[str]
+    tensors: Mapping[str, str]
+    """The element type of each tensor declared so far."""
     tensor: Callable[[syntax.Subscripted], Tensor]
     working: str
     """The type of the program's arithmetic."""
     real: str
     """The type of its fractions: the same, unless that is i32."""
+
+    def float_variables(self, assigned: Iterable[tuple[str, syntax.Node]]) -> set[str]:
+        """The variables of an i32 program that are given a float, directly or through one another."""
+        if ex.is_float(self.working):
+            return set()
+        readers: dict[str | None, list[str]] = {}
+        for variable, value in assigned:
+            for source in self._float_sources(value):
+                readers.setdefault(source, []).append(variable)
+        floats, pending = set(), readers.pop(None, [])
+        while pending:
+            floats.add(variable := pending.pop())
+            pending += readers.pop(variable, [])
+        return floats
+
+    def _float_sources(self, node: syntax.Node) -> Iterator[str | None]:
+        """Each variable that makes `node` a float if it is one, and None for what is a float in any case."""
+        operands = syntax.operands(node)
+        is_float = isinstance(node, syntax.Number) and isinstance(node.value, float)
+        if isinstance(node, syntax.Name):
+            is_integer = node.text in self.parameters and self.parameters.is_integer(node.text)
+            is_float = not is_integer and node.text not in self.indices
+        elif isinstance(node, syntax.Subscripted):
+            is_float = ex.is_float(self.tensors.get(node.name, "i32"))
+        elif isinstance(node, syntax.Binary) and node.operator not in OPERATORS:
+            return
+        elif isinstance(node, syntax.Call) and node.name in self.variables:
+            yield node.name
+            return
+        elif isinstance(node, syntax.Call):
+            is_float = node.name in REAL_FUNCTIONS
+            operands = (
+                () if node.name in ex.COMPARISONS else operands[1:] if node.name == "select" else operands
+            )
+        if is_float:
+            yield None
+        for operand in operands:
+            yield from self._float_sources(operand)
 
     def of(self, node: syntax.Node, kind: Kind) -> ex.Expr:
         if isinstance(node, syntax.Number):

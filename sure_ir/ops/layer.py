@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from sure_ir import limits
 from sure_ir.diagnostics import UsageError
@@ -112,7 +112,7 @@ def wrong(argument: str, expected: str, given: object, hint: str | None = None) 
 
 
 def integers(argument: str, given: object, count: int, least: int, meaning: str) -> tuple[int, ...]:
-    items = tuple(given) if isinstance(given, Iterable) and getattr(given, "ndim", 1) else ()
+    items = tuple(given) if isinstance(given, Iterable) and getattr(given, "shape", None) != () else ()
     values = tuple(int(item) for item in items if isinstance(item, Integral) and not isinstance(item, bool))
     if not len(items) == len(values) == count or min(values) < least:
         raise wrong(argument, f"{count} integers of at least {least}, {meaning}", given)
@@ -140,7 +140,7 @@ def flag(argument: str, given: object) -> bool:
 
 
 def real(argument: str, given: object, least: float = -math.inf) -> float:
-    if not (isinstance(given, Real) and abs(given) < 2**127 and least <= float(given)):
+    if not (isinstance(given, Real) and -(2**127) < cast(float, given) < 2**127 and least <= float(given)):
         raise wrong(
             argument, "a finite number" + (f" of at least {least}" if math.isfinite(least) else ""), given
         )

@@ -75,7 +75,8 @@ def test_a_chain_that_could_be_two_constraints_is_a_chain_with_a_warning():
 
 
 def test_equations_come_in_any_order_and_may_be_restricted():
-    text = """system ((i) | 0 <= i < 5) { y(i | i >= 3) = y(i-1) * x(i); y(i | i < 3) = y(i-1) + x(i); x(i) = x(i-1) + 1; }
+    text = """system ((i) | 0 <= i < 5) {
+            y(i | i >= 3) = y(i-1) * x(i); y(i | i < 3) = y(i-1) + x(i); x(i) = x(i-1) + 1; }
         input ((i) | i = -1) : x(i) = 0;
         input ((i) | i = -1) : y(i) = 0;
         output Y[1] ((i) | i = 4) : Y[0] = y(i);"""

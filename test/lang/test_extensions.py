@@ -86,21 +86,21 @@ RUNNING_SUM = f"""type bf16; N = 40;
     output f32 Y[N] region ((k) | 0 <= k < N) : Y[k] = y(k);"""
 USES = {
     "parameter expressions and real constants": Use(
-        f"""N = max(min((M - K) div S + 1, 99), 1); M = 2*K + 7; K = 4; S = 3; BACK = -7 div 2; REST = -7 mod 3;
-        EPS = 1e-5; SCALE = 2.5E+1 / K;
+        f"""N = max(min((M - K) div S + 1, 99), 1); M = 2*K + 7; K = 4; S = 3;
+        BACK = -7 div 2; REST = -7 mod 3; EPS = 1e-5; SCALE = 2.5E+1 / K;
         system {ALL} {{ y(i) = SCALE * x(i) + EPS; }}
         input X[M] region {ALL} : x(i) = X[S*i + K + BACK + REST];
         output Y[N] region {ALL} : Y[i] = y(i);""",
         lambda X: {"Y": 6.25 * X[2:12:3] + 1e-5},
     ),
     "systems of different ranks, chained": Use(
-        f"""N = 3;
-        system rows ((r,c) | 0 <= r < N, 0 <= c < 2) {{ s(r,c) = s(r,c-1) + a(r,c); }}
+        """N = 3;
+        system rows ((r,c) | 0 <= r < N, 0 <= c < 2) { s(r,c) = s(r,c-1) + a(r,c); }
         input A[N][2] region ((r,c) | 0 <= r < N, 0 <= c < 2) : a(r,c) = A[r][c];
         input ((r,c) | 0 <= r < N, c = -1) : s(r,c) = 0;
         output internal S[N+1] fill 7 ((r,c) | 0 <= r < N, c = 1) : S[r] = s(r,c);
         output First[1] region ((r,c) | r = 0, c = 1) : First[0] = s(r,c);
-        system shift ((i) | 0 <= i < N+2) {{ s(i) = a(i) * 2; }}
+        system shift ((i) | 0 <= i < N+2) { s(i) = a(i) * 2; }
         input region ((i) | 0 <= i < N+2) : a(i) = S[i] - First[0] + A[2][1];
         output Y[N+2] region ((i) | 0 <= i < N+2) : Y[i] = s(i);""",
         lambda A: {"First": A.sum(1)[:1], "Y": (np.r_[A.sum(1), 0, 7] - A[0].sum() + A[2, 1]) * 2},
@@ -120,7 +120,8 @@ USES = {
     ),
     "i32 beside a float": Use(
         f"""type i32; N = 7;
-        system {ALL} {{ n(i) = n(i-1) + 16777217; half(i) = n(i) / 2.0; y(i) = x(i) + i; }}
+        system {ALL} {{
+            n(i) = n(i-1) + 16777217; half(i) = whole(i) / 2; whole(i) = 1.0 * n(i); y(i) = x(i) + i; }}
         input ((i) | i = -1) : n(i) = 0;
         input f64 X[N] region {ALL} : x(i) = X[i];
         output f64 Half[N] region {ALL} : Half[i] = half(i);

@@ -20,7 +20,8 @@ SAMPLES = [
     re.findall(r"\s+|\w+(?:\.\d+)?|[<>]=|.", re.sub("//.*", "", (EXAMPLES / f"{name}.sure").read_text()))
     for name in ("copy", "gemv", "trsolve", "conv1d", "max_pool", "softmax", "edit_distance")
 ]
-WORDS = sorted({token for sample in SAMPLES for token in sample if token.strip()}) + [
+WORDS = [
+    *sorted({token for sample in SAMPLES for token in sample if token.strip()}),
     *("div", "mod", "tau", "internal", "bf16", "==", "1e308", "1e-400", "2147483648", "9" * 40, "0/0", "()"),
     *("/ 0", "* N", "div 2", "mod 3", "min(N,2)", "+ 0.5", "tau = [1,1];", "data X = {};", "N = -1;"),
 ]

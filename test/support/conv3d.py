@@ -92,6 +92,7 @@ EDGE_CASES = {
     "stride_64": Case(1, (2, 3), (66, 70, 130), (2, 2, 2), (64, 64, 64), (1,) * 6),
     "dilation_64": Case(1, (2, 3), (65, 66, 100), (2, 2, 3), (1, 1, 1), (0, 1, 0, 0, 15, 16), (64, 64, 64)),
 }
+TWO_MILLION = [(8, 16, 128, 128), (1, 1, 1, 2_000_003), (1021, 1, 2053, 1)]
 
 
 def random_case(seed):
@@ -166,7 +167,10 @@ def largest_error(results, wanted):
     return np.max(errors)
 
 
-def large_mean_arguments(shape):
+def large_mean_arguments(shape, element="f32"):
     """TRAINING on one channel of values with mean 10 and spread 1. `shape` is B, D, H, W."""
-    arguments = Case(shape[0], (1, 1), shape[1:], (1, 1, 1)).arguments(**_TRAINING)
-    return arguments | {"x_in": arguments["x_in"] + 10, "filters": np.ones((1,) * 5, np.float32)}
+    arguments = Case(shape[0], (1, 1), shape[1:], (1, 1, 1)).arguments(element, **_TRAINING)
+    return arguments | {
+        "filters": np.ones((1,) * 5, DTYPES[element]),
+        "bias": np.full(1, 10, DTYPES[element]),
+    }

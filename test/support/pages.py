@@ -1,10 +1,10 @@
 """Runs the code blocks of a Markdown page, in order, in the current folder.
 
-- A `sure` or `mlir` block whose first line is a comment such as `// copy.sure` is saved under that name. A whole
-  `sure` program must also pass its checks, unless that line ends in `(wrong)`.
+- A `sure` or `mlir` block whose first line is a comment such as `// copy.sure` is saved under that name.
+  A `sure` block must be a whole program that passes its checks, unless that line ends in `(wrong)`.
 - A `python` block is executed, and a `pycon` block is a doctest. They share their names.
-- In a `console` block each `$ ` line is a command, and the lines up to the next are what it prints, with `...` for
-  anything. It must fail if and only if they show an `error:` or `FAILED`.
+- In a `console` block each `$ ` line is a command, and the lines up to the next are what it prints, with
+  `...` for anything. It must fail if and only if they show an `error:` or `FAILED`.
 
 Other blocks, such as `text` and `sh`, are not run.
 """
