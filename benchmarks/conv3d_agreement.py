@@ -1,6 +1,6 @@
 """How closely `sure_ir.ops.conv3d` agrees with torch: `python benchmarks/conv3d_agreement.py`.
 
-Prints the largest error in any result, as a share of that tensor's largest magnitude, for each group of layers
+Prints the largest error in any result, as a share of that tensor's largest magnitude, by group of layers
 and element type. torch computes in f64 from the same rounded inputs, so that the error shown is ours alone.
 """
 

@@ -9,6 +9,7 @@ PAGES = [
     "tutorial",
     "language",
     "operators",
+    "nki-simulator",
     "sure-opt",
     "python",
     "writing-a-pass",
