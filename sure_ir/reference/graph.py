@@ -16,7 +16,7 @@ from sure_ir.reference.scopes import branches, steps, unconditional
 
 READS_PER_VALUE = 5
 """With the limit on values, this bounds the edges of a graph."""
-_THIN = 24
+_THIN = 40
 """A wavefront of fewer values than this is faster in a plain loop than in NumPy."""
 _CYCLE_SHOWN = 6
 

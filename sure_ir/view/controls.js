@@ -1,6 +1,8 @@
 // The state of the page, and the controls that change it.
 
 const SWEEP_MS = 8000;
+const FROM_ABOVE = { eye: { x: 0, y: -1, z: 2.2 }, center: { x: 0, y: -0.15, z: 0 } };
+const FROM_THE_SIDE = { eye: { x: 2.05, y: -1.1, z: 0.85 }, center: { x: 0, y: 0, z: -0.15 } };
 const scenes = JSON.parse(document.getElementById("scenes").textContent);
 const byId = (id) => document.getElementById(id);
 const state = {};
@@ -70,8 +72,7 @@ function faceEntry({ kind, label, normal }) {
 
 function show(scene) {
   const axes = [0, 1, 2];
-  const eye = scene.indices.length < 3 ? { x: 0, y: -1.1, z: 1.7 } : { x: 1.55, y: -1.75, z: 1.05 };
-  const camera = { eye, center: { x: 0, y: 0, z: -0.12 }, up: { x: 0, y: 0, z: 1 } };
+  const camera = structuredClone(scene.indices.length < 3 ? FROM_ABOVE : FROM_THE_SIDE);
   const visible = scene.variables.map(() => true);
   Object.assign(state, { scene, axes, visible, camera, picture: layOut(scene, axes) });
   setPlaying(false);

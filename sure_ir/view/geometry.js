@@ -29,6 +29,7 @@ function projection(scene, axes) {
   const shown = (vector) => axes.map((index) => vector[index] ?? 0);
   return {
     shown,
+    isFlat: scene.indices.length < 3,
     hides: (vector) => hidden.some((index) => vector[index]),
     place: (point) =>
       spreads.reduce((at, s) => plus(at, scaled(s.direction, point[s.index] - s.middle)), shown(point)),

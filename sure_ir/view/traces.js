@@ -27,17 +27,20 @@ function layOut(scene, axes) {
   const longest = Math.max(...bounds.map(([low, high]) => high - low + 1));
   // A long thin domain is stretched across, or it would be drawn as a line.
   const stretch = bounds.map(([low, high]) => Math.max(1, longest / 8 / (high - low + 2)));
-  const reach = stretch.map((factor) => Math.max(0.7, longest / 6 / factor));
-  const ranges = bounds.map(([low, high], axis) => [low - reach[axis] - 0.3, high + reach[axis] + 0.3]);
+  if (view.isFlat) stretch[2] = 1;
+  const reach = stretch.map((factor) => Math.max(0.7, longest / 5 / factor));
+  // The grid of a flat domain lies just under its points, with room only for the arrowheads.
+  const margins = reach.map((length, axis) => length * (view.isFlat && axis === 2 ? 0.11 : 1.1));
+  const ranges = bounds.map(([low, high], axis) => [low - margins[axis], high + margins[axis]]);
   const sides = ranges.map(([low, high], axis) => (high - low) * stretch[axis]);
   const arrows = normalArrows(faces, view, reach);
   return {
     variables,
-    size: Math.max(5, Math.min(13, 90 / longest, 150 / Math.cbrt(places.length))),
-    faceTraces: [...faces.flatMap((face) => faceTraces(face, view)), ...arrows.flatMap(arrowTraces)],
+    size: Math.max(4, Math.min(12, 110 / longest, 95 / Math.cbrt(places.length))),
+    faceTraces: [...faces.flatMap((face) => faceTraces(face, view)), ...arrows.flatMap((a) => arrowTraces(a, stretch))],
     faceLabels: arrows.map(arrowLabel),
     axes: axes.map((index, axis) => axisLayout(scene.indices[index], bounds[axis], ranges[axis])),
-    aspect: scaled(sides, 2.2 / Math.hypot(...sides)),
+    aspect: scaled(sides, 2.1 / Math.hypot(...sides)),
   };
 }
 
@@ -45,10 +48,14 @@ function faceTraces(face, view) {
   const color = FACE_COLOURS[face.kind];
   const text = face.points.map((point) => `${face.kind} ${asText(face.label)}<br>at ${tuple(point)}`);
   const marker = { color, size: 2, opacity: 0.5, symbol: "square" };
-  const points = { type: "scatter3d", mode: "markers", ...xyz(face.places), marker, text, hoverinfo: "text" };
-  if (!face.normal || view.hides(face.normal)) return [points];
+  const isPlain = face.normal && !view.hides(face.normal);
+  // Outputs and regions share their points with computed values, which must stay within the pointer's reach.
+  const aside = isPlain ? scaled(unit(view.shown(face.normal)), face.kind === "output" ? 0.25 : 0) : [0.25, 0.25, 0];
+  const places = face.places.map((at) => plus(at, aside));
+  const points = { type: "scatter3d", mode: "markers", ...xyz(places), marker, text, hoverinfo: "text" };
+  if (!isPlain) return [points];
   // An outline and not a sheet, which would hide the points behind it from the pointer.
-  const corners = patch(face.places, unit(view.shown(face.normal)));
+  const corners = patch(face.places, view.isFlat ? [0, 0, 1] : unit(view.shown(face.normal)));
   return [points, polyline([...corners, corners[0]], color, 3)];
 }
 
@@ -72,22 +79,24 @@ function normalArrows(faces, view, reach) {
   });
 }
 
-function arrowTraces({ tail, shaft, tip, color }) {
+function arrowTraces({ tail, shaft, tip, color }, stretch) {
   const across = unit(cross(shaft, shaft[0] || shaft[1] ? [0, 0, 1] : [1, 0, 0]));
   const along = unit(cross(shaft, across));
   const base = plus(tail, scaled(shaft, 0.68));
+  const radius = 0.1 * Math.hypot(...shaft.map((length, axis) => length * stretch[axis]));
   const rim = Array.from({ length: 12 }, (_, n) => {
-    const [u, v] = onRing(n / 12, 0.1 * Math.hypot(...shaft));
-    return plus(base, plus(scaled(across, u), scaled(along, v)));
+    const [u, v] = onRing(n / 12, radius);
+    return base.map((value, axis) => value + (across[axis] * u + along[axis] * v) / stretch[axis]);
   });
   const fan = { i: rim.map(() => rim.length), j: rim.map((_, n) => n), k: rim.map((_, n) => (n + 1) % rim.length) };
   return [polyline([tail, base], color, 6), { type: "mesh3d", ...xyz([...rim, tip]), ...fan, color, hoverinfo: "skip" }];
 }
 
-function arrowLabel({ tip: [x, y, z], normal, names, color }) {
+function arrowLabel({ tip: [x, y, z], shaft, normal, names, color }) {
   const listed = names.length > 2 ? [names[0], `${names.length - 1} more`] : names;
-  const text = `${asText(listed.join(", "))}  ${tuple(normal)}`;
-  return { x, y, z, text, showarrow: false, yshift: 16, font: { color }, bgcolor: "rgba(255,255,255,0.8)" };
+  const text = `${asText(listed.join(", "))} ${tuple(normal)}`;
+  const yshift = (shaft[2] || shaft[1]) < 0 ? -14 : 14;
+  return { x, y, z, text, showarrow: false, yshift, font: { color }, bgcolor: "rgba(255,255,255,0.8)" };
 }
 
 function axisLayout(name, [low, high], range) {
@@ -132,7 +141,8 @@ function domainFigure(picture, { step, visible, showsFaces, camera }) {
       font: FONT,
       showlegend: false,
       margin: { l: 0, r: 0, t: 0, b: 0 },
-      scene: { xaxis, yaxis, zaxis, camera, annotations, aspectmode: "manual", aspectratio: { x, y, z } },
+      // Not "turntable", which ignores the mouse for half a second after each redraw.
+      scene: { xaxis, yaxis, zaxis, camera, annotations, dragmode: "orbit", aspectmode: "manual", aspectratio: { x, y, z } },
     },
     config: { responsive: true, displayModeBar: false },
   };
@@ -141,6 +151,8 @@ function domainFigure(picture, { step, visible, showsFaces, camera }) {
 function chartFigure(times, firing, live, step) {
   const mode = times.length > 60 ? "lines" : "lines+markers";
   const now = { type: "line", x0: times[step], x1: times[step], yref: "paper", y0: 0, y1: 1 };
+  // Left to itself, plotly would put ticks between the integers of a short axis.
+  const axis = (text, spacing) => ({ title: { text, standoff: 4 }, fixedrange: true, dtick: spacing <= 1 ? 1 : null });
   return {
     data: [
       { type: "bar", name: "parallelism", x: times, y: firing, marker: { color: "#93c5fd" } },
@@ -150,8 +162,8 @@ function chartFigure(times, firing, live, step) {
       font: FONT,
       margin: { l: 56, r: 20, t: 10, b: 38 },
       hovermode: "x unified",
-      xaxis: { title: { text: "time", standoff: 4 }, fixedrange: true, dtick: times.at(-1) - times[0] < 12 ? 1 : null },
-      yaxis: { title: { text: "values" }, fixedrange: true, rangemode: "tozero", gridcolor: "#eef0f3" },
+      xaxis: axis("time", (times.at(-1) - times[0]) / 12),
+      yaxis: { ...axis("values", extent([...firing, ...live])[1] / 3), rangemode: "tozero", gridcolor: "#eef0f3" },
       shapes: times.length ? [{ ...now, line: { color: "#ea580c", width: 2 } }] : [],
     },
     config: { responsive: true, displayModeBar: false },
