@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass
 
 from sure_ir.analysis.checks import check_system
+from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.planning.verification import plan_faults
-from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.coverage import coverage_faults
 from sure_ir.codegen.nest import loop_nest
 from sure_ir.dialects.model import System
@@ -18,7 +18,7 @@ from sure_ir.passes.plan_loops import plan
 def verify_plan(system: System) -> None:
     """Raise a `SureError` unless the loops of a planned system compute what its equations say."""
     check_system(system)
-    with bounded("verify the loops of", system.location):
+    with effort("verify the loops of", system):
         for fault in plan_faults(system):
             raise fault
         for fault in coverage_faults(system, loop_nest(system)):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import islpy as isl
 
+from sure_ir import limits
 from sure_ir.analysis.accesses import Site, sites
-from sure_ir.analysis.sets import Forms, Polyhedra
+from sure_ir.analysis.sets import Forms, Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import System
 
@@ -30,7 +32,7 @@ class Dependence:
 class Dataflow:
     """The points, accesses and dependences of a lean system, at the sizes it allows.
 
-    Use it within `sets.bounded`. No set or map is named. Loop orders and storage play no part.
+    Use it within `effort`. No set or map is named. Loop orders and storage play no part.
     """
 
     def __init__(self, system: System) -> None:
@@ -153,6 +155,12 @@ class Dataflow:
         if dependence.is_flow:
             return f"{sink} reads {source}{sizes}"
         return f"{sink} overwrites the {dependence.access} that {source} reads{sizes}"
+
+
+def effort(task: str, system: System) -> AbstractContextManager[None]:
+    """`sets.bounded`, for work that goes through all the definitions of a system."""
+    operations = limits.SOLVER_OPERATIONS + limits.SOLVER_OPERATIONS_EACH * len(system.definitions)
+    return bounded(task, system.location, operations)
 
 
 def without_identity(relation: isl.Map) -> isl.Map:

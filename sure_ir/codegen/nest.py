@@ -9,9 +9,9 @@ from itertools import product
 
 import islpy as isl
 
-from sure_ir.analysis.dependences import Dataflow
+from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.planning.memory import Memory
-from sure_ir.analysis.sets import Forms, bounded
+from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.ast_expressions import Cases, Expressions, operands
 from sure_ir.codegen.schedule_tree import row_at, schedule_tree
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
@@ -51,7 +51,7 @@ Nest = tuple[Node, ...]
 
 def loop_nest(system: System) -> Nest:
     """Loops that run each point in its order. Definitions that copy a cell onto itself are left out."""
-    with bounded("generate loops for", system.location):
+    with effort("generate loops for", system):
         flow, memory = Dataflow(system), Memory(system)
         members = [
             position

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
+from typing import TypeVar
 
 import islpy as isl
 from xdsl.dialects import bufferization, builtin, func, memref
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from sure_ir.analysis.dependences import Dataflow
+from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.planning.memory import Buffer
-from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.builder import Builder
 from sure_ir.dialects.affine import Domain, variables
 from sure_ir.dialects.builtin import named
 from sure_ir.dialects.model import System, Tensor
 from sure_ir.dialects.sure import SystemOp
+
+_Builder = TypeVar("_Builder", bound=Builder)
 
 
 def stands_in_function(op: SystemOp) -> bool:
@@ -29,8 +31,8 @@ def stands_in_function(op: SystemOp) -> bool:
 
 @contextmanager
 def replacing(
-    op: SystemOp, system: System, builder_type: type[Builder] = Builder
-) -> Iterator[tuple[Builder, dict[Buffer, SSAValue]]]:
+    op: SystemOp, system: System, builder_type: Callable[[Block, Mapping[str, SSAValue]], _Builder]
+) -> Iterator[tuple[_Builder, dict[Buffer, SSAValue]]]:
     """A builder whose ops take the place of `op`, and a memref for each tensor of its lean `system`."""
     builder = builder_type(block := Block(), op.size_operands)
     builder.location = system.location
@@ -79,7 +81,7 @@ def _result_buffer(builder: Builder, system: System, tensor: Tensor, initial: SS
 
 
 def _needs_initial_value(system: System, tensor: Tensor) -> bool:
-    with bounded("lower", system.location):
+    with effort("lower", system):
         flow = Dataflow(system)
         indices = [f"element {n}" for n in range(len(tensor.extents))]
         elements = flow.polyhedra.set(indices, Domain.box(variables(indices), tensor.extents))

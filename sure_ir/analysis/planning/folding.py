@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import islpy as isl
 
+from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.planning.rows import span
 from sure_ir.analysis.planning.timeline import Timeline
-from sure_ir.analysis.sets import DIM, PARAM, Polyhedra
+from sure_ir.analysis.sets import DIM, PARAM, EffortError, Polyhedra
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.model import Storage
 
@@ -37,7 +38,12 @@ def folded(timeline: Timeline, variable: str) -> Storage:
     main = max(writers, key=lambda writer: (len(flow.uses[writer]), writer))
     indices, order = flow.definitions[main].indices, timeline.system.definitions[main].order or ()
     points = reduce(isl.Set.union, (flow.points[writer] for writer in writers))
-    conflicts = _conflicts(timeline, writers, points)
+    try:
+        with effort("fold", flow.system):
+            conflicts = _conflicts(timeline, writers, points)
+    except EffortError:
+        # Then any two values may be needed at once.
+        conflicts = isl.Set.universe(points.get_space())
     if conflicts.is_empty():
         return Storage(variable, indices, ())
 
@@ -60,7 +66,7 @@ def _conflicts(timeline: Timeline, writers: Sequence[int], points: isl.Set) -> i
     """The differences, at any size, between a value and those written while it is still to be read."""
     differences = isl.Set.empty(points.get_space())
     for writer in writers:
-        for other in writers:
+        for other in timeline.rivals(writer, writers):
             if (later := timeline.written_later(writer, other)).is_empty():
                 continue
             for use in timeline.flow.uses[writer]:

@@ -26,6 +26,12 @@ class Memory:
     def __init__(self, system: System) -> None:
         self.storage = {storage.variable: storage for storage in system.storage}
 
+    def residents(self, buffer: Buffer) -> list[str]:
+        """The variables kept in `buffer`."""
+        if buffer.is_tensor:
+            return [name for name, storage in self.storage.items() if storage.tensor == buffer.name]
+        return [buffer.name]
+
     def of_variable(self, name: str, point: Forms) -> Cell:
         storage = self.storage[name]
         return Cell(Buffer(storage.tensor or name, storage.tensor is not None), storage.cell_at(point))

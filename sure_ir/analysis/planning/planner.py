@@ -7,13 +7,12 @@ from contextlib import suppress
 from functools import partial
 
 from sure_ir.analysis.bodies import variable_sources
-from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.dependences import Dataflow, Dependence, effort
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.planning.folding import cell_count
 from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.planning.rewriting import with_chains, with_snapshots
 from sure_ir.analysis.planning.storage import fold_storage, footprint, homes, vacating
-from sure_ir.analysis.sets import bounded
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition, System
@@ -27,7 +26,7 @@ def plan_lean(system: System, tile: dict[str, int]) -> System:
     def is_tiled(node: ex.Reduce, _: Definition) -> bool:
         return node.axis in tile and (node.trip_count is None or node.trip_count > tile[node.axis])
 
-    with bounded(_TASK, system.location):
+    with effort(_TASK, system):
         flow = Dataflow(with_chains(system, is_tiled))
         try:
             planned = _plan(flow, tile)
@@ -47,7 +46,7 @@ def _plan(flow: Dataflow, tile: dict[str, int], extra: Sequence[Dependence] = ()
 def _smaller(planned: System, variant: Callable[[], System], saving: float) -> System:
     """The variant, if there is one and it saves more than that part of the memory."""
     if footprint(planned):
-        with suppress(SureError), bounded(_TASK):
+        with suppress(SureError), effort(_TASK, planned):
             if footprint(other := variant()) < (1 - saving) * footprint(planned):
                 return other
     return planned

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.dependences import Dataflow, Dependence, effort
 from sure_ir.analysis.planning.folding import cell_count, folded
 from sure_ir.analysis.planning.memory import Buffer, Memory
 from sure_ir.analysis.planning.timeline import Timeline
 from sure_ir.analysis.planning.verification import buffer_faults
-from sure_ir.analysis.sets import Forms, bounded
+from sure_ir.analysis.sets import EffortError, Forms, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, variables
 from sure_ir.dialects.model import Definition, Storage, System
@@ -21,18 +22,23 @@ def fold_storage(ordered: System, flow: Dataflow | None = None, in_place: bool =
 
     The orders must keep every dependence. `flow` saves time if the caller has it for these definitions.
     """
-    with bounded("fold into buffers", ordered.location):
+    with effort("fold into buffers", ordered):
         timeline = Timeline(flow or Dataflow(ordered), ordered)
-        chosen = {name: folded(timeline, name) for name in ordered.variables}
-        largest_first = sorted(chosen.values(), key=lambda storage: -cell_count(storage.extents))
-        for own in largest_first if in_place else ():
-            for candidate in homes(timeline.flow, own.variable) if own.extents else ():
-                memory = Memory(replace(ordered, storage=(*chosen.values(), candidate)))
-                tensor = Buffer(str(candidate.tensor), is_tensor=True)
-                if not any(buffer_faults(timeline, memory, tensor)):
-                    chosen[own.variable] = candidate
-                    break
-        return replace(ordered, storage=tuple(chosen.values()))
+        memory = Memory(replace(ordered, storage=tuple(folded(timeline, name) for name in ordered.variables)))
+        for own in sorted(memory.storage.values(), key=lambda storage: -cell_count(storage.extents)):
+            if in_place and own.extents:
+                _move_into_output(timeline, memory, own)
+        return replace(ordered, storage=tuple(memory.storage.values()))
+
+
+def _move_into_output(timeline: Timeline, memory: Memory, own: Storage) -> None:
+    """Give up the variable's `own` buffer, if some place in an output can be proved safe."""
+    with suppress(EffortError), bounded("place in an output"):
+        for home in homes(timeline.flow, own.variable):
+            memory.storage[own.variable] = home
+            if not any(buffer_faults(timeline, memory, Buffer(str(home.tensor), is_tensor=True))):
+                return
+    memory.storage[own.variable] = own
 
 
 def footprint(system: System) -> int:

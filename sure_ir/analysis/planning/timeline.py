@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import zip_longest
 
 import islpy as isl
@@ -49,6 +50,25 @@ class Timeline:
         pairs = isl.Map.from_range(self.flow.polyhedra.set(names, Domain(tuple(pieces))))
         pairs = pairs.move_dims(IN, 0, OUT, 0, len(one.indices))
         return pairs.intersect_domain(self.flow.points[first]).intersect_range(self.flow.points[second])
+
+    def rivals(self, writer: int, others: Iterable[int]) -> list[int]:
+        """Of `others`, those that do not plainly stand before `writer` or after all its readers."""
+        readers = [use.sink for use in self.flow.uses[writer]]
+        return [
+            other
+            for other in others
+            if not self._stands_before(other, writer)
+            and not all(self._stands_before(r, other) for r in readers)
+        ]
+
+    def _stands_before(self, first: int, second: int) -> bool:
+        one, other = self.system.definitions[first], self.system.definitions[second]
+        for position, (a, b) in enumerate(zip(one.order or (), other.order or (), strict=False)):
+            if not (a.is_constant and b.is_constant) or position in one.parallel + other.parallel:
+                break
+            if a != b:
+                return a.constant < b.constant
+        return False
 
     def written_later(self, writer: int, other: int) -> isl.Map:
         """From each point of `writer` to the points of `other` that may run after it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
 
@@ -29,14 +30,14 @@ def plan_faults(system: System) -> Iterator[SureError]:
 
 
 def _omissions(system: System) -> Iterator[SureError]:
-    stored = [storage.variable for storage in system.storage]
+    stored = Counter(storage.variable for storage in system.storage)
     for definition in system.definitions:
         name, location = definition.target, definition.location
         if definition.order is None:
             yield SureError(f"this definition of '{name}' has no place in the loops", location, _PLAN_AGAIN)
         elif not all(0 <= position < len(definition.order) for position in definition.parallel):
             yield SureError(f"a parallel position lies outside the order of '{name}'", location, _PLAN_AGAIN)
-        if not definition.is_output and (count := stored.count(name)) != 1:
+        if not definition.is_output and (count := stored[name]) != 1:
             yield SureError(f"'{name}' needs one sure.storage, but has {count}", location, _PLAN_AGAIN)
 
 
@@ -60,7 +61,7 @@ def _broken_dependences(timeline: Timeline) -> Iterator[SureError]:
 
 
 def buffer_faults(timeline: Timeline, memory: Memory, buffer: Buffer) -> Iterator[SureError]:
-    """The faults of one buffer or output tensor. `memory` need not hold the variables kept elsewhere."""
+    """The faults of one buffer or output tensor."""
     check = _BufferCheck(timeline, memory, buffer)
     yield from check.strays()
     yield from check.lost_values()
@@ -73,15 +74,13 @@ class _BufferCheck:
     def __init__(self, timeline: Timeline, memory: Memory, buffer: Buffer) -> None:
         self._timeline, self._memory, self._buffer = timeline, memory, buffer
         self._flow = flow = timeline.flow
-        self._cells: dict[int, isl.Map] = {}
+        self._results = flow.outputs[buffer.name] if buffer.is_tensor else []
+        self._values = [position for name in memory.residents(buffer) for position in flow.equations[name]]
+        self._cells = {
+            position: flow.image(position, memory.of_target(flow.definitions[position]).subscripts)
+            for position in self._values + self._results
+        }
         """For each definition that is kept here, from its points to their cells."""
-        for position, definition in enumerate(flow.definitions):
-            if definition.is_output or definition.target in memory.storage:
-                cell = memory.of_target(definition)
-                if cell.buffer == buffer:
-                    self._cells[position] = flow.image(position, cell.subscripts)
-        self._results = [position for position in self._cells if flow.definitions[position].is_output]
-        self._values = [position for position in self._cells if position not in self._results]
         self._stores = [p for p in self._cells if not memory.is_idle(flow.polyhedra, flow.definitions[p])]
 
     def _fault(self, words: str, positions: tuple[int, ...], points: isl.Set) -> Iterator[SureError]:
@@ -111,7 +110,7 @@ class _BufferCheck:
 
     def lost_values(self) -> Iterator[SureError]:
         for writer in self._values:
-            for other in self._stores:
+            for other in self._timeline.rivals(writer, self._stores):
                 if (later := self._later_in_same_cell(writer, other)).is_empty():
                     continue
                 for use in self._flow.uses[writer]:
