@@ -15,14 +15,16 @@ DEFINITIONS = 2000
 PARAMETERS = 1000
 CONSTRAINTS = 1000
 """In one domain, restriction or face."""
-DIVISIONS = 32
-"""`div` and `mod` in one index expression, those in the parameters that it names included."""
+DIVISIONS = 8
+"""`div` and `mod` in one index expression, or in the constraints of one set of points."""
 COEFFICIENT = 2**31
 """The factor or divisor of an index."""
 MAGNITUDE = 2**40
 """A size, a bound or an offset."""
 SOLVER_OPERATIONS = 5_000_000
 """isl's own measure of effort, for one question."""
+SOLVER_OPERATIONS_EACH = 200_000
+"""What each definition adds to that, for planning, verifying or generating the loops of a whole system."""
 BUFFER_BYTES = 2**40
 """One buffer that generated loops allocate."""
 REFERENCE_VALUES = 60_000_000

@@ -13,7 +13,7 @@ from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.constraints import compare
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import syntax
-from sure_ir.lang.parameters import Parameters
+from sure_ir.lang.parameters import Parameters, check_divisions
 from sure_ir.lang.parser import parse_file
 from sure_ir.lang.values import Values, cast
 
@@ -218,7 +218,12 @@ class _Elaborator:
         self, written: Sequence[syntax.Comparison], indices: tuple[str, ...]
     ) -> list[Constraint]:
         affine = self._parameters.affine
-        return [compare(affine(c.left, indices), c.operator, affine(c.right, indices)) for c in written]
+        constraints = [
+            compare(affine(c.left, indices), c.operator, affine(c.right, indices)) for c in written
+        ]
+        if written:
+            check_divisions((constraint.value for constraint in constraints), written[0])
+        return constraints
 
     def _check_index_list(
         self, written: Sequence[syntax.Node], indices: tuple[str, ...], what: str, at: syntax.Node

@@ -7,12 +7,15 @@ multiplies or divides another name, or stands in `min` or `max`, is frozen: its 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, UsageError, suggest
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Division
 from sure_ir.lang import syntax
+
+_KEPT_DIVISIONS = 2
 
 
 class Parameters:
@@ -25,6 +28,9 @@ class Parameters:
                 raise UsageError(
                     f"the program has no parameter '{name}'", hint=suggest(name, declared) or known
                 )
+        for name, value in overrides.items():
+            if isinstance(value, int) and abs(value) > sys.float_info.max:
+                raise UsageError(f"the value given for '{name}' is too large for any element type")
         self._declared = {
             name: syntax.Number(node.location, overrides[name]) if name in overrides else node
             for name, node in declared.items()
@@ -79,7 +85,7 @@ class Parameters:
         if isinstance(node, syntax.Negation):
             return -self.number(node.operand)
         if isinstance(node, syntax.Call) and node.name in ("min", "max") and len(node.arguments) > 1:
-            return (min if node.name == "min" else max)(map(self.number, node.arguments))
+            return _extreme(node.name, [self.number(argument) for argument in node.arguments])
         if isinstance(node, syntax.Binary):
             return _arithmetic(node, self.number(node.left), self.number(node.right))
         raise SureError(
@@ -121,8 +127,7 @@ class Parameters:
             raise SureError(
                 "an offset may be at most 2^40, and the factor of an index at most 2^31", node.location
             )
-        if _divisions(form) > limits.DIVISIONS:
-            raise SureError(f"an index may hold at most {limits.DIVISIONS} of div and mod", node.location)
+        check_divisions([form], node)
         return form
 
     def _affine(self, node: syntax.Node, indices: Collection[str]) -> Affine:
@@ -154,7 +159,11 @@ class Parameters:
         if self._is_root(name):
             return Affine.of(int(self._numbers[name]) if name in self.frozen else name)
         if name not in self._forms:
-            self._forms[name] = self.affine(self._declared[name])
+            form = self.affine(self._declared[name])
+            # The sizes of a deep network nest one division for each layer. Fixed ones need not stay formulas.
+            if len(_divisions(form)) > _KEPT_DIVISIONS and form.names.isdisjoint(self._symbolic):
+                form = Affine.of(self._settled(form, node, "is divided many times"))
+            self._forms[name] = form
         return self._forms[name]
 
     def _binary(self, node: syntax.Binary, left: Affine, right: Affine, indices: Collection[str]) -> Affine:
@@ -226,14 +235,28 @@ def _check_definitions(declared: Mapping[str, syntax.Node]) -> None:
         measure(syntax.Name(node.location, name), 0)
 
 
-def _divisions(form: Affine) -> int:
-    return sum(1 + _divisions(atom.numerator) for atom, _ in form.terms if not isinstance(atom, str))
+def _divisions(form: Affine) -> set[Division]:
+    outer = {atom for atom, _ in form.terms if isinstance(atom, Division)}
+    return outer.union(*(_divisions(division.numerator) for division in outer))
+
+
+def check_divisions(forms: Iterable[Affine], node: syntax.Node) -> None:
+    """The solver's time grows steeply with them, and its budget does not see that."""
+    if len(set().union(*map(_divisions, forms))) > limits.DIVISIONS:
+        raise SureError(f"at most {limits.DIVISIONS} different div and mod can stand together", node.location)
 
 
 def _whole(value: int | float, node: syntax.Node) -> Affine:
     if isinstance(value, float) and not value.is_integer():
         raise SureError(f"fractional index: {value} is not an integer", node.location)
     return Affine.of(int(value))
+
+
+def _extreme(name: str, values: list[int | float]) -> int | float:
+    """As for values: NaN spreads, and -0 is below +0."""
+    if any(map(math.isnan, values)):
+        return math.nan
+    return (min if name == "min" else max)(values, key=lambda value: (value, math.copysign(1, value)))
 
 
 def _arithmetic(node: syntax.Binary, left: int | float, right: int | float) -> int | float:

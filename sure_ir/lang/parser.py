@@ -60,6 +60,8 @@ class _Parser(ExpressionParser):
         name, _ = self._next(), self._next()
         if name.text in file.parameters:
             raise SureError(f"the parameter '{name.text}' is declared twice", name.location)
+        if name.text == "tau" and sum(token.text == "tau" for token in self._tokens) == 1:
+            warn("this declares a parameter that nothing uses", name.location, "a schedule is tau = [...];")
         if len(file.parameters) == limits.PARAMETERS:
             raise SureError(f"a file may have at most {limits.PARAMETERS} parameters", name.location)
         file.parameters[name.text] = self._expression()

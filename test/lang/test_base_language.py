@@ -102,6 +102,17 @@ def test_the_last_point_to_write_an_element_wins():
         assert run(text) == {"Y": [3]}
 
 
+def test_a_tau_without_brackets_is_a_parameter_with_a_warning_if_unused():
+    assert value_of("tau", "tau = 3;") == 3
+    with pytest.warns(SureWarning, match="a schedule is tau = "):
+        value_of("1", "tau = 3;")
+
+
+def test_min_and_max_of_parameters_follow_the_rules_of_values():
+    assert np.isnan(value_of("A", "A = min(1, 0/0);"))
+    assert value_of("1 / A", "A = min(0, -0.0);") == -np.inf
+
+
 def test_tau_and_data():
     text = """system ((i,j) | 0 <= i,j < 2) { x(i,j) = x(i,j+1) + y(i,j+1); y(i,j) = y(i,j+1); }
         tau = [0, -1]; data Y = -1.5;

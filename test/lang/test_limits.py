@@ -45,6 +45,11 @@ GROWING = {
     ),
     "constraints": (limits.CONSTRAINTS - 2, "constraints", lambda n: program(constraints=", i < 9" * n)),
     "divisions": (limits.DIVISIONS, "div and mod", lambda n: program(subscript="i" + " div 2" * n)),
+    "divisions of a set": (
+        limits.DIVISIONS,
+        "div and mod",
+        lambda n: program(constraints=repeated(", i mod 1{n} < 9", n)),
+    ),
     "indices": (limits.RANK, "indices", system_of_rank),
     "extents": (limits.RANK, "extents", lambda n: program(extents="[1]" * n)),
     "coefficient": (limits.COEFFICIENT, "2\\^31", lambda n: program(subscript=f"{n}*i")),
@@ -73,7 +78,14 @@ def test_a_limit_is_exact(name):
 )
 def test_parameters_cannot_multiply_the_work(step, message):
     with pytest.raises(SureError, match=message):
-        parse_function(program(before="P0 = 9;" + repeated(f"P{{n}} = {step};", 150), subscript="P150"))
+        before = "P0 = 9;" + repeated(f"P{{n}} = {step};", 150)
+        parse_function(program(before=before, subscript="P150"), symbolic=["P0"])
+
+
+def test_fixed_sizes_may_be_divided_any_number_of_times():
+    before = "P0 = 1000000;" + repeated("P{n} = (P{before} + 1) div 2;", 17)
+    (extent,) = parse_function(program(before=before, extents="[P17]")).tensors["X"].extents
+    assert extent.evaluate({}) == 8
 
 
 def test_a_literal_of_any_length():
