@@ -59,7 +59,7 @@ class Polyhedra:
 
     def __init__(self, symbols: Sequence[str] = (), assumptions: Iterable[Constraint] = ()) -> None:
         self.symbols = tuple(symbols)
-        self._assumptions = tuple(assumptions)
+        self.assumptions = tuple(assumptions)
         self._prefix = f"[{', '.join(f'p{n}' for n in range(len(self.symbols)))}] -> "
 
     @staticmethod
@@ -72,7 +72,7 @@ class Polyhedra:
 
     @cached_property
     def context(self) -> isl.Set:
-        return self.set((), Domain.where(*self._assumptions)).params()
+        return self.set((), Domain.where(*self.assumptions)).params()
 
     def set(self, indices: Sequence[str], domain: Domain, name: str = "") -> isl.Set:
         """`name`, if given, must be one that isl takes, such as `S3`."""

@@ -1,0 +1,91 @@
+"""Keeping variables in arrays, so that equations become assignments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from math import prod
+
+from sure_ir import limits
+from sure_ir.analysis.sets import Forms
+from sure_ir.codegen.cpu.machine import LINE_BYTES, Machine
+from sure_ir.codegen.cpu.ranges import Region
+from sure_ir.diagnostics import SureError
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Domain, variables
+from sure_ir.dialects.model import Definition, Storage
+
+
+@dataclass(frozen=True)
+class Homes:
+    """The storage of some variables. Here each names its array as `tensor`."""
+
+    storage: Mapping[str, Storage]
+
+    def reading(self, body: ex.Expr) -> ex.Expr:
+        def read(node: ex.Expr) -> ex.Expr:
+            if not isinstance(node, ex.Tap) or (home := self.storage.get(node.source)) is None:
+                return node
+            return ex.Read(home.tensor or "", home.cell_at(node.indices), node.location, type=node.type)
+
+        return ex.rewrite(body, read)
+
+    def assignment(self, definition: Definition) -> Definition:
+        definition = replace(definition, body=self.reading(definition.body))
+        if definition.is_output:
+            return definition
+        home = self.storage[definition.target]
+        cell = home.cell_at(variables(definition.indices))
+        return replace(definition, kind="output", target=home.tensor or "", subscripts=cell)
+
+
+def union_of(definitions: Sequence[Definition]) -> Domain:
+    """The points of all, under the indices of the first."""
+    own = variables(definitions[0].indices)
+    return Domain(tuple(piece for d in definitions for piece in d.domain.substitute(d.at(own)).pieces))
+
+
+@contextmanager
+def box_for(
+    machine: Machine, definitions: Sequence[Definition], periods: Mapping[int, Affine] | None = None
+) -> Iterator[Storage]:
+    """An array around the points of a variable. At the positions of `periods` it holds only so many."""
+    first, periods = definitions[0], periods or {}
+    region = Region(machine, first.indices, union_of(definitions))
+    cell, extents = [], []
+    for position, name in enumerate(first.indices):
+        span = region.bounds(name)
+        start, stop = _plainest(span.starts, max), _plainest(span.stops, min)
+        cell.append(Affine.of(name) - start)
+        extents.append(periods.get(position, stop - start))
+    if len(extents) > 1:
+        extents[-1] = _padded(extents[-1], first.body.type)
+    _check_size(first, extents)
+    with machine.scratch(first.target, first.body.type, tuple(extents), tuple(periods)) as array:
+        yield Storage(first.target, first.indices, tuple(cell), tensor=array)
+
+
+def _plainest(bounds: Forms, tightest: Callable[[list[int]], int]) -> Affine:
+    """Any one bound will do."""
+    constants = [bound.constant for bound in bounds if bound.is_constant]
+    return Affine.of(tightest(constants)) if constants else bounds[0]
+
+
+def _padded(length: Affine, element: str) -> Affine:
+    """An odd number of cache lines: rows then start aligned, and those above each other use different sets."""
+    line = LINE_BYTES // ex.ELEMENT_BYTES[element]
+    if length.is_constant and length.constant < 4 * line:
+        return length
+    return (length + line - 1) // (2 * line) * (2 * line) + line
+
+
+def _check_size(definition: Definition, extents: Collection[Affine]) -> None:
+    size = prod(max(0, extent.evaluate(dict.fromkeys(extent.names, 1))) for extent in extents)
+    if (size := size * ex.ELEMENT_BYTES[definition.body.type]) > limits.BUFFER_BYTES:
+        raise SureError(
+            f"'{definition.target}' needs a buffer of {size // 2**30} GiB, "
+            f"and the limit is {limits.BUFFER_BYTES // 2**30} GiB",
+            definition.location,
+            "use smaller sizes",
+        )

@@ -1,0 +1,57 @@
+"""Questions about a body that decide how it can use vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sure_ir.codegen.cpu.transfers import stride_of
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine
+
+UNROLLED_STEPS = 3
+"""An innermost reduction this short is written out."""
+_STEPS_WORTH_LANES = 8
+
+
+def steers_linearly(body: ex.Expr, name: str) -> bool:
+    """Whether no condition, bound or index value divides `name`, so that each cuts the lanes at one place."""
+    return not any(form.divides(name) for node in ex.walk(body) for form in _steering_forms(node))
+
+
+def _steering_forms(node: ex.Expr) -> Iterator[Affine]:
+    if isinstance(node, ex.If):
+        yield from (constraint.value for constraint in node.condition.constraints())
+    elif isinstance(node, ex.Reduce):
+        yield from node.starts + node.stops
+    elif isinstance(node, ex.IndexValue):
+        yield node.index
+
+
+def is_associative(node: ex.Reduce, fast_math: bool) -> bool:
+    """Minima, maxima and integer arithmetic give the same bits in any order."""
+    split = node.split_step()
+    return split is not None and (fast_math or split[0] in ("min", "max") or not ex.is_float(node.type))
+
+
+def folds_across(node: ex.Reduce, fast_math: bool) -> bool:
+    """Whether the steps of an innermost reduction can be the lanes of a vector, and gain by it."""
+    return (
+        is_associative(node, fast_math)
+        and (node.trip_count is None or node.trip_count >= _STEPS_WORTH_LANES)
+        and not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
+        and steers_linearly(node.step, node.axis)
+    )
+
+
+def transposes_along(node: ex.Reduce, index: str, width: int) -> bool:
+    """Whether, with lanes along `index`, the step reads rows that run along the axis."""
+    parts = list(ex.walk(node.step))
+    return (
+        (node.trip_count is None or node.trip_count >= width)
+        and not any(isinstance(part, ex.Reduce | ex.If) for part in parts)
+        and any(
+            stride_of(read.indices, index) is None and stride_of(read.indices, node.axis) == 1
+            for read in parts
+            if isinstance(read, ex.Read)
+        )
+    )
