@@ -28,15 +28,17 @@ SOLVER_OPERATIONS_EACH = 200_000
 BUFFER_BYTES = 2**40
 """One buffer that generated loops allocate."""
 REFERENCE_VALUES = 60_000_000
-"""The points of one system's equations and faces, which the reference evaluator holds all at once."""
+"""The values of one system, which the reference evaluator holds all at once; and the points of its faces."""
+REFERENCE_READS = 300_000_000
+"""Pairs of a value and a tap of its equation."""
 REFERENCE_ELEMENTS = 2**30
 """One tensor that the reference evaluator makes."""
 FIGURE_VALUES = 20_000_000
-"""The points listed for the figures in the report of sure-run."""
+"""The values listed for the figures in the report of sure-run."""
 EXPORTED_VALUES = 2_000_000
-"""The points that --emit-schedule writes."""
+"""The values that --emit-schedule writes."""
 VIEW_VALUES = 50_000
-"""The points that the viewer draws."""
+"""The values that the viewer draws."""
 
 
 def allow_deep_expressions() -> None:

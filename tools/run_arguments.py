@@ -9,6 +9,7 @@ from functools import partial
 
 import sure_ir
 from sure_ir.diagnostics import warn
+from sure_ir.loading import FORMATS
 from sure_ir.targets import TRAINIUM_TARGETS
 from sure_ir.tools.console import add_program_arguments
 
@@ -16,12 +17,13 @@ _VECTOR_FLAGS = ("--tau",)
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    """The flags, with `file` and `schedule` settled."""
+    """The flags, with `file`, `format` and `schedule` settled."""
     parser = _parser()
     args = parser.parse_args(_with_vectors_attached(argv))
     if (args.file is None) == (args.sure is None):
         parser.error("give one file, as FILE or as --sure FILE")
-    args.file = args.file or args.sure
+    args.file = args.sure if args.file is None else args.file
+    args.format = args.format or ("mlir" if args.file.lower().endswith(".mlir") else "sure")
     if args.tau is not None:
         if args.schedule == "auto":
             parser.error("--schedule auto searches for a tau, so it cannot be given one with --tau")
@@ -41,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="a .sure or .mlir file")
     parser.add_argument("--sure", metavar="FILE", help="the same as FILE")
+    parser.add_argument("-f", "--format", choices=FORMATS, help="default: sure, unless FILE is .mlir")
     add_program_arguments(parser)
     parser.add_argument("--name", help="which function of an MLIR file to run")
     parser.add_argument("--version", action="version", version=f"sure-run {sure_ir.__version__}")

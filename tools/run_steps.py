@@ -30,8 +30,8 @@ from sure_ir.tools.report.text import report_lines
 def run(args: argparse.Namespace) -> bool:
     """Whether the schedule was legal and the check, if any, passed."""
     # MLIR has no parameters, so there -D gives the symbolic sizes.
-    params = None if _is_mlir(args) else dict(args.params)
-    program = api.load(args.file, params, args.dtype, args.symbolic, name=args.name)
+    params = None if args.format == "mlir" else dict(args.params)
+    program = api.load(args.file, params, args.dtype, args.symbolic, name=args.name, format=args.format)
     with program.source.quoting():
         findings = _findings(program, args)
         files = _files(findings, args)
@@ -43,10 +43,6 @@ def run(args: argparse.Namespace) -> bool:
             for line in report_lines(findings, args.quiet):
                 print(line)
     return findings.succeeded
-
-
-def _is_mlir(args: argparse.Namespace) -> bool:
-    return str(args.file).lower().endswith(".mlir")
 
 
 def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
@@ -75,7 +71,7 @@ def _sizes(program: api.Program, given: Mapping[str, Array], args: argparse.Name
     tensors = run_tensors.readable_tensors(signature)
     shapes = [(tensors[name], array.shape) for name, array in given.items()]
     defaults = {}
-    if _is_mlir(args):
+    if args.format == "mlir":
         for name, value in params.items():
             if name not in signature.sizes or not isinstance(value, int):
                 raise UsageError(

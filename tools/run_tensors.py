@@ -153,7 +153,7 @@ def saved_outputs(outputs: Mapping[str, Array], path: str) -> bytes:
     if path.endswith(".npy"):
         if len(portable) != 1:
             raise UsageError(f"an .npy file holds one array, not {len(portable)}", hint="use an .npz file")
-        np.save(content, *portable.values())
+        np.save(content, next(iter(portable.values())))
         return content.getvalue()
     # numpy.savez takes the names as keywords, so it could not save a tensor called "file".
     with zipfile.ZipFile(content, "w") as archive:

@@ -11,7 +11,7 @@ from sure_ir import limits
 from sure_ir.diagnostics import SureError, UsageError
 from sure_ir.dialects.model import Function, System, Tensor
 from sure_ir.reference.bodies import Body, Memory, require_inside
-from sure_ir.reference.graph import READS_PER_VALUE, Graph
+from sure_ir.reference.graph import Graph
 from sure_ir.reference.numbering import Block
 from sure_ir.reference.numerics import DTYPES
 from sure_ir.reference.points import BATCH, Array, TooLarge
@@ -49,7 +49,7 @@ def _graph(system: System) -> Graph:
     except TooLarge:
         raise TooLarge(
             f"this system is too large for the reference evaluator, which holds at most {limit:,} values"
-            f" and {limit * READS_PER_VALUE:,} reads of them",
+            f" and {limits.REFERENCE_READS:,} reads of them",
             system.location,
             "use smaller sizes (-D), or the native back end",
         ) from None

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sure_ir import limits
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.expressions import Expr, If, Reduce, Tap, taps
 from sure_ir.dialects.model import System
@@ -14,8 +15,6 @@ from sure_ir.reference.numbering import Block, Numbering
 from sure_ir.reference.points import Array, Names, TooLarge, ranges
 from sure_ir.reference.scopes import branches, steps, unconditional
 
-READS_PER_VALUE = 5
-"""With the limit on values, this bounds the edges of a graph."""
 _THIN = 40
 """A wavefront of fewer values than this is faster in a plain loop than in NumPy."""
 _CYCLE_SHOWN = 6
@@ -25,11 +24,11 @@ class Graph:
     """The values of a system whose parameters are all put in. Raises TooLarge past `limit` of them."""
 
     def __init__(self, system: System, limit: int) -> None:
-        self.numbering = Numbering(system, limit)
+        self.numbering = Numbering(system, limit, limits.REFERENCE_VALUES)
         self.sources: dict[Block, dict[Tap, Array]] = {}
         """For each tap that an equation evaluates at all its points, the number read at each."""
         self._guarded: list[tuple[Array, Array]] = []
-        self._room = limit * READS_PER_VALUE
+        self._room = limits.REFERENCE_READS
         for block in self.numbering.of_kind("equation"):
             self._connect(block)
 

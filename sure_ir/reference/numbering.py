@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,13 +39,15 @@ def spell(variable: str, point: Sequence[int]) -> str:
 class Numbering:
     """Equations come first, grouped by variable; then input faces; then outputs, which nothing reads."""
 
-    def __init__(self, system: System, limit: int) -> None:
+    def __init__(self, system: System, most_values: int, most_face_points: int) -> None:
         rank = {variable: position for position, variable in enumerate(system.variables)}
         equations = sorted(system.of_kind("equation"), key=lambda equation: rank[equation.target])
-        self.blocks = _blocks(system, equations + system.of_kind("input") + system.of_kind("output"), limit)
-        self.count = sum(block.points.count for block in self.blocks if not block.definition.is_output)
-        self.computed = sum(block.points.count for block in self.of_kind("equation"))
+        self.blocks = list(_blocks(system, equations, 0, most_values))
+        self.computed = sum(block.points.count for block in self.blocks)
         """How many values the equations define."""
+        faces = system.of_kind("input") + system.of_kind("output")
+        self.blocks += _blocks(system, faces, self.computed, most_face_points)
+        self.count = self.computed + sum(block.points.count for block in self.of_kind("input"))
         self._firsts = np.array([block.first for block in self.blocks])
         by_variable: dict[str, list[Block]] = {}
         for block in self.of_kind("input") + self.of_kind("equation"):
@@ -77,17 +79,16 @@ class Numbering:
         return numbers
 
 
-def _blocks(system: System, definitions: list[Definition], limit: int) -> list[Block]:
+def _blocks(system: System, definitions: list[Definition], first: int, limit: int) -> Iterator[Block]:
     regions = [(definition.indices, system.domain_of(definition)) for definition in definitions]
     uses = Counter(regions)
     listed: dict[object, Points] = {}
-    blocks: list[Block] = []
     for definition, region in zip(definitions, regions, strict=True):
         if region not in listed:
             listed[region] = list_points(*region, limit // uses[region], definition.location)
             limit -= listed[region].count * uses[region]
-        blocks.append(Block(definition, listed[region], blocks[-1].span.stop if blocks else 0))
-    return blocks
+        yield Block(definition, listed[region], first)
+        first += listed[region].count
 
 
 class _Table:

@@ -85,7 +85,9 @@ def test_a_linear_schedule(flags):
 def test_an_illegal_schedule_fails_says_why_and_writes_nothing(tmp_path):
     run = sure_run(COPY, "--tau", "1,-1", "--output", tmp_path / "y.npz", "--view", tmp_path / "y.html")
     assert run.status == 1
-    assert re.search(r"Schedule legality: ILLEGAL  \(flux\).*\n.*copy.sure:\d+.*\n.*is legal.*\nFAILED\n$", run.out)
+    assert re.search(
+        r"Schedule legality: ILLEGAL  \(flux\).*\n.*copy.sure:\d+.*\n.*is legal.*\nFAILED\n$", run.out
+    )
     assert list(tmp_path.iterdir()) == []
     assert sure_run(COPY, "--tau", "1,-1", "--json").json["outputs"] == {"Y": [1, 2, 3, 4]}
 
@@ -187,7 +189,8 @@ def test_the_schedule_export():
 
 
 def test_the_graph_export(program):
-    text = """N = 3; system ((i,j) | 0 <= i,j < N) { x(i,j) = i; y(i,j | i > 0) = x(i-1,j) + x(j,N-1) + x(i div 2,j); }
+    text = """N = 3; system ((i,j) | 0 <= i,j < N) {
+        x(i,j) = i; y(i,j | i > 0) = x(i-1,j) + x(j,N-1) + x(i div 2,j); }
         output Y[N] ((i,j) | 0 <= j < N, i = N-1) : Y[j] = y(i,j);"""
     export = sure_run(program(text), "--emit-rdg", "-").json
     assert (export["kind"], export["variables"]) == ("SARE", ["x", "y"])
@@ -201,7 +204,19 @@ def test_the_graph_export(program):
 
 
 def test_a_view_that_is_too_large_is_refused_with_sizes_that_do(tmp_path):
-    flags = [MATMUL, "-D", "M=100000", "-D", "N=3", "-D", "K=500", "--random", 0, "--view", tmp_path / "v.html"]
+    flags = [
+        MATMUL,
+        "-D",
+        "M=100000",
+        "-D",
+        "N=3",
+        "-D",
+        "K=500",
+        "--random",
+        0,
+        "--view",
+        tmp_path / "v.html",
+    ]
     run = sure_run(*flags)
     assert (run.status, list(tmp_path.iterdir())) == (2, [])
     advice = run.err.partition("hint: use ")[2].split()

@@ -114,7 +114,9 @@ def test_check_notices_a_wrong_back_end(monkeypatch, tmp_path):
     ],
 )
 def test_what_counts_as_agreement(got, want, tolerance, agree):
-    assert (compare({"Y": np.array(got)}, {"Y": np.array(want)}, "reference", tolerance).mismatch is None) == agree
+    assert (
+        compare({"Y": np.array(got)}, {"Y": np.array(want)}, "reference", tolerance).mismatch is None
+    ) == agree
 
 
 def test_an_estimate_needs_no_data_and_the_simulator_passes_the_check():

@@ -53,7 +53,7 @@ def require_listable(flag: str, limit: int, systems: Sequence[System], sizes: Ma
     def fits(smaller: Mapping[str, int]) -> bool:
         try:
             for system in systems:
-                Numbering(replace(system, parameters={**known, **smaller}).specialized(), limit)
+                Numbering(replace(system, parameters={**known, **smaller}).specialized(), limit, limit)
         except TooLarge:
             return False
         return True
@@ -68,7 +68,7 @@ def require_listable(flag: str, limit: int, systems: Sequence[System], sizes: Ma
         f"-D {name}={value}" for name, value in next(filter(fits, filter(None, candidates)), {}).items()
     )
     raise UsageError(
-        f"{flag} takes at most {limit:,} points of equations and faces, and there are more",
+        f"{flag} takes at most {limit:,} values, and as many points on faces; there are more here",
         systems[0].location,
         f"use {flags}" if flags else "make the domain smaller, with -D or in the file",
     )
