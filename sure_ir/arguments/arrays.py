@@ -14,6 +14,8 @@ from sure_ir.signature import TensorSpec
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
+DENSE = 0x101
+"""The flags C_CONTIGUOUS and ALIGNED, as NumPy's C interface numbers them."""
 _NUMPY_NAMES = {"f64": "float64", "f32": "float32", "bf16": "bfloat16", "f16": "float16", "i32": "int32"}
 _CACHE_LINE_BYTES = 64
 _WORTH_ALIGNING_BYTES = 4096
@@ -128,8 +130,7 @@ class _Export:
 
 def is_dense(array: Array) -> bool:
     """Whether native code can use the array's memory directly."""
-    flags = array.flags
-    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+    return array.flags.num & DENSE == DENSE and array.dtype.isnative
 
 
 def overlaps_itself(array: Array) -> bool:

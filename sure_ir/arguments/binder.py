@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sure_ir.arguments.arrays import (
+    DENSE,
     Array,
     input_array,
     is_dense,
@@ -50,9 +51,8 @@ class Binder:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._tensors = {tensor.name: tensor for tensor in signature.tensors}
-        self._readable = dict.fromkeys(
-            [*(tensor.name for tensor in signature.inputs), *signature.updated]
-        ).keys()
+        readable = (*(tensor.name for tensor in signature.inputs), *signature.updated)
+        self._readable = {name: numpy_dtype(self._tensors[name].element) for name in readable}
         self._writable = {tensor.name: numpy_dtype(tensor.element) for tensor in signature.outputs}
         # Most calls repeat the shapes of an earlier one.
         self._solve = lru_cache(maxsize=64)(self._solve_shapes)
@@ -65,10 +65,17 @@ class Binder:
     ) -> Call:
         """`arrays` holds the inputs, and the initial value of each updated output that `out` lacks."""
         buffers = {} if out is None else self._buffers(out)
-        if arrays.keys() != self._readable:
+        if arrays.keys() != self._readable.keys():
             self._check_inputs(arrays, buffers)
-        tensors = self._tensors
-        given = {name: input_array(tensors[name], arrays[name]) for name in self._readable if name in arrays}
+        given, awkward = {}, []
+        for name, dtype in self._readable.items():
+            array = arrays.get(name)
+            # Calls must be cheap, so the usual case is settled in one step.
+            if type(array) is np.ndarray and array.dtype is dtype and array.flags.num & DENSE == DENSE:
+                given[name] = array
+            elif name in arrays:
+                given[name] = input_array(self._tensors[name], array)
+                awkward.append(name)
         solved, output_shapes = self._solve(
             tuple([(name, array.shape) for name, array in (*given.items(), *buffers.items())]),
             () if sizes is None else self._stated(sizes),
@@ -85,11 +92,11 @@ class Binder:
                 source = buffers[name] if initial is None else initial
                 if source is not outputs[name]:
                     np.copyto(outputs[name], source)
-        for name, array in given.items():
-            if not is_dense(array):
-                given[name] = new_array(name, array.shape, numpy_dtype(tensors[name].element))
-                np.copyto(given[name], array)
-        return Call(given, outputs, dict(solved), buffers)
+        for name in awkward:
+            if name in given and not is_dense(original := given[name]):
+                given[name] = new_array(name, original.shape, self._readable[name])
+                np.copyto(given[name], original)
+        return Call(given, outputs, solved.copy(), buffers)
 
     def _solve_shapes(
         self, shapes: tuple[tuple[str, Shape], ...], stated: tuple[tuple[str, int], ...]
@@ -154,7 +161,7 @@ class Binder:
 
 
 def _check_mapping(keyword: str, given: object, contents: str) -> None:
-    if not isinstance(given, Mapping):
+    if not isinstance(given, (dict, Mapping)):
         raise UsageError(f"{keyword}= must map {contents}, but it is of type {type(given).__name__}")
 
 

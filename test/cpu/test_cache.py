@@ -86,6 +86,7 @@ def test_another_compiler_or_processor_misses(tmp_path, monkeypatch, change):
 def test_another_process_runs_an_entry_without_the_compiler():
     body = "%x = arith.constant 7 : i32\nmemref.store %x, %Z[] : $Z"
     func_op, signature = function_of(body, [], [tensor("Z", "i32")])
+    cache._compiler_fingerprint.cache_clear()  # a source file may have been edited since the tests began
     cache.store("key", object_code(func_op, signature, cpu_target("host")), signature)
     script = """if True:
         import sys
