@@ -108,6 +108,11 @@ def read_arithmetic(op: Operation, operands: Sequence[Expr]) -> Expr:
             return convert(Const(op.value.value.data, type=computed_as(element)), element)
     elif isinstance(op, _CONVERSIONS) and "i1" not in (operands[0].type, element_of(op.result.type)):
         return convert(operands[0], element_of(op.result.type))
+    elif isinstance(op, arith.ExtUIOp | arith.UIToFPOp) and operands[0].type == "i1":
+        # This is what MLIR's canonicaliser makes of a choice between 1 and 0.
+        element = element_of(op.result.type)
+        one, zero = (Const(value, type=computed_as(element)) for value in (1, 0))
+        return convert(apply("select", operands[0], one, zero), element)
     elif name := _operation_name(op):
         values = operands[1:] if name == "select" else operands
         if values[0].type == computed_as(values[0].type) != "i1":

@@ -20,6 +20,7 @@ from sure_ir import limits
 from sure_ir.diagnostics import Location, Source, SureError, suggest
 from sure_ir.dialects import DIALECTS
 from sure_ir.dialects.builtin import location_attr, location_of
+from sure_ir.dialects.vector_arith import on_vectors
 
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
 _GENERIC_FORM = "if mlir-opt reads this, have it print the generic form, with --mlir-print-op-generic"
@@ -140,7 +141,7 @@ class MlirParser(Parser):
 
     def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
         """An op with other properties than xDSL expects passes through as an unknown one."""
-        op = super()._parse_generic_operation(op_type)
+        op = on_vectors(super()._parse_generic_operation(op_type))
         is_ours = not DIALECTS.keys().isdisjoint(self._parser_state.dialect_stack)
         return op if is_ours or _has_known_properties(op) else _as_unregistered(op)
 

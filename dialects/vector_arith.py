@@ -35,7 +35,7 @@ def on_vectors(op: Operation) -> Operation:
     if op.name not in _STAND_INS or not all(isinstance(value.type, VectorType) for value in op.operands):
         return op
     stand_in = _STAND_INS[op.name].create(
-        operands=op.operands, result_types=op.result_types, properties=op.properties
+        operands=op.operands, result_types=op.result_types, properties=op.properties, attributes=op.attributes
     )
     stand_in.location = op.location
     op.drop_all_references()

@@ -63,7 +63,7 @@ def emit_module(
     if lowering and system_ops(module):
         if name is not None:
             module = ModuleOp([program_in(module, name).clone()])
-        _make_kernels(module)
+        _make_kernels(module, strict=True)
         run_passes([load_pass(lowering)()], context, module)
     return EMITTERS[target](module, name)
 
@@ -81,7 +81,7 @@ def loadable_code(function: Function, fast_math: bool) -> tuple[bytes, Signature
     return object_code(op, signature, cpu), signature
 
 
-def _make_kernels(module: ModuleOp) -> None:
+def _make_kernels(module: ModuleOp, strict: bool = False) -> None:
     """Give each function of systems a kernel's arguments, and a record of them that outlasts lowering."""
     for op in [
         op for op in module.ops if isinstance(op, FuncOp) and signatures.ATTRIBUTE not in op.attributes
@@ -89,7 +89,9 @@ def _make_kernels(module: ModuleOp) -> None:
         try:
             function = read_function(op)
         except SureError:
-            # A later pass may yet turn its other ops into systems.
+            # Unless this is the last chance, a later pass may yet turn its other ops into systems.
+            if strict and system_ops(op):
+                raise
             continue
         if has_plain_arguments(op, function):
             signatures.record_signature(op, exact_signature(function))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from xdsl.dialects import builtin
+from xdsl.dialects import arith, builtin
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -261,9 +261,9 @@ class _BodyReader:
         result, values = _yielded(block), dict(outer)
         for op in block.ops:
             with _blaming(op):
-                _require(
-                    all(v in values for v in op.operands), "a body may use only values computed earlier in it"
-                )
+                for operand in op.operands:
+                    if operand not in values:
+                        values[operand] = _outer_constant(operand)
                 if op is not block.last_op:
                     _require(len(op.results) == 1, f"'{op.name}' is not supported in the body of an equation")
                     values[op.results[0]] = self._value(op, scope, owner, values)
@@ -315,6 +315,13 @@ class _BodyReader:
         )
         self._check_tensor(op.source.data, len(forms), element)
         return ex.Read(op.source.data, forms, location_of(op), type=element)
+
+
+def _outer_constant(value: SSAValue) -> ex.Expr:
+    """`--cse` lets a body share a constant with the function around its system."""
+    if not isinstance(value.owner, arith.ConstantOp):
+        raise VerifyException("a body may use only constants and values computed earlier in it")
+    return read_arithmetic(value.owner, [])
 
 
 def _yielded(block: Block) -> SSAValue:

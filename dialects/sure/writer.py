@@ -41,8 +41,9 @@ def build_module(function: Function) -> builtin.ModuleOp:
     block.add_ops(memref.DeallocOp.get(tensors[tensor.name]) for tensor in internal)
     block.add_op(func.ReturnOp())
     op = func.FuncOp(function.name, (block.arg_types, ()), Region(block))
-    op.location = location_attr(function.systems[0].location)
-    return builtin.ModuleOp([op])
+    module = builtin.ModuleOp([op])
+    module.location = op.location = location_attr(function.systems[0].location)
+    return module
 
 
 def _extent(block: Block, extent: Affine, sizes: Mapping[str, SSAValue]) -> SSAValue:

@@ -182,10 +182,10 @@ func.func @f(%x: memref<4xf64>, %y: memref<4xf64>) {
 // -----
 
 func.func @f(%x: memref<4xf64>, %y: memref<4xf64>) {
-  %0 = arith.constant 1.0 : f64
+  %0 = "test.op"() : () -> f64
   sure.system (i) where (0 <= i < 4) ins(%x : memref<4xf64> as X[4]) outs(%y : memref<4xf64> as Y[4]) {
     sure.output Y[i] from (i) where (0 <= i < 4) {
-      // expected-error @below {{a body may use only values computed earlier in it}}
+      // expected-error @below {{a body may use only constants and values computed earlier in it}}
       sure.yield %0 : f64
     }
   }
