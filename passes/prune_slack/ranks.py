@@ -54,7 +54,7 @@ def least_ranks(system: System) -> System:
 def _narrow_output(polyhedra: Polyhedra, output: Definition) -> Definition:
     """The indices that name the element go last, so that the loops run over the tensor."""
     named = {subscript.name for subscript in output.subscripts}
-    for name in sorted(output.indices[::-1], key=lambda name: name in named):
+    for _, name in sorted(enumerate(output.indices), key=lambda pair: (pair[1] in named, -pair[0])):
         if (value := _determined(output.domain, name)) is not None:
             output = _without(polyhedra, output, name, value)
     return output

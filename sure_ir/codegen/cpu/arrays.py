@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
 from sure_ir import limits
-from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.cpu.machine import LINE_BYTES, Machine
-from sure_ir.codegen.cpu.ranges import Region
+from sure_ir.codegen.cpu.ranges import Range, Region
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, variables
@@ -55,8 +54,7 @@ def box_for(
     region = Region(machine, first.indices, union_of(definitions))
     cell, extents = [], []
     for position, name in enumerate(first.indices):
-        span = region.bounds(name)
-        start, stop = _plainest(span.starts, max), _plainest(span.stops, min)
+        start, stop = enclosing(region.bounds(name))
         cell.append(Affine.of(name) - start)
         extents.append(periods.get(position, stop - start))
     if len(extents) > 1:
@@ -66,10 +64,14 @@ def box_for(
         yield Storage(first.target, first.indices, tuple(cell), tensor=array)
 
 
-def _plainest(bounds: Forms, tightest: Callable[[list[int]], int]) -> Affine:
-    """Any one bound will do."""
-    constants = [bound.constant for bound in bounds if bound.is_constant]
-    return Affine.of(tightest(constants)) if constants else bounds[0]
+def enclosing(span: Range) -> tuple[Affine, Affine]:
+    """One start and one stop around a range: constants if it has them, though any would do."""
+    starts, stops = (
+        [form.constant for form in forms if form.is_constant] for forms in (span.starts, span.stops)
+    )
+    return Affine.of(max(starts)) if starts else span.starts[0], Affine.of(
+        min(stops)
+    ) if stops else span.stops[0]
 
 
 def _padded(length: Affine, element: str) -> Affine:

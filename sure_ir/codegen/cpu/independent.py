@@ -2,12 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
 from sure_ir.analysis.sets import bounded
+from sure_ir.codegen.cpu.contraction import build_contraction, find_contraction
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.pointwise import build_pointwise
+from sure_ir.codegen.cpu.ranges import Region
+from sure_ir.codegen.cpu.regrouping import replaced, with_short_sums_merged
+from sure_ir.codegen.cpu.structure import is_associative, neutral, outermost_reductions, work_of
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.model import Definition
+
+_STEPS_OF_A_PART = 2**16
+"""Fixed, so that the result does not depend on the number of threads."""
+_PART = "part%"
 
 
 def build_independent(machine: Machine, assignment: Definition) -> None:
     with bounded("generate code for", assignment.location):
-        build_pointwise(machine, assignment)
+        for part in Region(machine, assignment.indices, assignment.domain).convex_parts():
+            convex = replace(assignment, domain=part)
+            if contraction := find_contraction(machine, convex):
+                build_contraction(machine, contraction)
+            else:
+                with ExitStack() as arrays:
+                    body = with_short_sums_merged(convex.body, machine.fast_math)
+                    # A single point has only its reductions to share among threads.
+                    if not (machine.is_threaded or convex.indices) and part.is_universe:
+                        for node in outermost_reductions(body):
+                            body = replaced(
+                                body, node, arrays.enter_context(_in_parts(machine, convex, node))
+                            )
+                    build_pointwise(machine, replace(convex, body=body))
+
+
+@contextmanager
+def _in_parts(machine: Machine, assignment: Definition, node: ex.Reduce) -> Iterator[ex.Reduce]:
+    """Reduce the parts of a long associative reduction as points of their own. Gives what is left to do."""
+    is_long = node.trip_count is None or work_of(node) >= 4 * _STEPS_OF_A_PART
+    if not is_long or not is_associative(node, machine.fast_math) or (split := node.split_step()) is None:
+        yield node
+        return
+    op, term = split
+    inner = "add" if op == "sub" else op
+    steps = max(1, _STEPS_OF_A_PART // work_of(term))
+    first, part = machine.greatest(node.starts), Affine.of(_PART)
+    count, start = (machine.least(node.stops) - first + steps - 1) // steps, first + part * steps
+    seed, step = ex.constant(neutral(inner, node.type), node.type), ex.apply(inner, node.accumulator, term)
+    body = replace(node, starts=(start,), stops=(*node.stops, start + steps), seed=seed, step=step)
+    with machine.scratch("parts", node.type, (count,)) as array:
+        domain = Domain.box([part], [count])
+        build_pointwise(
+            machine,
+            Definition("output", array, (_PART,), domain, body, (part,), location=assignment.location),
+        )
+        step = ex.apply(op, node.accumulator, ex.Read(array, (Affine.of(node.axis),), type=node.type))
+        yield replace(node, starts=(Affine(),), stops=(count,), step=step)

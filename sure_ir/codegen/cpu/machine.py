@@ -72,15 +72,15 @@ class Machine(Builder):
 
     def greatest(self, forms: Sequence[Affine]) -> Affine:
         """One form for the maximum of several."""
-        if len(forms) == 1:
-            return forms[0]
+        if all((form - forms[0]).is_constant for form in forms):
+            return max(forms, key=lambda form: form.constant)
         result = self.named_index("first", self.maximum(forms))
         self.assume(Constraint(result - form) for form in forms)
         return result
 
     def least(self, forms: Sequence[Affine]) -> Affine:
-        if len(forms) == 1:
-            return forms[0]
+        if all((form - forms[0]).is_constant for form in forms):
+            return min(forms, key=lambda form: form.constant)
         result = self.named_index("stop", self.minimum(forms))
         self.assume(Constraint(form - result) for form in forms)
         return result

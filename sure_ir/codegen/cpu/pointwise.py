@@ -82,6 +82,22 @@ def storage_order(definition: Definition) -> list[str]:
     return sorted(definition.indices, key=position)
 
 
+def cover(machine: Machine, span: Range, size: int, build: Callable[[Affine, int], None]) -> None:
+    """Whole tiles, and then the rest: as one tile if its size is known, or else one by one."""
+    first, stop = machine.greatest(span.starts), machine.least(span.stops)
+    length = stop - first
+    whole = first + length // size * size
+    if not length.is_constant or length.constant >= size:
+        with machine.each(span.name, [first], [whole], size) as index:
+            machine.assume([Constraint(stop - index - size)])
+            build(index, size)
+    if not length.is_constant and size > 1:
+        with machine.each(span.name, [first, whole], [stop]) as index:
+            build(index, 1)
+    elif length.constant > 0 and length.constant % size:
+        build(whole, length.constant % size)
+
+
 @dataclass(frozen=True)
 class TileLoops:
     machine: Machine
@@ -108,27 +124,12 @@ class TileLoops:
             self._columns(spans, values, 1)
             return
         name = self.shape.row_index
-        self._cover(
+        cover(
+            self.machine,
             spans[0],
             self.shape.rows,
             lambda first, rows: self._columns(spans[1:], {**values, name: first}, rows),
         )
-
-    def _cover(self, span: Range, size: int, build: Callable[[Affine, int], None]) -> None:
-        """Whole tiles, and then the rest: as one tile if its size is known, or else one by one."""
-        machine = self.machine
-        first, stop = machine.greatest(span.starts), machine.least(span.stops)
-        length = stop - first
-        whole = first + length // size * size
-        if not length.is_constant or length.constant >= size:
-            with machine.each(span.name, [first], [whole], size) as index:
-                machine.assume([Constraint(stop - index - size)])
-                build(index, size)
-        if not length.is_constant and size > 1:
-            with machine.each(span.name, [first, whole], [stop]) as index:
-                build(index, 1)
-        elif length.constant > 0 and length.constant % size:
-            build(whole, length.constant % size)
 
     def _columns(self, spans: Sequence[Range], values: Values, rows: int) -> None:
         if not spans:
@@ -153,7 +154,7 @@ class TileLoops:
         def full(vector: Affine, vectors: int) -> None:
             self.tile({**values, span.name: first + vector * width}, rows, vectors, Lanes(width))
 
-        self._cover(Range(span.name, (Affine(),), (count,)), self.shape.vectors, full)
+        cover(self.machine, Range(span.name, (Affine(),), (count,)), self.shape.vectors, full)
         if not (rest := stop - first - count * width).is_constant:
             partial(machine.greatest([first, first + count * width]), stop)
         elif rest.constant and count.constant >= 0:

@@ -9,8 +9,7 @@ from math import prod
 
 from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.cpu.machine import Machine
-from sure_ir.codegen.cpu.ranges import USUAL_EXTENT
-from sure_ir.codegen.cpu.structure import folds_across, steers_linearly, transposes_along
+from sure_ir.codegen.cpu.structure import folds_across, steers_linearly, transposes_along, trips
 from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
@@ -47,10 +46,6 @@ class _Use:
     times: float
     names: frozenset[str]
     within: ex.Reduce | None
-
-
-def trips(node: ex.Reduce) -> int:
-    return USUAL_EXTENT // 4 if node.trip_count is None else node.trip_count
 
 
 class Costs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sure_ir.codegen.cpu.ranges import USUAL_EXTENT
 from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
@@ -55,3 +56,33 @@ def transposes_along(node: ex.Reduce, index: str, width: int) -> bool:
             if isinstance(read, ex.Read)
         )
     )
+
+
+def neutral(op: str, element: str) -> float:
+    if ex.is_float(element):
+        return {"add": -0.0, "mul": 1, "min": float("inf"), "max": float("-inf")}[op]
+    return {"add": 0, "mul": 1, "min": 2**31 - 1, "max": -(2**31)}[op]
+
+
+def trips(node: ex.Reduce) -> int:
+    """The number of steps, or a guess."""
+    lengths = (stop - start for stop in node.stops for start in node.starts)
+    return max(0, min((n.constant for n in lengths if n.is_constant), default=USUAL_EXTENT // 4))
+
+
+def outermost_reductions(body: ex.Expr) -> list[ex.Reduce]:
+    """Those that are evaluated once at every point."""
+    found, stack, seen = [], [body], set()
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen.add(node)
+            if isinstance(node, ex.Reduce):
+                found.append(node)
+            elif isinstance(node, ex.Apply):
+                stack += node.operands
+    return found
+
+
+def work_of(body: ex.Expr) -> int:
+    """The steps of the longest nest of reductions, or 1."""
+    return max((max(1, trips(node)) * work_of(node.step) for node in outermost_reductions(body)), default=1)

@@ -17,7 +17,7 @@ from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.builder import Values
 from sure_ir.codegen.cpu import transfers, vectors
 from sure_ir.codegen.cpu.machine import Machine
-from sure_ir.codegen.cpu.structure import UNROLLED_STEPS, folds_across, transposes_along
+from sure_ir.codegen.cpu.structure import UNROLLED_STEPS, folds_across, neutral, transposes_along
 from sure_ir.codegen.cpu.vectors import LANE, Lanes, operate, spread
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction, Domain
@@ -277,7 +277,7 @@ class Tile:
         assert split is not None
         (outer, term), element, width = split, node.type, machine.lanes_for(node.step)
         inner = "add" if outer == "sub" else outer
-        neutral = vectors.filled(machine, _neutral(inner, element), element, width)
+        nothing = vectors.filled(machine, neutral(inner, element), element, width)
         first = machine.greatest(self.instances[0].at(node.starts))
         stop = machine.least(self.instances[0].at(node.stops))
         length = stop - first
@@ -299,7 +299,7 @@ class Tile:
             ]
 
         count, name = len(self.instances), machine.fresh(node.axis)
-        with machine.loop(name, [first], [whole], copies * width, [neutral] * (copies * count)) as main:
+        with machine.loop(name, [first], [whole], copies * width, [nothing] * (copies * count)) as main:
             main.values = combined(
                 inner, main.values, terms([Affine.of(name) + n * width for n in range(copies)], Lanes(width))
             )
@@ -310,15 +310,9 @@ class Tile:
             lanes = Lanes(width, stops=(stop - Affine.of(name),))
             last = terms([Affine.of(name)], lanes)
             kept = [
-                operate(machine, "select", [lanes.mask(machine), t, neutral], element, element) for t in last
+                operate(machine, "select", [lanes.mask(machine), t, nothing], element, element) for t in last
             ]
             tail.values = combined(inner, tail.values, kept)
         return combined(
             outer, self.values(node.seed), [vectors.folded(machine, inner, v, element) for v in tail.values]
         )
-
-
-def _neutral(op: str, element: str) -> float:
-    if ex.is_float(element):
-        return {"add": -0.0, "mul": 1, "min": float("inf"), "max": float("-inf")}[op]
-    return {"add": 0, "mul": 1, "min": 2**31 - 1, "max": -(2**31)}[op]
