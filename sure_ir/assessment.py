@@ -9,14 +9,8 @@ from typing import Literal
 
 from sure_ir import limits
 from sure_ir.analysis.normals import face_normals
-from sure_ir.analysis.schedule import (
-    Schedule,
-    Timing,
-    check_tau,
-    find_schedule,
-    latency_formula,
-    work_formula,
-)
+from sure_ir.analysis.schedule import Schedule, Timing, check_tau, find_schedule
+from sure_ir.analysis.schedule.formulas import latency_formula, work_formula
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.diagnostics import UsageError
 from sure_ir.dialects.model import Definition, System

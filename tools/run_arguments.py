@@ -13,6 +13,9 @@ from sure_ir.loading import FORMATS
 from sure_ir.targets import TRAINIUM_TARGETS
 from sure_ir.tools.console import add_program_arguments
 
+_USAGE = "sure-run FILE [-D N=64]... [options]"
+_DESCRIPTION = "Run a system of recurrence equations, and report on a schedule for it."
+_EXIT_STATUSES = "Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or file."
 _VECTOR_FLAGS = ("--tau",)
 
 
@@ -34,13 +37,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="sure-run",
-        usage="sure-run FILE [-D N=64]... [options]",
-        description="Run a system of recurrence equations, and report on a schedule for it.",
-        epilog="Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or file.",
-        allow_abbrev=False,
-    )
+    parser = argparse.ArgumentParser("sure-run", _USAGE, _DESCRIPTION, _EXIT_STATUSES, allow_abbrev=False)
     parser.add_argument("file", nargs="?", metavar="FILE", help="a .sure or .mlir file")
     parser.add_argument("--sure", metavar="FILE", help="the same as FILE")
     parser.add_argument("-f", "--format", choices=FORMATS, help="default: sure, unless FILE is .mlir")

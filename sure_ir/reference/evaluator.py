@@ -51,7 +51,7 @@ def _graph(system: System) -> Graph:
             f"this system is too large for the reference evaluator, which holds at most {limit:,} values"
             f" and {limits.REFERENCE_READS:,} reads of them",
             system.location,
-            "use smaller sizes (-D), or the native back end",
+            "use smaller sizes (-D); native code has no such limit",
         ) from None
 
 

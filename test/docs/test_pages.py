@@ -11,6 +11,7 @@ PAGES = [
     "operators",
     "nki-simulator",
     "sure-opt",
+    "sure-run",
     "python",
     "writing-a-pass",
 ]
