@@ -143,6 +143,26 @@ def _cover_of(pieces: list[Piece]) -> Cover:
         return Cover.of([piece.points for piece in pieces])
 
 
+def linear_form(space: isl.Space, factors: Sequence[int], constant: int = 0) -> isl.Aff:
+    form = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(space)).set_constant_val(isl.Val(str(constant)))
+    for position, factor in enumerate(factors):
+        form = form.set_coefficient_val(isl.dim_type.in_, position, isl.Val(str(factor)))
+    return form
+
+
+def least_point(points: isl.Set) -> Point:
+    """The lexicographic minimum, which must exist, with any parameters fixed.
+
+    One dimension at a time: isl's `lexmin` crawls when factors are large, and fails on some strided sets.
+    """
+    least: list[int] = []
+    for position in range(points.dim(DIM)):
+        value = points.min_val(linear_form(points.get_space(), [0] * position + [1]))
+        points = points.fix_val(DIM, position, value)
+        least.append(value.to_python())
+    return tuple(least)
+
+
 def spell(values: Iterable[object]) -> str:
     """As the language writes a point: `(0,-1)`."""
     return f"({','.join(map(str, values))})"

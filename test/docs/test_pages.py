@@ -8,6 +8,8 @@ from support.pages import run_page
 PAGES = [
     "tutorial",
     "language",
+    "checks",
+    "schedules",
     "operators",
     "nki-simulator",
     "sure-opt",

@@ -14,10 +14,9 @@ from functools import reduce
 
 import islpy as isl
 
-from sure_ir.analysis.covers import coordinates
-from sure_ir.analysis.geometry import Dependence, Geometry, Point, spell, when
+from sure_ir.analysis.geometry import Dependence, Geometry, Point, least_point, spell, when
 from sure_ir.analysis.graphs import component_numbers, find_cycle
-from sure_ir.analysis.sets import DIM, IN, OUT, EffortError, bounded
+from sure_ir.analysis.sets import IN, OUT, EffortError, bounded
 from sure_ir.diagnostics import SureError
 
 Value = tuple[str, Point]
@@ -26,7 +25,10 @@ _EFFORT = 200_000
 """isl operations for each way of looking for a cycle."""
 _WALKED_VALUES = 2000
 _COMPOSED_STEPS = 6
+_CLOSED_STEPS = 24
 _SHOWN_STEPS = 6
+_TARGETS = 4
+"""How many are followed of the values that one tap reads inside a reduction."""
 _WAY_OUT = "make a tap read an earlier point, or restrict an equation and feed the gap from an input face"
 
 
@@ -116,7 +118,7 @@ class _Hunt:
         """Whether the values can be put in order. isl overlooks a value that reads itself; we have not."""
         try:
             with bounded("check", operations=_EFFORT):
-                steps = self._steps()
+                steps = self._steps(self._knot)
                 constraints = isl.ScheduleConstraints.on_domain(steps.domain().union(steps.range()))
                 constraints.set_validity(steps.reverse()).compute_schedule()
         except isl.Error:
@@ -125,7 +127,7 @@ class _Hunt:
 
     def _compose(self) -> bool:
         with bounded("check", operations=_EFFORT):
-            paths = steps = self._steps()
+            paths = steps = self._steps(self._knot)
             for _ in range(_COMPOSED_STEPS):
                 paths = paths.apply_range(steps).coalesce()
                 if returning := self._returning(paths):
@@ -135,22 +137,32 @@ class _Hunt:
         return False
 
     def _close(self) -> bool:
-        """Whether the transitive closure, which may hold too much, leads from no value back to it."""
+        """Whether the transitive closure, which may hold too much, leads from no value back to it.
+
+        Only steps of a constant distance go in. With others it is seldom exact, and no limit on effort holds.
+        """
         with bounded("check", operations=_EFFORT):
-            paths, exact = self._steps().transitive_closure()
+            parts = [
+                replace(d, relation=part.to_map()) for d in self._knot for part in d.relation.get_basic_maps()
+            ]
+            shifts = [part for part in parts if _is_shift(part.relation)]
+            if not 0 < len(shifts) <= _CLOSED_STEPS:
+                return False
+            paths, exact = self._steps(shifts).transitive_closure()
             returning = self._returning(paths)
         for value, sizes in returning:
             self._walk([value], sizes, _WALKED_VALUES)
             if exact:
                 start = self._geometry.singleton(value[1], sizes)
-                taps = [d for d in self._by_reader[value[0]] if start.is_subset(d.relation.domain())]
+                first = next(d for d in self._by_reader[value[0]] if start.is_subset(d.relation.domain()))
+                taps = list(dict.fromkeys(str(shift.tap) for shift in shifts))[:_SHOWN_STEPS]
                 raise SureError(
-                    f"{_spell(value)} depends on itself, round a long cycle through "
-                    f"{', '.join(dict.fromkeys(str(d.tap) for d in self._knot[:_SHOWN_STEPS]))}{when(sizes)}",
-                    taps[0].equation.location,
+                    f"{_spell(value)} depends on itself, round a long cycle among the taps "
+                    f"{', '.join(taps)}{when(sizes)}",
+                    first.equation.location,
                     _WAY_OUT,
                 )
-        return not returning
+        return not returning and len(shifts) == len(parts)
 
     def _walk_everywhere(self) -> bool:
         _, _, sizes = self._geometry.sample_pair(self._knot[0].relation)
@@ -159,14 +171,21 @@ class _Hunt:
         with bounded("check"):
             for dependence in self._knot:
                 readers = dependence.relation.domain().intersect_params(self._geometry.at(sizes))
-                starts += [(dependence.reader, point) for point in _first_points(readers, share)]
+                starts += [(dependence.reader, point) for point in self._first_points(readers, sizes, share)]
         self._walk(starts, sizes, 2 * _WALKED_VALUES)
         return False
 
-    def _steps(self) -> isl.UnionMap:
+    def _first_points(self, points: isl.Set, sizes: dict[str, int], count: int) -> Iterator[Point]:
+        for _ in range(count):
+            if points.is_empty():
+                return
+            yield (first := least_point(points))
+            points = points.lex_gt_set(self._geometry.singleton(first, sizes)).domain().coalesce()
+
+    def _steps(self, dependences: list[Dependence]) -> isl.UnionMap:
         named = (
             d.relation.set_tuple_name(IN, self._labels[d.reader]).set_tuple_name(OUT, self._labels[d.source])
-            for d in self._knot
+            for d in dependences
         )
         return reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, named)).coalesce()
 
@@ -190,7 +209,7 @@ class _Hunt:
                 variable, point = value = queue.popleft()
                 here = self._geometry.singleton(point, sizes)
                 for dependence in self._by_reader[variable]:
-                    for target in _first_points(here.apply(dependence.relation), _SHOWN_STEPS):
+                    for target in self._first_points(here.apply(dependence.relation), sizes, _TARGETS):
                         taps.setdefault((value, read := (dependence.source, target)), dependence)
                         if read not in seen:
                             seen.add(read)
@@ -200,13 +219,8 @@ class _Hunt:
             raise _cycle_error([(value, taps[value, read]) for value, read in steps], sizes)
 
 
-def _first_points(points: isl.Set, count: int) -> Iterator[Point]:
-    rest = points
-    while count and not rest.is_empty():
-        first = rest.lexmin()
-        yield coordinates(first.sample_point())
-        rest = points.lex_gt_set(first).domain() if points.dim(DIM) else rest.subtract(first)
-        count -= 1
+def _is_shift(relation: isl.Map) -> bool:
+    return relation.dim(IN) == relation.dim(OUT) and relation.deltas().is_singleton()
 
 
 def _spell(value: Value) -> str:

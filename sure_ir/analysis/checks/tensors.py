@@ -8,7 +8,7 @@ import islpy as isl
 
 from sure_ir.analysis.checks.coverage import mention
 from sure_ir.analysis.covers import Cover
-from sure_ir.analysis.geometry import Geometry, Piece, spell, spell_at, when
+from sure_ir.analysis.geometry import Geometry, Piece, spell_at, when
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
@@ -148,7 +148,7 @@ def _rewritten_element(
                 write.apply_range(write.reverse()).intersect(piece.points.lex_lt_set(piece.points))
             )
             element, _ = geometry.polyhedra.sample(geometry.singleton(first, sizes).apply(write))
-            writers = f"{spell_at(piece.definition.indices, first)} and {spell(second)}"
+            writers = " and ".join(spell_at(piece.definition.indices, point) for point in (first, second))
             message = f"several points write {_element(name, element)}, such as {writers}{when(sizes)}"
             return message, piece.definition.location
     repeated = Cover.of([write.range() for write in writes]).repeated
@@ -161,7 +161,8 @@ def _rewritten_element(
         for piece, points in zip(pieces, sources, strict=True)
         if not points.is_empty()
     )
-    writers = f"{spell_at(later.indices, second)} of this output and {spell(first)} of {mention(earlier)}"
+    writers = f"{spell_at(later.indices, second)} of this output "
+    writers += f"and {spell_at(earlier.indices, first)} of {mention(earlier)}"
     return f"several points write {_element(name, element)}, such as {writers}{when(sizes)}", later.location
 
 

@@ -105,7 +105,9 @@ def _excuse(space: Space, tau: Point, timing: Timing, flux: bool) -> str:
 
 def _no_schedule(space: Space) -> SureError:
     suspects = [dependence for knot in knots(space) for dependence in knot] or space.dependences
-    suspect = next((d for d in suspects if not space.flat(space.distances[d]).is_singleton()), suspects[0])
+    suspect = next(
+        (d for d in suspects if not space.flat(space.between(d).deltas()).is_singleton()), suspects[0]
+    )
     point, target, sizes = space.sample_pair(suspect.relation)
     return SureError(
         f"this system has no affine schedule: no affine times put in order the values that "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from itertools import product
@@ -30,27 +31,30 @@ def work_formula(system: System) -> str | None:
     """How many values the equations define, such as `3*M*N*K`; None where that is no one polynomial."""
 
     def terms(geometry: Geometry) -> Iterator[Term]:
-        for cover in geometry.equations.values():
-            yield from _count(geometry.polyhedra, cover.points)
+        # Most variables share one domain. Equal sets need not hash alike, so they go by their text.
+        domains = Counter(str(cover.points) for cover in geometry.equations.values())
+        for text, variables in domains.items():
+            yield from _count(geometry.polyhedra, isl.Set(text), variables)
 
     return _formula(system, terms)
 
 
 def latency_formula(system: System, schedule: Schedule) -> str | None:
-    """Last time minus first time plus 1; without a `tau`, how many distinct times there are."""
+    """Last time minus first time plus 1; if times have several dimensions, how many there are."""
 
     def terms(geometry: Geometry) -> Iterator[Term]:
-        timed = ((p, time) for p, time in zip(geometry.pieces, schedule.times, strict=True) if time)
+        timed = [(piece, time) for piece, time in zip(geometry.pieces, schedule.times, strict=True) if time]
         images = [piece.points.apply(geometry.map(piece.definition.indices, time)) for piece, time in timed]
         if not images:
             return
         times = reduce(lambda left, right: left.union(right).coalesce(), images)
-        if schedule.tau is None:
+        if times.dim(DIM) > 1:
             yield from _count(geometry.polyhedra, times)
             return
-        for end, sign, extra in ((times.lexmax(), 1, 1), (times.lexmin(), -1, 0)):
-            for sizes, (time,) in geometry.polyhedra.pieces(isl.Map.from_range(end), ()):
-                yield sizes.params(), Polynomial.of(_linear(time) * sign + extra)
+        for end, sign, extra in ((times.dim_max(0), 1, 1), (times.dim_min(0), -1, 0)):
+            for sizes, time in end.coalesce().get_pieces():
+                form = _linear(geometry.polyhedra.affine(time, ()))
+                yield sizes.params(), Polynomial.of(form * sign + extra)
 
     return _formula(system, terms)
 
@@ -75,10 +79,10 @@ def _formula(system: System, terms: Callable[[Geometry], Iterable[Term]]) -> str
     return None
 
 
-def _count(polyhedra: Polyhedra, points: isl.Set) -> Iterator[Term]:
+def _count(polyhedra: Polyhedra, points: isl.Set, weight: int = 1) -> Iterator[Term]:
     indices = tuple(f"#{position}" for position in range(points.dim(DIM)))
     for piece in points.compute_divs().make_disjoint().get_basic_sets():
-        yield from _sum(polyhedra, indices, piece.to_set(), Polynomial.of(1))
+        yield from _sum(polyhedra, indices, piece.to_set(), Polynomial.of(weight))
 
 
 def _sum(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import islpy as isl
 
-from sure_ir.analysis.geometry import Dependence, Geometry, Point, spell, spell_at, when
+from sure_ir.analysis.geometry import Dependence, Geometry, Point, linear_form, spell, spell_at, when
 from sure_ir.analysis.normals import describe_face, face_normals
 from sure_ir.analysis.schedule.result import Schedule, Timing
 from sure_ir.analysis.sets import DIM, PARAM, bounded
@@ -68,13 +68,6 @@ class Space(Geometry):
 
 def dot(left: Sequence[int], right: Sequence[int]) -> int:
     return sum(a * b for a, b in zip(left, right, strict=True))
-
-
-def linear_form(space: isl.Space, factors: Sequence[int], constant: int = 0) -> isl.Aff:
-    form = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(space)).set_constant_val(isl.Val(str(constant)))
-    for position, factor in enumerate(factors):
-        form = form.set_coefficient_val(isl.dim_type.in_, position, isl.Val(str(factor)))
-    return form
 
 
 def linear_schedule(space: Space, tau: Point, offsets: Mapping[str, Affine], timing: Timing) -> Schedule:

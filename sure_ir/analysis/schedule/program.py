@@ -14,11 +14,9 @@ from math import inf
 
 import islpy as isl
 
-from sure_ir.analysis.covers import coordinates
-from sure_ir.analysis.geometry import Point
+from sure_ir.analysis.geometry import Point, least_point, linear_form
 from sure_ir.analysis.graphs import find_cycle
-from sure_ir.analysis.schedule.linear import linear_form
-from sure_ir.analysis.sets import DIM, EffortError, Polyhedra
+from sure_ir.analysis.sets import EffortError, Polyhedra
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 
 Solution = dict[str, int]
@@ -43,15 +41,11 @@ class ForAll:
         form = linear_form(self.points.get_space(), factors)
         least = self.points.min_val(form)
         if least.is_neginfty():
-            return self.along(_least(rays(self.points).intersect(form.neg_basic_set().to_set())))
-        # A potential that nothing bounds yet has no value, and needs this cut to get one.
-        if (
-            self.constant.names <= solution.keys()
-            and least.to_python() + self.constant.evaluate(solution) >= 0
-        ):
+            return self.along(least_point(rays(self.points).intersect(form.neg_basic_set().to_set())))
+        if least.to_python() + self.constant.evaluate(solution) >= 0:
             return None
         lowest = form.add_constant_val(least.neg()).zero_basic_set().to_set()
-        return self.along(_least(self.points.intersect(lowest))) + self.constant
+        return self.along(least_point(self.points.intersect(lowest))) + self.constant
 
 
 @dataclass(frozen=True)
@@ -77,59 +71,59 @@ class Program:
         bounds: Iterable[Affine],
         demands: Iterable[ForAll],
     ) -> None:
-        """Each of `bounds`, and each of the `grounded` potentials, must be at least 0."""
+        """Each of `bounds`, and each of the `grounded` potentials, must be at least 0.
+
+        List the demands from the earliest potential to the latest, which makes for few and strong cuts.
+        """
         self._unknowns = unknowns
         self._grounded = tuple(grounded)
         self._demands = [demand for demand in demands if not demand.points.is_empty()]
         self._feasible = self._where(bounds)
-        self._gaps: list[_Gap] = []
+        self._gaps: list[list[_Gap]] = [[] for _ in self._demands]
         self._rounds = 0
+        self._add([demand.along(least_point(demand.points)) + demand.constant for demand in self._demands])
 
     def solve(self, bounds: Sequence[Affine] = ()) -> Solution | None:
         """The least solution within these further bounds. Cuts hold for good, so they serve later calls."""
         within = self._where(bounds)
         while (solution := self._minimum(self._feasible.intersect(within))) is not None:
             if (cycle := self._settle(solution)) is not None:
-                self._add([cycle])
-            elif cuts := [cut for demand in self._demands if (cut := demand.cut(solution)) is not None]:
-                self._add(cuts)
-            else:
+                self._feasible = self._feasible.intersect(self._where([cycle]))
+                continue
+            cuts = [demand.cut(solution) for demand in self._demands]
+            if all(cut is None for cut in cuts):
                 return solution
+            self._add(cuts)
         return None
 
-    def _add(self, cuts: list[Affine]) -> None:
+    def _add(self, cuts: Sequence[Affine | None]) -> None:
+        """Add a cut for each demand that has one."""
         plain = []
-        for cut in dict.fromkeys(cuts):
-            if potentials := cut.names.difference(self._unknowns):
+        for gaps, cut in zip(self._gaps, cuts, strict=True):
+            if cut is not None and (potentials := cut.names.difference(self._unknowns)):
                 earlier, later = sorted(potentials, key=cut.coefficient)
-                self._gaps.append(_Gap(later, earlier, cut - Affine.of(later) + Affine.of(earlier)))
-            else:
+                gaps.append(_Gap(later, earlier, cut - Affine.of(later) + Affine.of(earlier)))
+            elif cut is not None:
                 plain.append(cut)
-        self._feasible = self._feasible.intersect(self._where(plain))
+        self._feasible = self._feasible.intersect(self._where(dict.fromkeys(plain)))
 
     def _minimum(self, candidates: isl.Set) -> Solution | None:
-        """One unknown at a time, since the Gomory cuts of isl's `lexmin` crawl when factors are large."""
         self._rounds += 1
         if self._rounds > _ROUNDS:
             raise EffortError("this system is too complex to search for a schedule")
         if candidates.is_empty():
             return None
-        solution: Solution = {}
-        for position, name in enumerate(self._unknowns):
-            least = candidates.min_val(linear_form(candidates.get_space(), [0] * position + [1]))
-            candidates = candidates.fix_val(DIM, position, least)
-            solution[name] = least.to_python()
-        return solution
+        return dict(zip(self._unknowns, least_point(candidates), strict=True))
 
     def _settle(self, solution: Solution) -> Affine | None:
         """Add the potentials to `solution` (Bellman-Ford), or return the margin of a cycle that has none."""
-        margins = [gap.margin.evaluate(solution) for gap in self._gaps]
+        margins = [(gap, gap.margin.evaluate(solution)) for gaps in self._gaps for gap in gaps]
         solution.update(dict.fromkeys(self._grounded, 0))
         cause: dict[str, _Gap] = {}
         changed = True
         while changed:
             changed = False
-            for gap, margin in zip(self._gaps, margins, strict=True):
+            for gap, margin in margins:
                 if gap.earlier in solution and solution.get(gap.later, -inf) < solution[gap.earlier] - margin:
                     solution[gap.later] = solution[gap.earlier] - margin
                     cause[gap.later], changed = gap, True
@@ -144,10 +138,6 @@ class Program:
 def total(forms: Iterable[Affine]) -> Affine:
     listed = list(forms)
     return Affine.sum((term for form in listed for term in form.terms), sum(form.constant for form in listed))
-
-
-def _least(points: isl.Set) -> Point:
-    return coordinates(points.lexmin().sample_point())
 
 
 def rays(points: isl.Set) -> isl.Set:

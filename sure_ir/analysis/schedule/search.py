@@ -76,7 +76,7 @@ class _Problem:
             _names([*objectives, *slopes, *span.slopes, *magnitudes, *early.slopes, *late.slopes]),
             _names(offset.constant for offset in self._offsets.values()),
             bounds,
-            [*self._dependences(timing), *self._window(first, span)],
+            self._demands(timing, first, span),
         )
 
     def tau_at(self, solution: Solution) -> Point:
@@ -146,7 +146,6 @@ class _Problem:
 
     def _dependences(self, timing: Timing) -> Iterator[ForAll]:
         space = self._space
-        # Sources first, so that the longest paths settle in few passes.
         depth = component_numbers((d.reader, d.source) for d in space.dependences)
         for dependence in sorted(space.dependences, key=lambda d: depth[d.reader]):
             lead = self._offsets[dependence.reader] - self._offsets[dependence.source]
@@ -156,14 +155,18 @@ class _Problem:
                 distances = distances.subtract(space.origin())
             yield lead.covers(space.flat(distances), self._tau, steps=1)
 
-    def _window(self, first: _Lag, span: _Lag) -> Iterator[ForAll]:
-        """Every value fires within `span` steps from `first`."""
+    def _demands(self, timing: Timing, first: _Lag, span: _Lag) -> Iterator[ForAll]:
+        """Every value fires no earlier than `first`, after what it reads, and within `span` steps."""
         space = self._space
-        for variable, cover in space.equations.items():
-            points = space.flat(cover.points.apply(space.embedding(variable)))
-            since_first = self._offsets[variable] - first
-            yield (span - since_first).covers(points, [-entry for entry in self._tau])
+        values = [
+            (self._offsets[variable] - first, space.flat(cover.points.apply(space.embedding(variable))))
+            for variable, cover in space.equations.items()
+        ]
+        for since_first, points in values:
             yield since_first.covers(points, self._tau)
+        yield from self._dependences(timing)
+        for since_first, points in values:
+            yield (span - since_first).covers(points, [-entry for entry in self._tau])
 
 
 def _names(forms: Iterable[Affine]) -> list[str]:
