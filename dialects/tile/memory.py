@@ -112,10 +112,13 @@ class SliceOp(TileOp):
         sizes = iter(view.shape)
         for extent, (start, count, step) in zip(buffer.shape, self.axes(), strict=True):
             size = next(sizes) if count else 1
-            require(count is None or known_integer(count) in (None, size), f"a count differs from {size}")
-            first = known_integer(start) or 0
-            last = first + (size - 1) * step
-            require(first >= 0 and last < extent, f"positions {first} to {last} leave an axis of {extent}")
+            first, taken = known_integer(start), known_integer(count) if count else 1
+            require(taken in (None, size), f"a count of {taken} differs from the result's extent, {size}")
+            if first is not None and taken is not None:
+                last = first + (taken - 1) * step
+                require(
+                    first >= 0 and last < extent, f"positions {first} to {last} leave an axis of {extent}"
+                )
 
 
 @irdl_op_definition

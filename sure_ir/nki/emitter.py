@@ -58,7 +58,8 @@ def _tuple(items: Sequence[object]) -> str:
 
 
 def _spell(form: Affine) -> str:
-    return form.format(div="//", times=" * ").replace(" mod ", " % ")
+    added_first = Affine(tuple(sorted(form.terms, key=lambda term: term[1] < 0)), form.constant)
+    return added_first.format(div="//", times=" * ").replace(" mod ", " % ")
 
 
 def _property(value: Attribute) -> str:
@@ -166,7 +167,8 @@ class _Printer:
             sides = (f"({text})" if " or " in text else text for text in map(self._text, op.operands))
             self._texts[op.result] = " and ".join(sides)
         elif isinstance(op, memory.SliceOp):
-            subscripts = ", ".join(self._subscript(*axis) for axis in op.axes())
+            axes = zip(ref(op.buffer).shape, op.axes(), strict=True)
+            subscripts = ", ".join(self._subscript(extent, *axis) for extent, axis in axes)
             self._texts[op.result] = f"{self._text(op.buffer)}[{subscripts}]"
         elif isinstance(op, memory.PatternOp):
             pattern = self._pattern(op.strides.get_values(), op.counts)
@@ -185,10 +187,12 @@ class _Printer:
             f"{'min' if isinstance(op, arith.MinSIOp) else 'max'}({self._text(op.lhs)}, {self._text(op.rhs)})"
         )
 
-    def _subscript(self, start: SSAValue, count: SSAValue | None, step: int) -> str:
+    def _subscript(self, extent: int, start: SSAValue, count: SSAValue | None, step: int) -> str:
         if count is None:
             return self._text(start)
         stop = self._form(start) + (self._form(count) - 1) * step + 1
+        if (self._form(start), stop, step) == (Affine(), Affine.of(extent), 1):
+            return ":"
         parts = [self._text(start), _spell(stop), *([str(step)] if step > 1 else [])]
         return (" : " if any(" " in part for part in parts) else ":").join(parts)
 

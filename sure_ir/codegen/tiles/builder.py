@@ -82,9 +82,7 @@ class Builder:
 
     def _apply(self, form: Affine) -> affine.ApplyOp:
         names = sorted(form.names, key=lambda name: int(name[1:]))
-        # With the added terms first, a difference reads `stop - start`.
-        ordered = Affine(tuple(sorted(form.terms, key=lambda term: term[1] < 0)), form.constant)
-        return self.add(affine.ApplyOp([self._values[n] for n in names], Scope(names).to_map([ordered])))
+        return self.add(affine.ApplyOp([self._values[n] for n in names], Scope(names).to_map([form])))
 
     def _define(self, value: SSAValue, values: range, label: str | None) -> Affine:
         name = f"%{len(self._values)}"

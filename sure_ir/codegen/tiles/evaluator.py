@@ -109,6 +109,12 @@ class Evaluator:
         if node not in self.known:
             tile = self.tile.using(node.names)
             element = narrowest(node, self.memories) if tile.free or not isinstance(node, ex.Read) else "f32"
+            if isinstance(node, ex.Read):
+                # In the order of its source, since engines mind strides far less than DMA does.
+                source = self.memories[node.source].place(node.indices)
+                tile = tile.along(
+                    tile.axes[0], *sorted(tile.free, key=lambda axis: -abs(source.stride(axis)))
+                )
             place = allocate(self.builder, tile, _label(node), element)
             self.compute(node, place)
             self.known[node] = place

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
@@ -266,9 +266,7 @@ class _Matmul:
                 )
                 positions = {window.name: window.position for window in plan.windows}
                 left, right = (operand.place(Affine.of(_DEPTH), slot) for operand in (stationary, moving))
-                right = replace(
-                    right, subscripts=tuple(form.substitute(positions) for form in right.subscripts)
-                )
+                right = right.substitute(positions)
                 with self._bands(step, psum) as (band, sums, column):
                     builder.op(
                         isa.MatmulOp,

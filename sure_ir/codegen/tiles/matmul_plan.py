@@ -50,10 +50,10 @@ class Operand:
             and narrowest(inner, memories) == element
             and all(len(guard.names.intersection(axes)) < 2 for guard in guards)
         )
-        gaps = (
-            strides[0][1] * ELEMENT_BYTES[element] if is_direct and 1 < strides[0][1] <= DENSE_STRIDE else 0
-        )
-        scratch = gaps if is_direct else bytes_per_point(value) + 4
+        scratch = bytes_per_point(value) + 4
+        if is_direct:
+            along = strides[0][1]
+            scratch = abs(along) * ELEMENT_BYTES[element] if along != 1 and abs(along) <= DENSE_STRIDE else 0
         return Operand(value, axes[1:], is_direct, bool(guards), scratch, tuple(strides))
 
 

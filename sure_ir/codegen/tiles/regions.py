@@ -106,6 +106,9 @@ class Place:
     def names(self) -> frozenset[str]:
         return frozenset().union(*(subscript.names for subscript in self.subscripts))
 
+    def substitute(self, values: Mapping[str, Affine]) -> Place:
+        return Place(self.buffer, tuple(form.substitute(values) for form in self.subscripts))
+
     def stride(self, axis: str) -> int:
         return self.flat.coefficient(axis)
 

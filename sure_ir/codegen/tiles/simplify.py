@@ -42,6 +42,8 @@ def _primitive(node: ex.Expr) -> ex.Expr:
         return call("mul", first, first)
     if node.op in _FOLDED and isinstance(first, ex.Const) and isinstance(last, ex.Const):
         return real(_FOLDED[node.op](first.value, last.value))
+    if node.op in ("add", "mul"):
+        return combined(node.op, node.operands)
     return _selection(node) if node.op == "select" else node
 
 

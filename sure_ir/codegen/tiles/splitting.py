@@ -75,7 +75,7 @@ class Splitter:
             elif not axes and fold.volume >= _LONG:
                 results[fold] = self._in_two_rounds(fold, stage, earlier)
             else:
-                inner = {**axes, **{name: range(extent) for name, extent in fold.axes}}
+                inner = {**{name: range(extent) for name, extent in fold.axes}, **axes}
                 results[fold] = replace(fold, term=self._extracted(fold.term, stage, inner, None, earlier))
         return _with_replaced(root, results)
 

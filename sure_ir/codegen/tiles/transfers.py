@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -71,19 +72,16 @@ def transfer(
     """Move the points that meet `guards`. With `may_stage` an engine may do the last step into `dst`."""
     guards = open_guards(builder, tile, guards)
 
-    def by_slices(axes: Iterable[str]) -> None:
-        axis = min(axes, key=lambda axis: (tile.spans[axis].size, tile.axes.index(axis)))
-        with cut(builder, axis, tile.spans[axis], 1) as span:
-            transfer(builder, dst, src, tile.with_spans({axis: span}).along(*tile.axes), guards)
-
-    if backward := [a for a in tile.axes if tile.spans[a].size > 1 and min(dst.stride(a), src.stride(a)) < 0]:
-        by_slices(backward)
-    elif slanted := [guard for guard in guards if len(tile.moving(guard)) > 1]:
+    if slanted := [guard for guard in guards if len(tile.moving(guard)) > 1]:
         upright = [guard for guard in guards if guard not in slanted]
         with builder.when(tile.inside(where(slanted))):
             transfer(builder, dst, src, tile, upright, may_stage)
-        with builder.unless(tile.inside(where(slanted))), builder.when(tile.touches(where(guards))):
-            by_slices(tile.moving(slanted[0]))
+        with (
+            builder.unless(tile.inside(where(slanted))),
+            builder.when(tile.touches(where(guards))),
+            _slices(builder, tile, tile.moving(slanted[0])) as one,
+        ):
+            transfer(builder, dst, src, one, guards)
     else:
         box = tile.with_spans({axis: _clipped(builder, tile, axis, guards) for axis in tile.axes})
         present = [tile.first(guard) for guard in guards if not tile.moving(guard)]
@@ -91,6 +89,14 @@ def transfer(
         whole_lanes = box.spans[tile.axes[0]].start == tile.spans[tile.axes[0]].start
         with builder.when(where(present)):
             _move(builder, dst, src, box.along(*box.axes), may_stage and whole_lanes)
+
+
+@contextmanager
+def _slices(builder: Builder, tile: Tile, axes: Sequence[str]) -> Iterator[Tile]:
+    """Loop over the positions of the shortest of `axes`."""
+    axis = min(axes, key=lambda axis: tile.spans[axis].size)
+    with cut(builder, axis, tile.spans[axis], 1) as span:
+        yield tile.with_spans({axis: span}).along(*tile.axes)
 
 
 def _clipped(builder: Builder, tile: Tile, axis: str, guards: Sequence[Affine]) -> Span:
@@ -102,8 +108,20 @@ def _clipped(builder: Builder, tile: Tile, axis: str, guards: Sequence[Affine]) 
 
 
 def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool) -> None:
+    tile = tile.along(tile.axes[0], *sorted(tile.free, key=lambda axis: -abs(dst.stride(axis))))
     lanes, inner = tile.axes[0], tile.axes[-1]
     step = src.stride(inner) if tile.free else 1
+    backward = [a for a in tile.axes if tile.spans[a].size > 1 and min(dst.stride(a), src.stride(a)) < 0]
+    if may_stage and step == -1:
+        # No instruction runs backward, but a copy for each column is far cheaper than a transfer for each.
+        mirrored = _mirrored(builder, src, tile)
+        with _slices(builder, tile, [inner]) as one:
+            copy(builder, dst, mirrored, one)
+        return
+    if backward:
+        with _slices(builder, tile, backward) as one:
+            _move(builder, dst, src, one, may_stage=False)
+        return
     is_transposed = (
         src.type.space == "hbm"
         and len(tile.free) == 1
@@ -125,6 +143,20 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
         builder.op(instructions.DmaOp, view(builder, dst, tile), view(builder, src, tile))
 
 
+def _landing(builder: Builder, src: Place, tile: Tile) -> Place:
+    return allocate(builder, tile, "raw", "f32" if src.type.element == "i32" else src.type.element)
+
+
+def _mirrored(builder: Builder, src: Place, tile: Tile) -> Place:
+    """Load forward a source whose rows run backward."""
+    inner = tile.axes[-1]
+    span, mirror = tile.spans[inner], {inner: -Affine.of(inner)}
+    forward = tile.with_spans({inner: Span(-span.stop + 1, -span.start + 1, span.size)})
+    rows = _landing(builder, src, forward)
+    _move(builder, rows, src.substitute(mirror), forward, may_stage=False)
+    return rows.substitute(mirror)
+
+
 def _with_gaps(builder: Builder, src: Place, tile: Tile, step: int) -> Place:
     """Load whole rows of a source that takes every `step`-th element of them."""
     inner = tile.axes[-1]
@@ -132,7 +164,7 @@ def _with_gaps(builder: Builder, src: Place, tile: Tile, step: int) -> Place:
     dense = tile.with_spans(
         {inner: Span(span.start * step, (span.stop - 1) * step + 1, (span.size - 1) * step + 1)}
     )
-    rows = allocate(builder, dense, "rows", "f32" if src.type.element == "i32" else src.type.element)
+    rows = _landing(builder, src, dense)
     whole = Place(src.buffer, (*src.subscripts[:-1], src.subscripts[-1] - index * (step - 1)))
     builder.op(instructions.DmaOp, view(builder, rows, dense), view(builder, whole, dense))
-    return Place(rows.buffer, tuple(form.substitute({inner: index * step}) for form in rows.subscripts))
+    return rows.substitute({inner: index * step})
