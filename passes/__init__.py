@@ -12,6 +12,7 @@ PASSES = {
     "verify-uniform": "verify_uniform:VerifyUniform",
     "derive-normals": "derive_normals:DeriveNormals",
     "assign-schedule": "assign_schedule:AssignSchedule",
+    "uniformize": "uniformize:Uniformize",
     "forward-flows": "forward_flows:ForwardFlows",
     "prune-slack": "prune_slack:PruneSlack",
     "detect-reductions": "detect_reductions:DetectReductions",
