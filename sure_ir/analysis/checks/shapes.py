@@ -25,9 +25,9 @@ def check_inhabited(system: System) -> None:
             others = [other for other in conflict if other is not constraint]
             if anything.set(system.indices, Domain.where(*others)).is_empty():
                 conflict = others
+    impossible = _spell_constraints(tuple(conflict), system.indices)
     raise SureError(
-        f"the domain is empty for every value of the parameters: "
-        f"no integer point satisfies {_spell_constraints(tuple(conflict), system.indices)}",
+        f"the domain is empty for every value of the parameters: no integer point satisfies {impossible}",
         system.location,
         "correct or remove one of these constraints",
     )
