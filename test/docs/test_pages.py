@@ -16,6 +16,7 @@ PAGES = [
     "sure-run",
     "python",
     "writing-a-pass",
+    "loops",
 ]
 
 
