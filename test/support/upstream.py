@@ -3,18 +3,23 @@
 import ctypes
 import shutil
 import subprocess
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from support import DTYPES, shape_of
+from support import DTYPES, assert_same_bits, random_inputs, shape_of
 from sure_ir.dialects.sure import build_module
 from sure_ir.dialects.text import new_context, print_mlir
+from sure_ir.passes.lower_to_affine import LowerToAffine
+from sure_ir.passes.lower_to_scf import LowerToScf
 from sure_ir.passes.pipeline import run_passes
+from sure_ir.reference import evaluate
 
 _TO_LLVM = (
-    "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map",
+    "--one-shot-bufferize=bufferize-function-boundaries"
+    " function-boundary-type-conversion=identity-layout-map",
     "--buffer-results-to-out-params=modify-public-functions",
     "--convert-linalg-to-loops",
     "--expand-strided-metadata",
@@ -51,7 +56,7 @@ class Upstream:
     """A compiled module. Its functions take arrays and integers; tensor results become last arguments."""
 
     def __init__(self, text):
-        # Only where it is needed: this pass also rewrites minimumf and maximumf, and loses the sign of a zero.
+        # Only where needed: this pass also rewrites minimumf and maximumf, and loses the sign of a zero.
         expand = ["--arith-expand=include-bf16"] if "bf16" in text else []
         converted = mlir_opt(text, *_TO_LLVM, *expand, *_LAST)
         module = llvm.parse_assembly(_tool("mlir-translate-22", converted, "--mlir-to-llvmir"))
@@ -94,3 +99,25 @@ class Upstream:
 
 def run_upstream(function, inputs, *passes, sizes=None):
     return Upstream(lowered(function, *passes)).run(function, inputs, sizes)
+
+
+class BothLowerings:
+    """`function` as affine loops and as scf loops, compiled together."""
+
+    def __init__(self, function, tile=()):
+        self._function = function
+        self._copies = [replace(function, name=name) for name in ("as_affine", "as_scf")]
+        pairs = zip(self._copies, (LowerToAffine, LowerToScf), strict=True)
+        modules = [lowered(copy, lowering(tile)).splitlines() for copy, lowering in pairs]
+        self.text = "\n".join(line for module in modules for line in module[1:-1])
+        self.compiled = Upstream(self.text)
+
+    def run(self, inputs, sizes=None):
+        """The outputs, on which the two must agree."""
+        affine, scf = (self.compiled.run(copy, inputs, sizes) for copy in self._copies)
+        assert_same_bits(affine, scf)
+        return affine
+
+    def assert_agree_with_reference(self, inputs=None, sizes=None):
+        inputs = random_inputs(self._function, sizes=sizes) if inputs is None else inputs
+        assert_same_bits(self.run(inputs, sizes), evaluate(self._function, inputs, sizes))

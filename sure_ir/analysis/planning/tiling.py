@@ -91,20 +91,23 @@ class Tiling:
 
     def _skew_factors(self, name: str, edges: Sequence[Dependence]) -> list[int]:
         """Small ones, and those that would undo a tap at a constant distance ahead."""
-        spans = (distances(self._flow, edge, rows) for edge, rows in self._along(name, edges))
+        spans = (distances(self._flow, edge, rows) for edge, rows in self._along(Affine.of(name), edges))
         return sorted({1, 2, 3} | {int(-least) for least, greatest in spans if least == greatest < 0})
 
-    def _along(self, name: str, edges: Sequence[Dependence]) -> Iterator[tuple[Dependence, Rows]]:
+    def _along(self, row: Affine, edges: Sequence[Dependence]) -> Iterator[tuple[Dependence, Rows]]:
+        """The edges whose ends both have the index in `row`, each with that row for them."""
         for edge in edges:
             ends = edge.source, edge.sink
-            if all(name in self._flow.definitions[end].indices for end in ends):
-                yield edge, dict.fromkeys(ends, Affine.of(name))
+            if all(row.names.issubset(self._flow.definitions[end].indices) for end in ends):
+                yield edge, dict.fromkeys(ends, row)
 
     def refusal(self, leader: int, edges: Sequence[Dependence]) -> SureError:
         flow, name = self._flow, self.pending(leader)[0]
-        backward = ((edge, backward_pairs(flow, edge, rows)) for edge, rows in self._along(name, edges))
-        between = ((e, e.relation) for e in edges if name not in flow.definitions[e.sink].indices)
-        culprits = [*backward, *between, (edges[0], edges[0].relation)]
+        tiles = self._along(Affine.of(name) // self.sizes[name], edges)
+        culprits = [(edge, backward_pairs(flow, edge, rows)) for edge, rows in tiles]
+        # Failing a step back, blame a value that has no such index, and so belongs to no one tile.
+        by_reader = sorted(edges, key=lambda edge: name in flow.definitions[edge.sink].indices)
+        culprits += [(edge, edge.relation) for edge in by_reader]
         edge, pairs = next(culprit for culprit in culprits if not culprit[1].is_empty())
         hint = f"give '{name}' a size that covers its whole range"
         outer = frozenset().union(*(row.names for row in self._band[leader]))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import zip_longest
 
 import islpy as isl
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.planning.rows import span
 from sure_ir.analysis.sets import IN, OUT
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import System
@@ -62,13 +64,22 @@ class Timeline:
         ]
 
     def _stands_before(self, first: int, second: int) -> bool:
-        one, other = self.system.definitions[first], self.system.definitions[second]
-        for position, (a, b) in enumerate(zip(one.order or (), other.order or (), strict=False)):
-            if not (a.is_constant and b.is_constant) or position in one.parallel + other.parallel:
-                break
-            if a != b:
-                return a.constant < b.constant
+        parallel = self.system.definitions[first].parallel + self.system.definitions[second].parallel
+        for position, (one, other) in enumerate(zip(self._spans[first], self._spans[second], strict=False)):
+            if not one[0] == one[1] == other[0] == other[1]:
+                return one[1] < other[0] and position not in parallel
         return False
+
+    @cached_property
+    def _spans(self) -> list[list[tuple[float, float]]]:
+        """For each definition, the least and the greatest value of each part of its order."""
+        return [
+            [
+                (row.constant, row.constant) if row.is_constant else span(self.flow.image(n, (row,)).range())
+                for row in definition.order or ()
+            ]
+            for n, definition in enumerate(self.system.definitions)
+        ]
 
     def written_later(self, writer: int, other: int) -> isl.Map:
         """From each point of `writer` to the points of `other` that may run after it."""
