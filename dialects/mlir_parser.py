@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
+from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, AttributeInvT, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef
@@ -51,6 +52,7 @@ class MlirParser(Parser):
         self._open_ops: list[MLIRToken] = []
         """The names, as written, of the ops that are being read: the innermost last."""
         self._early_uses: dict[str, int] = {}
+        self._resource_keys: dict[tuple[str, str], str] = {}
         self._array_element: Attribute | None = None
         try:
             super().__init__(context, source.text, source.name)
@@ -157,6 +159,13 @@ class MlirParser(Parser):
         if isinstance(self._array_element, builtin.AnyFloat) and self._current_token.text.startswith("0x"):
             return _float_from_bits(self._consume_token().text, self._array_element)
         return super().parse_float(allow_negative=allow_negative)
+
+    def _parse_dialect_resource_handle(self, dialect_name: str, interface: OpAsmDialectInterface) -> str:
+        """xDSL renames a resource that an earlier module had too, but forgets the new name."""
+        written = dialect_name, self.parse_identifier(" for a resource")
+        if written not in self._resource_keys:
+            self._resource_keys[written] = interface.declare_resource(written[1])
+        return self._resource_keys[written]
 
     def _parse_location(self) -> builtin.LocationAttr:
         """MLIR defines the aliases of locations at the end of the file, after their uses."""

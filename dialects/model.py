@@ -194,6 +194,8 @@ class Function:
     symbols: tuple[str, ...] = ()
     keeps_parameters: bool = field(default=False, compare=False)
     """Known to mean the same as its source at other values of the parameters, since none was frozen."""
+    constants: tuple[str, ...] = ()
+    """The inputs that stand for constants of an MLIR function. Callers need not pass them: see `data`."""
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -207,3 +209,7 @@ class Function:
     @property
     def data(self) -> dict[str, tuple[float, ...]]:
         return {name: values for system in self.systems for name, values in system.data.items()}
+
+    def specialized(self, sizes: Mapping[str, int]) -> Function:
+        """With `sizes` in the place of all the symbolic ones."""
+        return replace(self, systems=tuple(system.specialized(sizes) for system in self.systems), symbols=())

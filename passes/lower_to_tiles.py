@@ -16,6 +16,7 @@ from sure_ir.dialects.model import System
 from sure_ir.dialects.sure import read_function
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
+from sure_ir.passes.single_assignment import single_assignment
 from sure_ir.targets import trainium_target
 
 
@@ -37,7 +38,7 @@ class LowerToTiles(ModulePass):
         for source in [child for child in op.walk() if isinstance(child, func.FuncOp) and system_ops(child)]:
             function = read_function(source)
             lean = replace(function, systems=tuple(map(_lean, function.systems)))
-            Rewriter.replace_op(source, build_kernel(lean, target))
+            Rewriter.replace_op(source, build_kernel(single_assignment(lean), target))
 
 
 def _lean(system: System) -> System:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+import numpy as np
+
 from sure_ir import backends, limits, loading
-from sure_ir.arguments import Binder
-from sure_ir.diagnostics import Source, SureError, UsageError, suggest
+from sure_ir.arguments import Binder, numpy_dtype
+from sure_ir.diagnostics import Source, SureError, UsageError, suggest, unforeseen
 from sure_ir.lang.files import read_source, text_source
 from sure_ir.signature import Signature
 
@@ -113,11 +115,8 @@ class Program:
                 yield
         except (SureError, Warning):
             raise
-        except MemoryError:
-            raise SureError("out of memory") from None
         except Exception as error:
-            message = f"internal error: {type(error).__name__}: {error}"
-            raise SureError(message, hint="this is a bug in sure-ir") from error
+            raise unforeseen(error) from error
 
     def compile(
         self,
@@ -135,7 +134,7 @@ class Program:
         """
         _check_choice("backend", backend, backends.BACKENDS)
         threads, cores = _count("threads", threads), _count("cores", cores)
-        if not isinstance(fast_math, numbers.Integral | bool) and type(fast_math).__name__ != "bool":
+        if not isinstance(fast_math, int | np.bool_):
             raise UsageError(f"fast_math must be True or False, not {fast_math!r}")
         if backend != "nki-sim" and (target is not None or cores is not None):
             raise UsageError(
@@ -144,16 +143,25 @@ class Program:
         with self._reporting():
             if backend == "native":
                 signature, run = backends.native(self._key, lambda: self.function, bool(fast_math), threads)
-            elif backend == "reference":
-                signature, run = self.signature, backends.reference(self.function)
+                return Kernel(signature, run, self._constants())
+            if backend == "reference":
+                run = backends.reference(self.function)
             else:
-                signature = self.signature
-                run = backends.simulated(self.function, "trn2" if target is None else target, cores or 1)
-        return Kernel(signature, run if backend == "native" else self._reporting_from(run))
+                target = "trn2" if target is None else target
+                run = backends.simulated(self.function, self.signature, target, cores or 1)
+            # These two find faults of the program as they run.
+            return Kernel(self.signature, self._reporting()(run), self._constants())
 
-    def _reporting_from(self, run: backends.Run) -> backends.Run:
-        decorate: Callable[[backends.Run], backends.Run] = self._reporting()
-        return decorate(run)
+    def _constants(self) -> dict[str, NDArray[Any]]:
+        if self._reading is not None and self._reading.format == "sure":
+            return {}
+        data = self.function.data
+        return {
+            tensor.name: np.array(data[tensor.name])
+            .astype(numpy_dtype(tensor.element))
+            .reshape([extent.constant for extent in tensor.extents])
+            for tensor in (self.function.tensors[name] for name in self.function.constants)
+        }
 
     @overload
     def emit(self, format: Literal["object"], *, name: str | None = None, **options: Any) -> bytes: ...
@@ -183,8 +191,11 @@ class Program:
 class Kernel:
     """A compiled program. Any number of threads may call it at once."""
 
-    def __init__(self, signature: Signature, run: backends.Run) -> None:
+    def __init__(
+        self, signature: Signature, run: backends.Run, constants: Mapping[str, NDArray[Any]]
+    ) -> None:
         self.signature = signature
+        self._constants = constants
         self._bind = Binder(signature).bind
         self._run = run
 
@@ -200,12 +211,15 @@ class Kernel:
 
         `out` has buffers to write outputs into, and `sizes` the symbolic sizes that no shape shows.
         """
-        call = self._bind(self._by_name(positional, arrays) if positional else arrays, out, sizes)
+        if positional or self._constants:
+            arrays = {**self._constants, **self._by_name(positional, arrays)}
+        call = self._bind(arrays, out, sizes)
         self._run(call)
         return call.results()
 
     def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-        names = [tensor.name for tensor in self.signature.inputs] + list(self.signature.updated)
+        names = [tensor.name for tensor in self.signature.inputs if tensor.name not in self._constants]
+        names += self.signature.updated
         if len(positional) == 1 and isinstance(positional[0], Mapping):
             arrays = dict(positional[0])
         elif len(positional) <= len(names):

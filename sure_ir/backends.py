@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from sure_ir.arguments import Call
 from sure_ir.signature import Signature
-from sure_ir.targets import trainium_target
 
 if TYPE_CHECKING:
     from sure_ir.dialects.model import Function
@@ -48,28 +47,24 @@ def reference(function: Function) -> Run:
     return run
 
 
-def simulated(function: Function, target: str, cores: int) -> Run:
+def simulated(function: Function, signature: Signature, target: str, cores: int) -> Run:
     from sure_ir.emitting import emit_function
     from sure_ir.nki import simulate
+    from sure_ir.targets import trainium_target
 
     trainium_target(target)
 
     @lru_cache(maxsize=16)
-    def source(*sizes: int) -> str:
+    def source(**sizes: int) -> str:
         """An NKI kernel has fixed shapes, so each set of sizes gets its own."""
-        systems = tuple(
-            system.specialized(dict(zip(function.symbols, sizes, strict=True))) for system in function.systems
-        )
-        fixed = replace(function, name="kernel", systems=systems, symbols=())
+        fixed = replace(function.specialized(sizes), name="kernel")
         return str(emit_function(fixed, "nki", {"target": target}))
 
     def run(call: Call) -> None:
-        results = simulate(
-            source(*call.sizes.values()), "kernel", *call.inputs.values(), target=target, cores=cores
-        )
-        for output, values in zip(
-            call.outputs.values(), results if isinstance(results, tuple | list) else [results], strict=True
-        ):
+        arrays = [*call.inputs.values(), *(call.outputs[name] for name in signature.updated)]
+        returned = simulate(source(**call.sizes), "kernel", *arrays, target=target, cores=cores)
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        for output, values in zip(call.outputs.values(), results, strict=True):
             output[...] = values.reshape(output.shape)
 
     if not function.symbols:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -58,6 +57,14 @@ class SureError(Exception):
 
 class UsageError(SureError):
     """The call is at fault, not the program: an unknown flag, parameter or option value."""
+
+
+def unforeseen(error: Exception) -> SureError:
+    """What a user is told in place of a traceback."""
+    if isinstance(error, MemoryError):
+        return SureError("out of memory")
+    message = f"internal error: {type(error).__name__}: {str(error).strip()[:400]}"
+    return SureError(message, hint="this is a bug in sure-ir; with SURE_IR_TRACEBACK=1 the tools show where")
 
 
 class SureWarning(UserWarning):
@@ -121,6 +128,8 @@ class Source:
 
 def suggest(name: str, known: Iterable[str]) -> str | None:
     """A hint that names the nearest of `known`, if one is near."""
+    import difflib
+
     candidates = sorted(known)
     nearest = [c for c in candidates if c.lower() == name.lower()] or difflib.get_close_matches(
         name, candidates, n=1, cutoff=0.5

@@ -10,8 +10,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from sure_ir.diagnostics import SureError, UsageError
+from sure_ir.diagnostics import SureError, UsageError, remark
 from sure_ir.dialects import signatures
+from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.model import Function
 from sure_ir.dialects.sure import build_module, read_function
 from sure_ir.dialects.sure.functions import has_plain_arguments
@@ -93,6 +94,8 @@ def _make_kernels(module: ModuleOp, strict: bool = False) -> None:
             if strict and system_ops(op):
                 raise
             continue
+        for constant in function.constants:
+            remark(f"the constant '{constant}' becomes an input of the kernel", location_of(op))
         if has_plain_arguments(op, function):
             signatures.record_signature(op, exact_signature(function))
         else:

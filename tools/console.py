@@ -10,9 +10,8 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
-from sure_ir.diagnostics import Diagnostic, SureError, UsageError
+from sure_ir.diagnostics import Diagnostic, SureError, UsageError, unforeseen
 
-TRACEBACK_VARIABLE = "SURE_IR_TRACEBACK"
 INTERRUPTED = 130
 CLOSED_PIPE = 141
 
@@ -82,7 +81,7 @@ def _replace_file(path: str, content: bytes) -> None:
 
 
 def wants_traceback() -> bool:
-    return bool(os.environ.get(TRACEBACK_VARIABLE))
+    return bool(os.environ.get("SURE_IR_TRACEBACK"))
 
 
 def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
@@ -99,13 +98,6 @@ def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
     except Exception as error:
         if wants_traceback():
             raise
-        report(error.diagnostic if isinstance(error, SureError) else _unforeseen(error))
+        report((error if isinstance(error, SureError) else unforeseen(error)).diagnostic)
         return 2 if isinstance(error, UsageError) else failure
     return status
-
-
-def _unforeseen(error: Exception) -> Diagnostic:
-    if isinstance(error, MemoryError):
-        return Diagnostic("error", "out of memory")
-    message = f"internal error: {type(error).__name__}: {str(error).strip()[:400]}"
-    return Diagnostic("error", message, hint=f"this is a bug in sure-ir; {TRACEBACK_VARIABLE}=1 shows where")

@@ -114,11 +114,9 @@ def _estimate(program: api.Program, findings: Findings, target: str) -> None:
     from sure_ir.nki import estimate
 
     function, sizes = program.function, findings.sizes
-    fixed = replace(
-        function, name="kernel", systems=tuple(s.specialized(sizes) for s in function.systems), symbols=()
-    )
+    fixed = replace(function.specialized(sizes), name="kernel")
     # Only shapes and types count, so the arrays need no memory.
-    inputs = program.signature.inputs
+    inputs = run_tensors.readable_tensors(program.signature).values()
     arrays = [np.broadcast_to(np.zeros((), numpy_dtype(t.element)), shape_of(t, sizes)) for t in inputs]
     source = str(emit_function(fixed, "nki", {"target": target}))
     findings.estimate = estimate(source, fixed.name, *arrays, target=target)

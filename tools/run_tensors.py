@@ -111,7 +111,7 @@ def complete_inputs(
         if name in inputs:
             continue
         array = inputs[name] = new_array(name, shape_of(tensor, sizes), numpy_dtype(tensor.element))
-        if seed is not None:
+        if seed is not None and name not in function.constants:
             # A stream for each tensor, so that giving one with --input leaves the others as they were.
             _fill_at_random(array.reshape(-1), tensor.element, np.random.default_rng([seed, position]))
         elif name in signature.updated and name not in function.data:

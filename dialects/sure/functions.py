@@ -11,6 +11,7 @@ from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
 from sure_ir.dialects.builtin import Scope, location_of, memref_type
+from sure_ir.dialects.constants import constant_values
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.dialects.sure.reader import read_system
 from sure_ir.dialects.sure.system_op import SystemOp
@@ -23,7 +24,8 @@ _BOOKKEEPING = (*_ALLOCATIONS, *_DIMS, "memref.dealloc", "arith.constant", "affi
 def read_function(op: func.FuncOp) -> Function:
     """A function that holds nothing but systems, and the buffers and sizes between them.
 
-    The tensors that it returns become outputs, in that order, after the memrefs that it writes.
+    The tensors that it returns become outputs, in that order, after the memrefs that it writes. Constant
+    tensors become its last inputs, with their values as data.
     """
     if len(op.body.blocks) != 1:
         raise SureError(f"'{op.sym_name.data}' must be a single block", location_of(op))
@@ -50,6 +52,7 @@ class _FunctionReader:
         self._names: list[str] = []
         self._sizes: dict[SSAValue, Affine] = {}
         self._symbols: list[str] = []
+        self._constants: dict[str, tuple[float, ...]] = {}
         self._written: set[str] = set()
         self._systems: list[System] = []
         system_ops = [child for child in op.body.ops if isinstance(child, SystemOp)]
@@ -82,11 +85,12 @@ class _FunctionReader:
                     f"no system uses argument {argument.index} of '{name}'", location_of(self._op)
                 )
         passed = [self._tensors[a].name for a in self._arguments if a in self._tensors]
-        inputs = tuple(n for n in passed if n not in self._written)
+        inputs = (*(n for n in passed if n not in self._written), *self._constants)
         outputs = [n for n in passed if n in self._written and n not in returned] + returned
         given = [self._sizes[a].name for a in self._arguments if a in self._sizes]
         symbols = tuple(dict.fromkeys(n for n in (*given, *self._symbols) if n))
-        return Function(name, tuple(self._systems), inputs, tuple(outputs), symbols)
+        systems = tuple(map(self._with_constants, self._systems))
+        return Function(name, systems, inputs, tuple(outputs), symbols, constants=tuple(self._constants))
 
     def _add_system(self, op: SystemOp) -> None:
         system = read_system(op)
@@ -172,14 +176,15 @@ class _FunctionReader:
         return tensor
 
     def _add_constant(self, op: Operation, tensor: Tensor) -> None:
-        value = op.properties.get("value")
-        if not isinstance(value, builtin.DenseIntOrFPElementsAttr) or not len(value) or not value.is_splat():
-            raise SureError(
-                f"'{tensor.name}' must be an argument, a new buffer, or a constant that repeats one number",
-                location_of(op),
-                "pass it as an argument",
-            )
-        self._add_filling(tensor, None, op, value.get_values()[0])
+        values = constant_values(op)
+        if len(values) == 1:
+            self._add_filling(tensor, None, op, values[0])
+        else:
+            self._constants[tensor.name] = values
+
+    def _with_constants(self, system: System) -> System:
+        data = {t.name: self._constants[t.name] for t in system.inputs if t.name in self._constants}
+        return replace(system, data={**system.data, **data}) if data else system
 
     def _destination(
         self, initial: SSAValue, result: SSAValue, tensor: Tensor, system: System, op: SystemOp
@@ -187,7 +192,8 @@ class _FunctionReader:
         """A tensor is a value, so a system may overwrite it only if no one else can see that."""
         buffer = self._tensors[initial]
         uses = [use for use in initial.uses if use.operation.name not in _DIMS]
-        if len(uses) == 1 and (initial not in self._arguments or _reaches_return(result)):
+        is_ours = initial not in self._arguments and buffer.name not in self._constants
+        if len(uses) == 1 and (is_ours or (initial in self._arguments and _reaches_return(result))):
             return buffer
         copy = self._new(replace(buffer, name=tensor.name))
         is_undefined = isinstance(initial.owner, Operation) and initial.owner.name in _ALLOCATIONS
@@ -213,7 +219,7 @@ class _FunctionReader:
         body = (
             ex.Read(source.name, point, place, type=target.element)
             if source
-            else ex.Const(constant, type=target.element)
+            else ex.convert(ex.constant(constant, ex.computed_as(target.element)), target.element)
         )
         output = Definition(
             "output", target.name, indices, Domain.box(point, target.extents), body, point, location=place

@@ -94,6 +94,21 @@ CASES["a constant given by its bits"] = (
     [X],
     [X - np.inf],
 )
+CASES["a table"] = (CASES["a constant"][0].replace("0.5", "[4.0, 5.0, 7.0]"), [X], [X + np.array([4, 5, 7])])
+RESOURCE = CASES["a constant"][0].replace("dense<0.5>", "dense_resource<weights>")
+CASES["a table among the resources"] = (
+    f'{RESOURCE} {{-# dialect_resources: {{builtin: {{weights: "0x08000000{Y.tobytes().hex()}"}}}} #-}}',
+    [X],
+    [X + Y],
+)
+
+
+@pytest.mark.parametrize("case", [case for case, (text, *_) in CASES.items() if "0x" not in text])
+def test_a_trainium_kernel_takes_initial_values_as_inputs(case):
+    text, arguments, wanted = CASES[case]
+    kernel = sure_ir.parse(text.replace("f64", "f32"), format="mlir").compile("nki-sim")
+    results = kernel(*(array.astype("f4") for array in arguments))
+    np.testing.assert_array_equal(list(results.values()), wanted)
 
 
 @pytest.mark.parametrize("backend", ["reference", "native"])
@@ -115,12 +130,9 @@ def test_tensors_are_values(case, backend):
             function("%s = " + system("%a", "%b"), "%r = " + system("%a", "%s").replace("X[N]", "X[N + 1]")),
             r"'X' has extents \[N \+ 1\] here, but \[N\] in an earlier system",
         ),
-        (
-            CASES["a constant"][0].replace("0.5", "[1.0, 2.0, 3.0]"),
-            "a constant that repeats one number",
-        ),
+        (RESOURCE, "the file does not hold the values of this constant"),
     ],
-    ids=["foreign op", "unused argument", "two shapes", "table"],
+    ids=["foreign op", "unused argument", "two shapes", "elided resource"],
 )
 def test_what_is_no_program_is_refused(text, message):
     with pytest.raises(sure_ir.SureError, match=rf"<text>:\d+:\d+: error: .*{message}"):
