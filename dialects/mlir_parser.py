@@ -162,7 +162,7 @@ class MlirParser(Parser):
 
     def _parse_dialect_resource_handle(self, dialect_name: str, interface: OpAsmDialectInterface) -> str:
         """xDSL renames a resource that an earlier module had too, but forgets the new name."""
-        written = dialect_name, self.parse_identifier(" for a resource")
+        written = dialect_name, self.parse_identifier(context_msg=" for a resource")
         if written not in self._resource_keys:
             self._resource_keys[written] = interface.declare_resource(written[1])
         return self._resource_keys[written]
