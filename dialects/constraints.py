@@ -57,6 +57,8 @@ def _single(constraint: Constraint, indices: Sequence[str]) -> Comparison:
     if constraint.is_equality:
         left = value - value.constant if moving.is_constant else moving
         return [left, "=", left - value]
+    if moving.is_constant:
+        moving = value - value.constant
     subtracted = Affine(tuple((atom, -c) for atom, c in moving.terms if c < 0))
     if not subtracted.is_constant:
         return [subtracted, *_upper_bound(value + subtracted)]

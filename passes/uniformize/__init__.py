@@ -49,8 +49,13 @@ def _with_pipes(system: System) -> System:
         return replace(equation, body=ex.rewrite(equation.body, rule))
 
     equations = [rewired(e) for e in system.of_kind("equation") if not family.is_empty(family.points(e))]
-    inputs = system.of_kind("input") + plumbing.inputs()
-    return system.with_definitions([*inputs, *equations, *plumbing.equations(), *system.of_kind("output")])
+    readers = [*equations, *plumbing.equations(), *system.of_kind("output")]
+    read = {tap.source for tap in ex.taps(*(reader.body for reader in readers))}
+    inputs: list[Definition] = []
+    for face in system.of_kind("input"):
+        inlets = list(plumbing.faces_from(face))
+        inputs += inlets if inlets and face.target not in read else [face, *inlets]
+    return system.with_definitions(inputs + readers)
 
 
 def _under_tau(piped: System, original: System, tau: tuple[int, ...]) -> System:

@@ -1,4 +1,4 @@
-"""Reading what a pipe copies, in place of the pipe. A plain `tau` allows no read at the reader's own point."""
+"""Reading what a pipe copies, in place of the pipe: a plain `tau` allows no read at the same point."""
 
 from __future__ import annotations
 

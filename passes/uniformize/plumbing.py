@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
-from sure_ir.analysis.pipelining import Family, Feed, Inlet, Pipe
+from sure_ir.analysis.pipelining import Family, Feed, Pipe
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import fresh_name
 from sure_ir.dialects.model import Definition
@@ -17,9 +17,9 @@ from sure_ir.dialects.model import Definition
 class _Variable:
     name: str
     tap: ex.Tap
-    """The first tap that it serves."""
+    pipe: Pipe
+    """The first tap that it serves, and the first pipe that it stands for."""
     copies: dict[ex.Tap, isl.Set] = field(default_factory=dict)
-    inlets: list[Inlet] = field(default_factory=list)
 
     def copy(self, source: ex.Tap, points: isl.Set) -> None:
         """A point keeps the source that it was given first, so that merging makes no cycle."""
@@ -46,7 +46,7 @@ class Plumbing:
         # A pipe with inlets is never shared, since the faces of two could overlap.
         key = object() if pipe.inlets else (tap.source, pipe.carried, pipe.direction, pipe.start)
         if key not in self._variables:
-            self._variables[key] = _Variable(self._name(tap, pipe), tap, inlets=list(pipe.inlets))
+            self._variables[key] = _Variable(self._name(tap, pipe), tap, pipe)
         variable = self._variables[key]
         sources += [(replace(tap, source=variable.name, indices=s.target), s.points) for s in pipe.steps]
         for source, points in sources:
@@ -74,13 +74,11 @@ class Plumbing:
                         location=variable.tap.location,
                     )
 
-    def inputs(self) -> list[Definition]:
+    def faces_from(self, origin: Definition) -> Iterable[Definition]:
+        """The input faces through which the data of `origin` enters pipes."""
         family = self._family
-        return [
-            Definition(
-                "input", v.name, family.indices, part, inlet.body, plane=inlet.plane, location=v.tap.location
-            )
-            for v in self._variables.values()
-            for inlet in v.inlets
-            for part in family.convex_parts(inlet.points, family.where(*filter(None, [inlet.plane])))
-        ]
+        for variable in self._variables.values():
+            for inlet in (inlet for inlet in variable.pipe.inlets if inlet.origin is origin):
+                body = ex.substitute(origin.body, origin.at(variable.pipe.carried))
+                for part in family.convex_parts(inlet.points, family.where(*filter(None, [inlet.plane]))):
+                    yield replace(origin, target=variable.name, domain=part, body=body, plane=inlet.plane)

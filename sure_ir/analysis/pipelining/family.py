@@ -100,9 +100,9 @@ class Family(Geometry):
         for part in points.coalesce().compute_divs().make_disjoint().get_basic_sets():
             if not self.is_empty(part.to_set()):
                 domain = self.polyhedra.domain(part.to_set(), self.indices, given)
-                yield Domain.where(*map(self._upright, domain.pieces[0]))
+                yield Domain.where(*map(self.upright, domain.pieces[0]))
 
-    def _upright(self, constraint: Constraint) -> Constraint:
+    def upright(self, constraint: Constraint) -> Constraint:
         """An equality reads best with a positive first index."""
         leading = next(filter(None, map(constraint.value.coefficient, self.indices)), 0)
         return Constraint(-constraint.value, True) if constraint.is_equality and leading < 0 else constraint

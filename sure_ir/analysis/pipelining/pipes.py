@@ -12,8 +12,8 @@ import islpy as isl
 from sure_ir.analysis.geometry import Point
 from sure_ir.analysis.pipelining.family import Family
 from sure_ir.analysis.sets import Forms
-from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint
+from sure_ir.dialects.model import Definition
 
 _DIAGONAL_AXES = 3
 
@@ -30,11 +30,11 @@ class Feed:
 
 @dataclass(frozen=True)
 class Inlet:
-    """A new input face of a pipe, or a region if it has no plane."""
+    """A new input face of a pipe, or a region if it has no plane. It gives the data of `origin`."""
 
+    origin: Definition
     points: isl.Set
     plane: Constraint | None
-    body: ex.Expr
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,13 @@ class Pipe:
     inlets: Sequence[Inlet] = ()
     start: Affine | None = None
     """The feeds lie on the plane where this is 0."""
+
+
+def pipes_of(feeds: Sequence[Feed]) -> Iterator[Pipe]:
+    for feed in feeds:
+        if feed.pipe:
+            yield feed.pipe
+            yield from pipes_of(feed.pipe.feeds)
 
 
 def lines(family: Family, points: isl.Set, carried: Forms, axes: Sequence[int]) -> list[tuple[Point, Forms]]:

@@ -7,7 +7,7 @@ import islpy as isl
 from sure_ir.analysis.geometry import spell, spell_at, when
 from sure_ir.analysis.pipelining.family import Family
 from sure_ir.analysis.pipelining.inlets import enter
-from sure_ir.analysis.pipelining.pipes import Feed, Pipe, lines
+from sure_ir.analysis.pipelining.pipes import Feed, Pipe, lines, pipes_of
 from sure_ir.analysis.pipelining.routes import Router
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
@@ -17,26 +17,30 @@ from sure_ir.dialects.model import Definition
 
 def supply(family: Family, equation: Definition, tap: ex.Access) -> Feed:
     """A uniform read that gives the value of `tap` at every point of `equation`."""
-    points, router = family.points(equation), Router(family, tap)
-    feeds = router.route(points) or _by_origin(family, router, equation, tap)
+    feeds = _feeds(family, equation, tap)
     if len(feeds) == 1:
         return feeds[0]
-    return Feed(points, family.here, Pipe(tap.indices, (0,) * len(family.here), feeds=feeds))
+    gathered = Pipe(tap.indices, (0,) * len(family.here), feeds=feeds)
+    return Feed(family.points(equation), family.here, gathered)
 
 
-def _by_origin(family: Family, router: Router, equation: Definition, tap: ex.Access) -> list[Feed]:
-    """Serve apart the points that read a computed value, and those that read each input face."""
+def _feeds(family: Family, equation: Definition, tap: ex.Access) -> list[Feed]:
+    router = Router(family, tap)
     points, readers_of = family.points(equation), family.function(tap.indices).reverse()
     computed = points.intersect(family.computed(tap.source).apply(readers_of))
+    whole = router.route(points)
+    # A pipe that runs both ways rules out a linear schedule. Input data can do without one.
+    if whole and all(len(pipe.steps) < 2 for pipe in pipes_of(whole)):
+        return whole
     feeds: list[Feed] = []
     if not family.is_empty(computed):
-        if whole := router.route(points, split=True):
+        if whole := whole or router.route(points, split=True):
             return whole
         feeds += _insist(family, router, equation, tap, computed)
     for face in family.by_target("input").get(tap.source, ()):
         part = points.intersect(face.points.apply(readers_of)).subtract(computed)
         if not family.is_empty(part):
-            entered = enter(family, face, tap.indices, part)
+            entered = enter(family, face, tap.indices, part, feeds)
             feeds += [entered] if entered else _insist(family, router, equation, tap, part)
     return feeds
 
