@@ -10,12 +10,15 @@ from xdsl.dialects import builtin, get_all_dialects
 from xdsl.ir import Dialect, Operation
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import DiagnosticException
 
 from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError
 from sure_ir.dialects import DIALECTS
 from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.mlir_parser import MlirParser, first_line
+from sure_ir.dialects.sure import SystemOp
+from sure_ir.dialects.sure.size_limits import check_limits
 
 _AFFINE_ACCESSES = ("affine.load", "affine.store", "affine.vector_load", "affine.vector_store")
 
@@ -35,6 +38,8 @@ def parse_mlir(source: Source, context: Context) -> builtin.ModuleOp:
     for op in module.walk():
         if op.name in _AFFINE_ACCESSES:
             _turn_symbols_into_dims(op)
+        elif isinstance(op, SystemOp):
+            check_limits(op)
     return module
 
 
@@ -78,7 +83,10 @@ def verify(module: builtin.ModuleOp, preamble: str = "") -> None:
             raise SureError(preamble + fault.message, fault.location or location_of(op), fault.hint) from None
         except Exception as error:
             # xDSL's verifiers also assert, and index without looking.
-            message = first_line(error) or "its operands, results or regions are not as it requires"
+            is_explained = isinstance(error, DiagnosticException)
+            message = (
+                first_line(error) if is_explained else "it, or an op around it, is not built as it must be"
+            )
             raise SureError(f"{preamble}'{op.name}' is invalid: {message}", location_of(op)) from error
 
 

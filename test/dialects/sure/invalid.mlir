@@ -252,3 +252,17 @@ func.func @f(%x: memref<4xf64>, %y: memref<4xf64>) {
   }
   func.return
 }
+
+// -----
+
+// So do the limits of the language.
+func.func @f(%y: memref<4xf64>) {
+  sure.system (i) where (0 <= i < 4) ins() outs(%y : memref<4xf64> as Y[4]) {
+    sure.output Y[i] from (i) where (0 <= i < 4) {
+      // expected-error @below {{the factor of an index at most 2^31}}
+      %0 = sure.index (9000000000000000000 * i) : f64
+      sure.yield %0 : f64
+    }
+  }
+  func.return
+}

@@ -1,0 +1,62 @@
+"""Holds a system that was written as MLIR to the limits of the language. The lean form is our own work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, ArrayAttr, IntegerAttr
+from xdsl.ir import Attribute, Operation
+
+from sure_ir import limits
+from sure_ir.diagnostics import SureError
+from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.builtin import Scope, location_of
+from sure_ir.dialects.sure.system_op import SystemOp
+
+
+def check_limits(system: SystemOp) -> None:
+    """For a system that verifies."""
+    if system.domain is None:
+        return
+    if len(system.indices) > limits.RANK or len(system.definitions) > limits.DEFINITIONS:
+        raise SureError(
+            f"a system may have at most {limits.RANK} indices and {limits.DEFINITIONS} equations and faces",
+            location_of(system),
+        )
+    values = system.values.data.items()
+    huge = {name for name, v in values if isinstance(v, IntegerAttr) and abs(v.value.data) > limits.MAGNITUDE}
+    depths: dict[object, int] = {}
+    for op in system.walk():
+        depths[op] = 1 + max((depths.get(operand.owner, 0) for operand in op.operands), default=0)
+        # Conversions and comparisons take several ops for one operation of the language.
+        if depths[op] > 3 * limits.EXPRESSION_DEPTH:
+            raise SureError("this value is computed in too many steps", location_of(op), "split the equation")
+        if any(_is_too_large(form) or form.names & huge for form in _forms_in(op, system.scope)):
+            raise SureError(
+                "a size or an offset may be at most 2^40, and the factor of an index at most 2^31",
+                location_of(op),
+            )
+
+
+def _forms_in(op: Operation, scope: Scope) -> Iterator[Affine]:
+    # A schedule's offsets may be products of sizes and factors.
+    pending: list[Attribute] = [value for name, value in op.properties.items() if name != "time"]
+    while pending:
+        attribute = pending.pop()
+        if isinstance(attribute, ArrayAttr):
+            pending += attribute
+        elif isinstance(attribute, AffineMapAttr):
+            yield from map(scope.from_expr, attribute.data.results)
+        elif isinstance(attribute, AffineSetAttr):
+            yield from (constraint.value for constraint in scope.from_set(attribute))
+
+
+def _is_too_large(form: Affine) -> bool:
+    """A constraint holds the difference of two sides, so it may reach twice the limits."""
+    divisions = [atom for atom, _ in form.terms if not isinstance(atom, str)]
+    factors = [factor for _, factor in form.terms] + [division.divisor for division in divisions]
+    return (
+        abs(form.constant) > 2 * limits.MAGNITUDE + 1
+        or any(abs(factor) > 2 * limits.COEFFICIENT for factor in factors)
+        or any(_is_too_large(division.numerator) for division in divisions)
+    )
