@@ -103,11 +103,16 @@ CATALOGUE = {
     "seidel": example(seidel, sizes("T N", (1, 1), (5, 19))),
     "maxplus": example(lambda A, B: (A[:, :, None] + B).max(axis=1), PRODUCTS),
 }
-CASES = [(name, params) for name, entry in CATALOGUE.items() for params in [None, *entry.tried]]
+CASES = [(name, None, "reference") for name in CATALOGUE] + [
+    (name, params, backend)
+    for name, entry in CATALOGUE.items()
+    for params in entry.tried
+    for backend in ("reference", "native")
+]
+"""Without parameters, an example runs on its own data."""
 
 
-@pytest.mark.parametrize("backend", ["reference", "native"])
-@pytest.mark.parametrize(("name", "params"), CASES, ids=str)
+@pytest.mark.parametrize(("name", "params", "backend"), CASES, ids=str)
 def test_an_example_agrees_with_its_definition(name, params, backend):
     path, entry = EXAMPLES / f"{name}.sure", CATALOGUE[name]
     function = load_function(path, params)

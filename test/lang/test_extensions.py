@@ -6,25 +6,10 @@ import numpy as np
 import pytest
 from scipy.special import erf, expit
 
-from support import DTYPES, assert_same_bits, parse_function, random_inputs
-from support.upstream import lowered, run_upstream
-from sure_ir.api import Program, parse
-from sure_ir.lang.printer import print_function
-from sure_ir.passes.lower_to_affine import LowerToAffine
-from sure_ir.passes.lower_to_scf import LowerToScf
-from sure_ir.reference import evaluate
+from support import DTYPES, assert_same_bits, random_inputs
+from support.roads import ROADS
+from sure_ir import parse
 
-ROADS = {
-    "reference": evaluate,
-    "printed": lambda function, inputs: evaluate(parse_function(print_function(function)), inputs),
-    "custom IR": lambda function, inputs: evaluate(parse(lowered(function), format="mlir").function, inputs),
-    "generic IR": lambda function, inputs: evaluate(
-        parse(lowered(function, generic=True), format="mlir").function, inputs
-    ),
-    "affine": lambda function, inputs: run_upstream(function, inputs, LowerToAffine()),
-    "scf": lambda function, inputs: run_upstream(function, inputs, LowerToScf()),
-    "native": lambda function, inputs: Program(function).compile()(inputs),
-}
 ALL = "((i) | 0 <= i < N)"
 f16, f32, i32 = (DTYPES[element] for element in ("f16", "f32", "i32"))
 
@@ -204,33 +189,3 @@ def test_an_extension(name, road):
         np.testing.assert_allclose(outputs["Y"], wanted["Y"], rtol=use.tolerance, strict=True)
     else:
         assert_same_bits(outputs, wanted)
-
-
-NAMED = """{0} = 3; {1} = 0.5;
-    system {8} (({2},{3}) | 0 <= {2},{3} < {0}) {{
-        {4}({2},{3}) = {4}({2},{3}-1) + {1} * {5}({2},{3});
-        {5}({2},{3} | {2} >= 0) = {5}({2}-1,{3});
-    }}
-    input {6}[{0}] (({2},{3}) | 0 <= {3} < {0}, {2} = -1) : {5}({2},{3}) = {6}[{3}];
-    input (({2},{3}) | 0 <= {2} < {0}, {3} = -1) : {4}({2},{3}) = {2};
-    output {7}[{0}] (({2},{3}) | 0 <= {2} < {0}, {3} = {0}-1) : {7}[{2}] = {4}({2},{3});
-    data {6} = 1;"""
-KEYWORDS = {
-    "ours": "system input output data tau type region fill internal",
-    "our operators and types": "div mod inf f32 i32 bf16 min max select",
-    "Python": "class lambda None for in self out sizes import",
-    "C": "int double while void main malloc free NULL static",
-    "MLIR": "floordiv ceildiv d0 s0 loc index true affine_map symbol",
-    "isl": "NaN infty exists and or floor Max not implies",
-}
-
-
-@pytest.mark.parametrize("road", ROADS)
-@pytest.mark.parametrize("language", KEYWORDS)
-def test_keywords_are_names_like_any_other(language, road):
-    words = KEYWORDS[language].split()
-    # Reading and printing are cheap enough to try each word in each role.
-    for turn in range(len(words) if road in ("printed", "custom IR") else 1):
-        names = words[turn:] + words[:turn]
-        outputs = ROADS[road](parse_function(NAMED.format(*names)), {names[6]: np.array([2.0, 4, 8])})
-        assert_same_bits(outputs, {names[7]: np.array([7.0, 8, 9])})

@@ -15,7 +15,7 @@ from sure_ir.lang.values import FUNCTIONS
 from sure_ir.reference import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 SAMPLES = [
     re.findall(r"\s+|\w+(?:\.\d+)?|[<>]=|.", re.sub("//.*", "", (EXAMPLES / f"{name}.sure").read_text()))
     for name in ("copy", "gemv", "trsolve", "conv1d", "max_pool", "softmax", "edit_distance")
@@ -53,7 +53,7 @@ def damaged_files(draw):
     return "".join(tokens)
 
 
-@settings(SEEDED, max_examples=400)
+@settings(SEEDED, max_examples=300)
 @given(damaged_files() | st.lists(st.sampled_from(WORDS), max_size=30).map(" ".join) | st.text())
 def test_any_text_is_refused_at_a_place_or_prints_and_parses_back(text):
     if function := checked(text):

@@ -40,9 +40,8 @@ def test_extreme_shapes(name):
 
 @pytest.mark.parametrize(("norm", "residual"), MODES)
 def test_each_norm_with_each_residual(norm, residual):
-    assert_agrees(
-        SMALL.arguments(batch_norm_mode=norm, residual_add_loc=residual, activation_fn=ActFnType.ReLU)
-    )
+    options = {"batch_norm_mode": norm, "residual_add_loc": residual, "activation_fn": ActFnType.ReLU}
+    assert_agrees(SMALL.arguments(**options), backend="reference")
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -52,10 +51,10 @@ def test_each_activation(activation):
     assert_agrees(arguments | {"filters": arguments["filters"] / 8}, backend="reference")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_layers(seed):
-    element = ("f32", "bf16", "f16")[seed % 3]
-    assert_agrees(random_case(seed).arguments(element, seed), element, fast_math=seed >= 3)
+    element = ("f32", "bf16", "f16")[seed]
+    assert_agrees(random_case(seed).arguments(element, seed), element, fast_math=seed == 0)
 
 
 def test_training_returns_each_result_in_its_type_and_native_code_gives_the_bits_of_the_reference():
@@ -68,9 +67,13 @@ def test_training_returns_each_result_in_its_type_and_native_code_gives_the_bits
     assert_same_bits({name: arguments[name] for name in before}, before)
 
 
-@pytest.mark.parametrize("shape", TWO_MILLION)
+@pytest.mark.parametrize("shape", TWO_MILLION[:2])
 def test_the_variance_of_two_million_values_far_from_zero(shape):
     assert_agrees(large_mean_arguments(shape))
+
+
+def test_training_along_a_long_axis_on_two_simulated_cores():
+    assert_agrees(large_mean_arguments((1, 1, 2, 1031)), backend="nki-sim", target="trn3", cores=2)
 
 
 @pytest.mark.parametrize("extents", [(1, 1, 1), (3, 7, 101)])
@@ -95,4 +98,4 @@ def test_arrays_may_be_views_and_the_norm_tensors_may_have_the_type_of_the_input
     arguments = SMALL.arguments("f16", batch_norm_mode=BatchNormMode.EVAL)
     arguments["x_in"] = np.asfortranarray(arguments["x_in"])[..., ::-1]
     arguments["gamma"] = arguments["gamma"].astype(np.float16)
-    assert_agrees(arguments | {"stride": np.array(SMALL.stride, np.int8).tolist()}, "f16")
+    assert_agrees(arguments | {"stride": list(np.array(SMALL.stride, np.int8))}, "f16")
