@@ -28,8 +28,8 @@ def check_limits(system: SystemOp) -> None:
     depths: dict[object, int] = {}
     for op in system.walk():
         depths[op] = 1 + max((depths.get(operand.owner, 0) for operand in op.operands), default=0)
-        # Conversions and comparisons take several ops for one operation of the language.
-        if depths[op] > 3 * limits.EXPRESSION_DEPTH:
+        # A comparison of the language takes two ops, and a face may add conversions.
+        if depths[op] > 2 * limits.EXPRESSION_DEPTH + 8:
             raise SureError("this value is computed in too many steps", location_of(op), "split the equation")
         if any(_is_too_large(form) or form.names & huge for form in _forms_in(op, system.scope)):
             raise SureError(
