@@ -18,6 +18,8 @@ from sure_ir.tools import opt
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- Written by `make docs` from the docstrings and lit tests. Change those, not this page. -->"
+# The formatter removes the indent of a sample that stands alone in a docstring.
+_SAMPLE = re.compile(r"    |[%!]|(sure|tile)\.\w+ ")
 
 DIALECTS_PREFACE = """\
 Maps and sets are builtin `affine_map`s and `affine_set`s. In a `sure.system` their dimensions are the
@@ -54,14 +56,14 @@ def _summary(documented):
 
 
 def _prose(documented):
-    """The docstring, with its indented samples fenced."""
+    """The docstring, with its samples of IR fenced."""
     return "\n\n".join(
-        _fenced(textwrap.dedent(paragraph), "mlir") if paragraph.startswith("    ") else paragraph
+        _fenced(textwrap.dedent(paragraph), "mlir") if _SAMPLE.match(paragraph) else paragraph
         for paragraph in inspect.getdoc(documented).split("\n\n")
     )
 
 
-def _fenced(text, language=""):
+def _fenced(text, language):
     return f"```{language}\n{text.rstrip()}\n```"
 
 
@@ -118,22 +120,25 @@ def _default(field):
 
 def _example(name):
     """Run the first RUN line of the pass's example that uses it, without the pass and with it."""
-    (path,) = (
-        p for folder in {name, name.replace("-", "_")} for p in ROOT.glob(f"test/passes/{folder}/example.*")
-    )
+    path = next((ROOT / "test" / "passes" / name).glob("example.*"), None)
+    if path is None:
+        raise FileNotFoundError(f"--{name} needs a lit test test/passes/{name}/example.sure or example.mlir")
     commands = re.findall(r"RUN: *sure-opt %s ([^|\n]*)", re.sub(r"\\\n// *RUN:", "", path.read_text()))
-    words = shlex.split(next(command for command in commands if f"--{name}" in command).split(" 2>")[0])
-    words = [word for word in words if word != "--verify-diagnostics"]
-    position = next(n for n, word in enumerate(words) if word.split("=")[0] == f"--{name}")
-    is_pass = [word.split("=")[0].removeprefix("--") in PASSES for word in words]
-    settings = [word for word, flag in zip(words, is_pass, strict=True) if not flag]
-    earlier = [word for word, flag in zip(words[:position], is_pass, strict=False) if flag]
-    before, earlier_remarks = _run(path, *settings, *earlier)
-    after, remarks = _run(path, *settings, *earlier, words[position])
-    language = "" if "sure" in settings else "mlir"
-    yield from ("Before:", _fenced(before, language), f"After `{words[position]}`:", _fenced(after, language))
+    command = next(command for command in commands if f"--{name}" in command)
+    words = shlex.split(re.sub(r"--verify-diagnostics|(-o|2?>) *\S+", "", command))
+    passes = [word for word in words if word.split("=")[0].removeprefix("--") in PASSES]
+    settings = [word for word in words if word not in passes]
+    position = [word.split("=")[0] for word in passes].index(f"--{name}")
+    before, earlier_remarks = _run(path, *settings, *passes[:position])
+    after, remarks = _run(path, *settings, *passes[: position + 1])
+    language = "text" if "-t" in settings else "mlir"
+    if after == before:
+        yield from (f"`{passes[position]}` accepts this, and leaves it as it is:", _fenced(before, language))
+    else:
+        yield from ("Before:", _fenced(before, language))
+        yield from (f"After `{passes[position]}`:", _fenced(after, language))
     if remarks := remarks.removeprefix(earlier_remarks):
-        yield _fenced(remarks.replace(f"{path.parent}/", ""))
+        yield _fenced(remarks.replace(f"{path.parent}/", ""), "text")
 
 
 def _run(path, *words):
