@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -13,8 +14,7 @@ from sure_ir.codegen.loops import ScalarLoops, allocated, check_allocations
 from sure_ir.codegen.nest import loop_nest
 from sure_ir.codegen.operands import replacing, stands_in_function
 from sure_ir.dialects.sure import SystemOp, read_system
-from sure_ir.passes.base import system_ops
-from sure_ir.passes.plan_loops import plan
+from sure_ir.passes.plan_loops import plan, systems_with_tiles
 from sure_ir.passes.verify_lowering import verifies_own_plans, verify_plan
 
 
@@ -35,13 +35,13 @@ class LowerToScf(ModulePass):
         return Builder
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for system_op in system_ops(op):
-            self._lower(system_op)
+        for system_op, tile in systems_with_tiles(op, self.tile):
+            self._lower(system_op, tile)
 
-    def _lower(self, op: SystemOp) -> None:
+    def _lower(self, op: SystemOp, tile: Sequence[int]) -> None:
         system = read_system(op)
-        is_given = system.is_planned and not self.tile
-        system = system.specialized() if is_given else plan(system, self.tile)
+        is_given = system.is_planned and not tile
+        system = system.specialized() if is_given else plan(system, tile)
         if is_given or verifies_own_plans():
             verify_plan(system)
         check_allocations(system)

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from sure_ir.analysis.planning.planner import plan_lean
 from sure_ir.analysis.planning.tiling import tile_sizes
 from sure_ir.codegen.loops import check_allocations
+from sure_ir.diagnostics import remark
+from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.model import System
-from sure_ir.passes.base import SystemPass
+from sure_ir.dialects.sure import SystemOp, read_system, replace_system
+from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
 
 
@@ -21,8 +28,23 @@ def plan(system: System, tile: Sequence[int] = ()) -> System:
     return planned
 
 
+def systems_with_tiles(module: ModuleOp, tile: Sequence[int]) -> Iterator[tuple[SystemOp, Sequence[int]]]:
+    """Each system with its tile sizes. If they suit some systems, those of other ranks get none."""
+    ops = system_ops(module)
+    suits_some = any(len(op.indices) == len(tile) for op in ops)
+    for op in ops:
+        if tile and suits_some and len(op.indices) != len(tile):
+            remark(
+                f"this system is not tiled: its rank is {len(op.indices)}, and tile has {len(tile)} sizes",
+                location_of(op),
+            )
+            yield op, ()
+        else:
+            yield op, tile
+
+
 @dataclass(frozen=True)
-class PlanLoops(SystemPass):
+class PlanLoops(ModulePass):
     """Choose the order of the loops, and where each variable is kept.
 
     Each definition gets an `order`: all points run in the lexicographic order of these. The loops follow
@@ -31,12 +53,14 @@ class PlanLoops(SystemPass):
     the distance at which its values are last read.
 
     `tile=32,32,32` gives one tile size for each index. Tiles are skewed where they must be; a tiling that
-    no skew makes legal is refused, with the dependence at fault.
+    no skew makes legal is refused, with the dependence at fault. Of several systems, those with as many
+    indices as there are sizes are tiled.
     """
 
     name = "plan-loops"
 
     tile: tuple[int, ...] = ()
 
-    def transform(self, system: System) -> System:
-        return plan(system, self.tile)
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for system_op, tile in systems_with_tiles(op, self.tile):
+            replace_system(system_op, plan(read_system(system_op), tile))

@@ -18,6 +18,7 @@ from sure_ir.passes.plan_loops import plan
 def verify_plan(system: System) -> None:
     """Raise a `SureError` unless the loops of a planned system compute what its equations say."""
     check_system(system)
+    system = system.specialized()
     with effort("verify the loops of", system):
         for fault in plan_faults(system):
             raise fault

@@ -5,16 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from support import (
-    EXAMPLES,
-    assert_same_bits,
-    corpus_files,
-    data_inputs,
-    expected,
-    load_function,
-    parse_function,
-    random_inputs,
-)
+import support
+from support import EXAMPLES, assert_same_bits, load_function, parse_function, random_inputs
 from support.upstream import BothLowerings, Upstream, lowered, mlir_opt, run_upstream
 from sure_ir.diagnostics import Source
 from sure_ir.dialects.sure import read_function
@@ -48,11 +40,11 @@ def lowered_text(text, *passes):
     return print_mlir(module, context)
 
 
-@pytest.mark.parametrize("path", corpus_files())
+@pytest.mark.parametrize("path", support.corpus_files())
 def test_the_corpus_gives_its_recorded_outputs(path):
     function = load_function(path)
-    outputs = BothLowerings(function).run(data_inputs(function))
-    wanted = expected(path)["outputs"]
+    outputs = BothLowerings(function).run(support.data_inputs(function))
+    wanted = support.expected(path)["outputs"]
     assert outputs.keys() == wanted.keys()
     for name, values in wanted.items():
         np.testing.assert_allclose(outputs[name].ravel(), np.ravel(values), rtol=1e-12, atol=1e-12)
@@ -118,14 +110,15 @@ def test_loops_that_follow_a_schedule(stem, schedule, tile):
     assert_same_bits(outputs, evaluate(function, inputs))
 
 
-def test_a_recurrence_that_no_single_index_can_run():
+@pytest.mark.parametrize("tile", [(), (2, 3)])
+def test_a_recurrence_that_no_single_index_can_run(tile):
     function = parse_function("""
         N = 6;
         system ((i,j) | 0 <= i,j < N) { x(i,j) = x(i-1,j+1) - 0.5 * x(i+1,j-2); }
         input X[N+2][N+3] region ((i,j) | -1 <= i <= N, -2 <= j <= N) : x(i,j) = X[i+1][j+2];
         output Y[N][N] region ((i,j) | 0 <= i,j < N) : Y[i][j] = x(i,j);
     """)
-    BothLowerings(function).assert_agree_with_reference()
+    BothLowerings(function, tile).assert_agree_with_reference()
 
 
 @both
@@ -197,7 +190,8 @@ def test_an_initial_value_is_read_before_it_is_overwritten(definition, needs_cop
 
 ON_TENSORS = """
     func.func @running(%x: tensor<?xf64>, %y: tensor<?xf64>, %n: index) -> tensor<?xf64> {
-      %result = sure.system (i) [N = %n] lean ins(%x : tensor<?xf64> as X[N]) outs(%y : tensor<?xf64> as Y[N]) {
+      %result = sure.system (i) [N = %n] lean
+          ins(%x : tensor<?xf64> as X[N]) outs(%y : tensor<?xf64> as Y[N]) {
         sure.output Y[i] from (i) where (START <= i < N) {
           %zero = arith.constant 0.0 : f64
           %sum = sure.reduce k from (0) to (i + 1) with %acc = %zero : f64 {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
@@ -32,20 +33,15 @@ def cell_count(extents: Iterable[Affine]) -> int:
 
 
 def folded(timeline: Timeline, variable: str) -> Storage:
-    """A buffer in which no value is overwritten while it is still to be read."""
+    """A buffer in which no value is overwritten while it is still to be read.
+
+    If isl gives up, it has room for every value.
+    """
     flow = timeline.flow
     writers = flow.equations[variable]
     main = max(writers, key=lambda writer: (len(flow.uses[writer]), writer))
     indices, order = flow.definitions[main].indices, timeline.system.definitions[main].order or ()
     points = reduce(isl.Set.union, (flow.points[writer] for writer in writers))
-    try:
-        with effort("fold", flow.system):
-            conflicts = _conflicts(timeline, writers, points)
-    except EffortError:
-        # Then any two values may be needed at once.
-        conflicts = isl.Set.universe(points.get_space())
-    if conflicts.is_empty():
-        return Storage(variable, indices, ())
 
     def first_loop(position: int) -> int:
         """Rows with divisions step over tiles, which says little about the layout."""
@@ -54,10 +50,15 @@ def folded(timeline: Timeline, variable: str) -> Storage:
 
     layout = sorted(range(len(indices)), key=first_loop)
     whole = {position: _whole(flow.polyhedra, points, indices, position) for position in layout}
-    # An index that is folded late needs only part the values that agree on all earlier ones.
+    # An index that is folded late need only separate the values that agree on all earlier ones.
     rotations = [layout[n:] + layout[:n] for n in range(len(layout))]
-    foldings = [_fold(conflicts, rotation, indices, whole) for rotation in rotations]
-    best = min(foldings, key=lambda folding: cell_count(kept.extent for kept in folding.values()))
+    best = whole
+    with suppress(EffortError), effort("fold", flow.system):
+        conflicts = _conflicts(timeline, writers, points)
+        foldings = (_fold(conflicts, rotation, indices, whole) for rotation in rotations)
+        best = min(
+            foldings, key=lambda folding: cell_count(kept.extent for kept in folding.values()), default={}
+        )
     dimensions = [best[position] for position in layout if position in best]
     return Storage(variable, indices, tuple(d.cell for d in dimensions), tuple(d.extent for d in dimensions))
 
@@ -72,7 +73,7 @@ def _conflicts(timeline: Timeline, writers: Sequence[int], points: isl.Set) -> i
             for use in timeline.flow.uses[writer]:
                 pairs = timeline.while_needed(use, other, later).range_factor_range()
                 differences = differences.union(pairs.deltas())
-    return differences.project_out(PARAM, 0, differences.dim(PARAM)).coalesce()
+    return differences.project_out(PARAM, 0, differences.dim(PARAM))
 
 
 def _fold(

@@ -8,7 +8,7 @@ loop carries are then gone, and the same is done inside it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
@@ -16,7 +16,7 @@ from sure_ir.analysis.planning import fallback
 from sure_ir.analysis.planning.freedom import Freedom
 from sure_ir.analysis.planning.fusion import Component, Graph
 from sure_ir.analysis.planning.rows import Rows, backward_pairs, fit, never_later, runs_forward, uncarried
-from sure_ir.analysis.planning.tiling import Axis, Tiling
+from sure_ir.analysis.planning.tiling import Axis, Tiling, both_ways
 from sure_ir.analysis.sets import Forms
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.affine import Affine
@@ -102,15 +102,16 @@ class _Planner:
         cycle = next(component for component in graph.components if leader in component)
         edges = graph.within(cycle)
         if self._tiling.pending(leader):
-            for axis, rows in self._loops(graph, cycle, leader, self._tiling.axes(leader, edges)):
-                is_whole = self._tiling.fits_one_tile(leader, axis.name)
-                return rows, 0 if is_whole else self._tiling.sizes[axis.name]
+            for name, axis in self._tiling.axes(leader, cycle, edges):
+                if rows := self._loop(graph, cycle, leader, axis):
+                    return rows, 0 if self._tiling.fits_one_tile(leader, name) else self._tiling.sizes[name]
             raise self._tiling.refusal(leader, edges)
         if not edges and not self._free[leader].rank:
             return {leader: Affine()}, 1
         first = None
-        for _, rows in self._loops(graph, cycle, leader, self._axes(leader)):
-            if not self._stores_all(graph, rows, leader):
+        for _, axis in both_ways(self._moving_indices(leader)):
+            rows = self._loop(graph, cycle, leader, axis)
+            if rows and not self._stores_all(graph, rows, leader):
                 return rows, 1
             first = first or rows
         if first:
@@ -118,29 +119,25 @@ class _Planner:
         self._dictate(cycle, edges)
         return self._follow_dictated(graph), 1
 
-    def _axes(self, leader: int) -> Iterator[Axis]:
-        freedom = self._free[leader]
-        for name in dict.fromkeys(self._flow.system.indices + freedom.indices):
-            if name in freedom.indices and freedom.moves(Affine.of(name)):
-                yield from (Axis(name, 1), Axis(name, -1))
+    def _moving_indices(self, member: int) -> list[str]:
+        """Those that still vary, in the user's order."""
+        freedom = self._free[member]
+        names = dict.fromkeys(self._flow.system.indices + freedom.indices)
+        return [name for name in names if name in freedom.indices and freedom.moves(Affine.of(name))]
 
-    def _loops(
-        self, graph: Graph, cycle: Component, leader: int, axes: Iterable[Axis]
-    ) -> Iterator[tuple[Axis, Rows]]:
-        """The axes that `cycle` allows, each with the rows of all that share its loop."""
-        edges = graph.within(cycle)
-        for axis in axes:
-            naturals = ((member, self._tiling.natural(member, axis)) for member in cycle)
-            rows = {member: row for member, row in naturals if row is not None}
-            if len(rows) < len(cycle) or not runs_forward(self._flow, edges, rows):
-                rows = {leader: rows[leader]}
-                own = graph.within([leader])
-                if not runs_forward(self._flow, own, rows) or not self._place(graph, cycle, rows, axis):
-                    continue
-            self._fuse(graph, rows, leader, axis)
-            yield axis, rows
+    def _loop(self, graph: Graph, cycle: Component, leader: int, axis: Axis) -> Rows | None:
+        """The rows of all that share the loop of `cycle` over `axis`, if its dependences allow one."""
+        naturals = ((member, self._tiling.natural(member, axis)) for member in cycle)
+        rows = {member: row for member, row in naturals if row is not None}
+        if len(rows) < len(cycle) or not runs_forward(self._flow, graph.within(cycle), rows):
+            rows = {leader: rows[leader]}
+            suits_leader = runs_forward(self._flow, graph.within([leader]), rows)
+            if not suits_leader or not self._place(graph, cycle, rows, axis):
+                return None
+        self._fuse(graph, rows, leader, axis)
+        return rows
 
-    def _place(self, graph: Graph, members: Sequence[int], rows: Rows, axis: Axis | None) -> bool:
+    def _place(self, graph: Graph, members: Sequence[int], rows: Rows, axis: Axis) -> bool:
         """Add rows for `members`, each next to one that has a row, or else add none."""
         waiting = [member for member in members if member not in rows]
         placed = list(waiting)
@@ -148,7 +145,7 @@ class _Planner:
             member = next(
                 m for m in waiting if any(e.source in rows or e.sink in rows for e in graph.touching[m])
             )
-            natural = self._tiling.natural(member, axis) if axis else None
+            natural = self._tiling.natural(member, axis)
             row = fit(self._flow, member, graph.touching[member], rows, natural, self._free[member])
             if row is None:
                 _forget(rows, placed)
@@ -157,7 +154,7 @@ class _Planner:
             waiting.remove(member)
         return True
 
-    def _fuse(self, graph: Graph, rows: Rows, leader: int, axis: Axis | None) -> None:
+    def _fuse(self, graph: Graph, rows: Rows, leader: int, axis: Axis) -> None:
         def with_outer(member: int) -> tuple[int, Forms]:
             return member, (*self._outer[member], rows[member])
 
@@ -217,10 +214,11 @@ class _Planner:
                     edge.access.location or self._flow.definitions[edge.sink].location,
                     "run --assign-schedule again",
                 )
+        axis = Axis(rows[leader])
         between = sorted(graph.reached(rows, before=True) & graph.reached(rows, before=False))
-        if not self._place(graph, between, rows, None):
+        if not self._place(graph, between, rows, axis):
             raise self._no_order(tuple(between), graph.within(between))
-        self._fuse(graph, rows, leader, None)
+        self._fuse(graph, rows, leader, axis)
         return rows
 
 

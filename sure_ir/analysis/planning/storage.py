@@ -17,7 +17,7 @@ from sure_ir.dialects.affine import Affine, variables
 from sure_ir.dialects.model import Definition, Storage, System
 
 
-def fold_storage(ordered: System, flow: Dataflow | None = None, in_place: bool = True) -> System:
+def fold_storage(ordered: System, flow: Dataflow | None = None) -> System:
     """The system with storage that is safe under its orders, their parallel positions included.
 
     The orders must keep every dependence. `flow` saves time if the caller has it for these definitions.
@@ -26,7 +26,7 @@ def fold_storage(ordered: System, flow: Dataflow | None = None, in_place: bool =
         timeline = Timeline(flow or Dataflow(ordered), ordered)
         memory = Memory(replace(ordered, storage=tuple(folded(timeline, name) for name in ordered.variables)))
         for own in sorted(memory.storage.values(), key=lambda storage: -cell_count(storage.extents)):
-            if in_place and own.extents:
+            if own.extents:
                 _move_into_output(timeline, memory, own)
         return replace(ordered, storage=tuple(memory.storage.values()))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.planning.fallback import outer_rows
 from sure_ir.analysis.planning.freedom import Freedom
 from sure_ir.analysis.planning.rows import Rows, backward_pairs, distances, span
 from sure_ir.diagnostics import SureError, UsageError
@@ -34,11 +35,14 @@ def tile_sizes(system: System, tile: Sequence[int]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Axis:
-    """A loop over the index `name`, forward or backward, plus multiples of the rows tiled before it."""
+    """A loop over `form`, such as `i` or `-i`, plus multiples of the rows tiled before it."""
 
-    name: str
-    sign: int = 1
+    form: Affine
     skew: tuple[int, ...] = ()
+
+
+def both_ways(names: Iterable[str]) -> Iterator[tuple[str, Axis]]:
+    return ((name, Axis(Affine.of(name) * sign)) for name in names for sign in (1, -1))
 
 
 class Tiling:
@@ -54,11 +58,11 @@ class Tiling:
         self._band: list[list[Affine]] = [[] for _ in freedoms]
 
     def natural(self, member: int, axis: Axis) -> Affine | None:
-        """The row of a definition for `axis`, if it has that index."""
-        if axis.name not in self._flow.definitions[member].indices:
+        """The row of a definition for `axis`, if it has the indices for it."""
+        if not axis.form.names.issubset(self._flow.definitions[member].indices + self._flow.system.symbols):
             return None
         skew = (row * factor for row, factor in zip(self._band[member], axis.skew, strict=False))
-        return sum(skew, Affine.of(axis.name) * axis.sign)
+        return sum(skew, axis.form)
 
     def untiled(self, member: int) -> list[str]:
         freedom = self._untiled[member]
@@ -79,15 +83,22 @@ class Tiling:
             if in_band:
                 self._band[member].append(row)
 
-    def axes(self, leader: int, edges: Sequence[Dependence]) -> Iterator[Axis]:
-        """The candidates for the next tile loop of a cycle with `edges`: plain ones, then skewed."""
-        yield from (Axis(name, sign) for name in self.untiled(leader) for sign in (1, -1))
+    def axes(
+        self, leader: int, cycle: Sequence[int], edges: Sequence[Dependence]
+    ) -> Iterator[tuple[str, Axis]]:
+        """The candidates for the next tile loop of a cycle, each with the index whose size it takes:
+        plain ones, then those skewed by the loops around them, then isl's."""
+        yield from both_ways(self.untiled(leader))
         depth = len(self._band[leader])
         choices = [tuple(int(m == n) for m in range(depth)) for n in range(depth)]
         choices += [(1,) * depth] if depth > 1 else []
         for name in self.pending(leader):
             for factor in self._skew_factors(name, edges):
-                yield from (Axis(name, 1, tuple(factor * used for used in choice)) for choice in choices)
+                for choice in choices:
+                    yield name, Axis(Affine.of(name), tuple(factor * used for used in choice))
+        for row in (outer_rows(self._flow, cycle, edges) or {}).get(leader, ()):
+            if row.is_linear and self._untiled[leader].moves(row):
+                yield self.pending(leader)[0], Axis(row)
 
     def _skew_factors(self, name: str, edges: Sequence[Dependence]) -> list[int]:
         """Small ones, and those that would undo a tap at a constant distance ahead."""
@@ -115,7 +126,7 @@ class Tiling:
             hint += f", or give {' and '.join(tiled)} the size 1"
         return SureError(
             f"cannot tile '{name}' by {self.sizes[name]}: {flow.explain(edge, pairs)}, "
-            "so tiles would wait for each other, skewed or not",
+            "and no reversal or skew was found that lets one tile finish before the next",
             edge.access.location or flow.definitions[edge.sink].location,
             hint,
         )

@@ -30,6 +30,12 @@ def plan_faults(system: System) -> Iterator[SureError]:
 
 
 def _omissions(system: System) -> Iterator[SureError]:
+    for tensor in system.tensors.values():
+        if tensor.zeroed or tensor.fill is not None:
+            what = "zeroed" if tensor.zeroed else "fill"
+            yield SureError(
+                f"the plan has no place for the '{what}' of '{tensor.name}'", system.location, _PLAN_AGAIN
+            )
     stored = Counter(storage.variable for storage in system.storage)
     for definition in system.definitions:
         name, location = definition.target, definition.location

@@ -61,6 +61,12 @@ def test_a_variable_without_storage():
     assert fault(replace(planned("dtw"), storage=())) == "'d' needs one sure.storage, but has 0"
 
 
+def test_zeroing_that_the_plan_leaves_out():
+    system = planned("copy")
+    broken = replace(system, outputs=(replace(system.outputs[0], zeroed=True),))
+    assert fault(broken) == "the plan has no place for the 'zeroed' of 'Y'"
+
+
 def test_storage_that_is_folded_too_far():
     broken = with_storage(planned("dtw"), cell=(j + 1,), extents=(Affine.of(7),))
     assert fault(broken) == "d(0,-1) may overwrite d(-1,-1) before d(0,0) reads it"
