@@ -74,14 +74,9 @@ def conv3d(
         integers("filters", weights.shape, 5, 1, f"the shape {FILTER_AXES}"),
         _ELEMENT_OF[dtype],
         bias is not None,
-        stride,
-        padding,
-        dilation,
+        (stride, padding, dilation),
         activation_fn,
-        batch_norm_mode,
-        output_pre_norm,
-        batch_norm_eps,
-        momentum,
+        (batch_norm_mode, output_pre_norm, batch_norm_eps, momentum),
         residual_add_loc,
     )
     if hasattr(sbm, "is_auto_alloc") and sbm.is_auto_alloc() != use_auto_allocation:
@@ -140,14 +135,9 @@ def conv3d_program(
         integers("filters_shape", filters_shape, 5, 1, FILTER_AXES),
         dtype,
         flag("bias", bias),
-        stride,
-        padding,
-        dilation,
+        (stride, padding, dilation),
         activation_fn,
-        batch_norm_mode,
-        output_pre_norm,
-        batch_norm_eps,
-        momentum,
+        (batch_norm_mode, output_pre_norm, batch_norm_eps, momentum),
         residual_add_loc,
     )
     return _program(layer)
@@ -158,16 +148,13 @@ def _layer(
     filters_shape: tuple[int, ...],
     element: str,
     has_bias: bool,
-    stride: object,
-    padding: object,
-    dilation: object,
+    window: tuple[object, object, object],
     activation: object,
-    batch_norm: object,
-    output_pre_norm: object,
-    eps: object,
-    momentum: object,
+    norm: tuple[object, object, object, object],
     residual: object,
 ) -> Layer:
+    stride, padding, dilation = window
+    batch_norm, output_pre_norm, eps, momentum = norm
     return Layer(
         x_shape,
         filters_shape,

@@ -12,6 +12,7 @@ PAGES = [
     "schedules",
     "operators",
     "nki-simulator",
+    "trainium",
     "sure-opt",
     "sure-run",
     "python",
