@@ -116,6 +116,15 @@ def target_of(op: Operation) -> TrainiumTarget:
     raise VerifyException(f"it must be inside a function with {TARGET} = {names}")
 
 
+def _parse_operand(parser: Parser) -> SSAValue:
+    """No type is written, since the value is defined before it is used."""
+    position, operand = parser.pos, parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"%{operand.operand_name} is not defined", position)
+    return values[operand.index]
+
+
 class TileOp(IRDLOperation, ABC):
     """Written as its operands, its properties in `<{...}>`, and the type of its result."""
 
@@ -147,9 +156,9 @@ class TileOp(IRDLOperation, ABC):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         definition = cls.get_irdl_definition()
-        operands = [parser.parse_operand()] if definition.operands else []
+        operands = [_parse_operand(parser)] if definition.operands else []
         while operands and parser.parse_optional_punctuation(","):
-            operands.append(parser.parse_operand())
+            operands.append(_parse_operand(parser))
         properties = parser.parse_optional_properties_dict()
         attributes = parser.parse_optional_attr_dict_with_keyword()
         typed = definition.results and parser.parse_punctuation(":")

@@ -16,7 +16,6 @@ from xdsl.dialects.builtin import (
     f32,
     i1,
 )
-from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -26,8 +25,14 @@ from xdsl.irdl import (
     var_operand_def,
 )
 
-from sure_ir.dialects.tile.base import ELEMENT_BYTES, ON_CHIP, RefType, TileOp, ref, require
-from sure_ir.dialects.tile.memory import SliceOp, known_integer
+from sure_ir.dialects.tile.base import ELEMENT_BYTES, RefType, ref, require
+from sure_ir.dialects.tile.operands import (
+    ComputeOp,
+    InstructionOp,
+    require_in,
+    require_one_in_sbuf,
+    require_one_of,
+)
 from sure_ir.targets import TrainiumTarget
 
 REDUCTIONS = ("add", "multiply", "maximum", "minimum")
@@ -37,63 +42,6 @@ ACTIVATIONS = (
     *("copy", "square", "abs", "relu", "sigmoid", "silu", "tanh", "exp", "erf", "log", "sqrt", "rsqrt"),
     *("gelu", "gelu_apprx_tanh", "gelu_apprx_sigmoid"),
 )
-FREE_AXES = 3
-
-
-def _one_of(known: tuple[str, ...], *operators: StringAttr | None) -> None:
-    for operator in filter(None, operators):
-        require(operator.data in known, f"'{operator.data}' is not one of {', '.join(known)}")
-
-
-def _inside(spaces: tuple[str, ...], **operands: SSAValue) -> None:
-    for name, operand in operands.items():
-        found = ref(operand).space
-        require(found in spaces, f"{name} must be in {' or '.join(spaces)}, not in {found}")
-
-
-def _not_both_in_psum(first: SSAValue, second: SSAValue) -> None:
-    require("sbuf" in (ref(first).space, ref(second).space), "only one input can be in psum")
-
-
-class InstructionOp(TileOp, ABC):
-    INSTRUCTION: ClassVar[str]
-
-    @property
-    def written(self) -> RefType:
-        """The type of `dst`. Each op declares that itself, since xDSL would put an inherited operand last."""
-        return ref(self.operands[0])
-
-
-class ComputeOp(InstructionOp, ABC):
-    """Runs on an engine, so it reaches only SBUF and PSUM."""
-
-    def check(self, target: TrainiumTarget) -> None:
-        for operand in self.operands:
-            if isinstance(tile := operand.type, RefType):
-                require(tile.space in ON_CHIP, "only DMA reaches hbm")
-                require(len(tile.shape) <= 1 + FREE_AXES, f"an operand has at most {FREE_AXES} free axes")
-                limit = target.sbuf_operand_max if tile.space == "sbuf" else target.psum_operand_max
-                require(tile.free_size <= limit, f"an operand has at most {limit} elements in a partition")
-                start = known_integer(operand.owner.bounds[0]) if isinstance(operand.owner, SliceOp) else 0
-                require(
-                    start is None or start in target.start_partitions(tile.partitions),
-                    f"{tile.partitions} partitions cannot start at partition {start}",
-                )
-        self.check_operands(target)
-
-    def check_operands(self, target: TrainiumTarget) -> None:
-        raise NotImplementedError
-
-    def _like_dst(self, *operands: SSAValue) -> None:
-        wanted = self.written.partitions, self.written.free_size
-        for tile in map(ref, operands):
-            found = tile.partitions, tile.free_size
-            require(found == wanted, f"expected (partitions, elements) of {wanted}, but found {found}")
-
-    def _scalars(self, *operands: SSAValue | None) -> None:
-        column = RefType.of("sbuf", (self.written.partitions, 1), "f32")
-        for operand in filter(None, operands):
-            require(operand.type in (f32, column), f"expected f32 or {column}, but found {operand.type}")
 
 
 @irdl_op_definition
@@ -110,7 +58,7 @@ class DmaOp(InstructionOp):
     src = operand_def(RefType)
 
     def check(self, target: TrainiumTarget) -> None:
-        _inside(("hbm", "sbuf"), dst=self.dst, src=self.src)
+        require_in(("hbm", "sbuf"), dst=self.dst, src=self.src)
         written, read = prod(self.written.shape), prod(ref(self.src).shape)
         require(written == read, f"dst has {written} elements, but src has {read}")
 
@@ -129,8 +77,8 @@ class DmaTransposeOp(InstructionOp):
     src = operand_def(RefType)
 
     def check(self, target: TrainiumTarget) -> None:
-        _inside(("sbuf",), dst=self.dst)
-        _inside(("hbm", "sbuf"), src=self.src)
+        require_in(("sbuf",), dst=self.dst)
+        require_in(("hbm", "sbuf"), src=self.src)
         dst, src = self.written, ref(self.src)
         require(dst.element == src.element and ELEMENT_BYTES[dst.element] > 1, "it keeps a 2- or 4-byte type")
         require(len(src.shape) == 2 and dst.shape == src.shape[::-1], "dst must have the transposed shape")
@@ -157,8 +105,8 @@ class MatmulOp(ComputeOp):
     band = opt_prop_def(IntegerAttr[I64])
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        _inside(("psum",), dst=self.dst)
-        _inside(("sbuf",), stationary=self.stationary, moving=self.moving)
+        require_in(("psum",), dst=self.dst)
+        require_in(("sbuf",), stationary=self.stationary, moving=self.moving)
         dst, stationary, moving = self.written, ref(self.stationary), ref(self.moving)
         require(dst.element == "f32", "dst must be f32")
         require(
@@ -194,7 +142,7 @@ class CopyOp(ComputeOp):
     src = operand_def(RefType)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.src)
+        self.require_like_dst(self.src)
 
 
 @irdl_op_definition
@@ -221,7 +169,7 @@ class PositionalOp(ComputeOp, ABC):
     steps = prop_def(DenseArrayBase[I64])
 
     def _check_steps(self, counts: int) -> None:
-        _inside(("sbuf",), dst=self.operands[0])
+        require_in(("sbuf",), dst=self.operands[0])
         require(len(self.steps.get_values()) == 1 + counts, "each free axis needs a step and a count")
 
 
@@ -262,9 +210,9 @@ class MaskOp(PositionalOp):
 
     def check_operands(self, target: TrainiumTarget) -> None:
         self._check_steps(len(self.counts))
-        _inside(("sbuf",), on_true_tile=self.on_true_tile)
-        _one_of(COMPARISONS, self.cmp_op)
-        self._like_dst(self.on_true_tile)
+        require_in(("sbuf",), on_true_tile=self.on_true_tile)
+        require_one_of(COMPARISONS, self.cmp_op)
+        self.require_like_dst(self.on_true_tile)
 
 
 @irdl_op_definition
@@ -282,8 +230,8 @@ class CopyWhereOp(ComputeOp):
     predicate = operand_def(RefType)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.src, self.predicate)
-        _not_both_in_psum(self.src, self.predicate)
+        self.require_like_dst(self.src, self.predicate)
+        require_one_in_sbuf(self.src, self.predicate)
         require(ref(self.predicate).element == "ui8", "the predicate must be ui8")
         require(ref(self.src).element == self.written.element, "src must have the element type of dst")
 
@@ -304,11 +252,11 @@ class BinaryOp(ComputeOp):
     op = prop_def(StringAttr)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.data1, self.data2)
-        _not_both_in_psum(self.data1, self.data2)
-        _one_of((*ARITHMETIC, "power"), self.op)
+        self.require_like_dst(self.data1, self.data2)
+        require_one_in_sbuf(self.data1, self.data2)
+        require_one_of((*ARITHMETIC, "power"), self.op)
         if self.op.data == "power":
-            _inside(("sbuf",), dst=self.dst, data1=self.data1, data2=self.data2)
+            require_in(("sbuf",), dst=self.dst, data1=self.data1, data2=self.data2)
 
 
 @irdl_op_definition
@@ -333,9 +281,9 @@ class ScalarOp(ComputeOp):
     reverse1 = opt_prop_def(UnitAttr)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.data)
-        self._scalars(self.operand0, self.operand1)
-        _one_of(ARITHMETIC, self.op0, self.op1)
+        self.require_like_dst(self.data)
+        self.require_scalars(self.operand0, self.operand1)
+        require_one_of(ARITHMETIC, self.op0, self.op1)
         require((self.op1 is None) == (self.operand1 is None), "op1 and its operand go together")
 
 
@@ -359,10 +307,10 @@ class ScalarBinaryOp(ComputeOp):
     reverse1 = opt_prop_def(UnitAttr)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.data, self.operand1)
-        self._scalars(self.operand0)
-        _not_both_in_psum(self.data, self.operand1)
-        _one_of(ARITHMETIC, self.op0, self.op1)
+        self.require_like_dst(self.data, self.operand1)
+        self.require_scalars(self.operand0)
+        require_one_in_sbuf(self.data, self.operand1)
+        require_one_of(ARITHMETIC, self.op0, self.op1)
 
 
 @irdl_op_definition
@@ -382,9 +330,9 @@ class ActivationOp(ComputeOp):
     bias = opt_operand_def()
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.data)
-        self._scalars(self.scale, self.bias)
-        _one_of(ACTIVATIONS, self.op)
+        self.require_like_dst(self.data)
+        self.require_scalars(self.scale, self.bias)
+        require_one_of(ACTIVATIONS, self.op)
 
 
 @irdl_op_definition
@@ -401,7 +349,7 @@ class ReciprocalOp(ComputeOp):
     data = operand_def(RefType)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.data)
+        self.require_like_dst(self.data)
 
 
 @irdl_op_definition
@@ -420,7 +368,7 @@ class ReduceOp(ComputeOp):
     axis = prop_def(DenseArrayBase[I64])
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        _one_of(REDUCTIONS, self.op)
+        require_one_of(REDUCTIONS, self.op)
         dst, shape, axes = self.written, ref(self.data).shape, self.axis.get_values()
         kept = len(shape) - len(axes)
         require(
@@ -448,10 +396,10 @@ class ScanOp(ComputeOp):
     op1 = prop_def(StringAttr)
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        self._like_dst(self.data0, self.data1)
-        self._scalars(self.initial)
-        _not_both_in_psum(self.data0, self.data1)
-        _one_of(ARITHMETIC, self.op0, self.op1)
+        self.require_like_dst(self.data0, self.data1)
+        self.require_scalars(self.initial)
+        require_one_in_sbuf(self.data0, self.data1)
+        require_one_of(ARITHMETIC, self.op0, self.op1)
 
 
 OPS = (

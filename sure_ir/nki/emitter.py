@@ -18,8 +18,11 @@ from sure_ir.dialects.affine import Affine, fresh_name
 from sure_ir.dialects.builtin import Scope, location_of
 from sure_ir.dialects.tile import INPUTS, TARGET, RefType, instructions, memory
 from sure_ir.dialects.tile.base import ref, target_of
+from sure_ir.dialects.tile.operands import InstructionOp
 
 _WIDTH = 100
+# Python itself takes no more.
+_LOOPS_MAX, _INDENTS_MAX = 20, 98
 _IMPORTS = "import nki\nimport nki.isa as nisa\nimport nki.language as nl\n"
 _RESERVED = frozenset((*keyword.kwlist, "nki", "nisa", "nl", "range", "min", "max", "float", "__debug__"))
 _DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i32": "int32", "ui8": "uint8"}
@@ -29,7 +32,7 @@ _KEYWORD_ORDER = ("dst", "data", "op0", "operand0", "reverse0", "op1", "operand1
 
 
 def emit_nki(module: builtin.ModuleOp, name: str | None = None) -> str:
-    """The source of a Python module with one `@nki.jit` function for each kernel. `name` renames the first."""
+    """A Python module with one `@nki.jit` function for each kernel. `name` renames the first."""
     kernels = [op for op in module.walk() if isinstance(op, func.FuncOp) and TARGET in op.attributes]
     if not kernels:
         raise SureError("there is no tile kernel to print as NKI", hint="run --lower-to-tiles first")
@@ -66,6 +69,10 @@ def _property(value: Attribute) -> str:
     if isinstance(value, builtin.StringAttr):
         return f"nl.{value.data}"
     return _tuple(value.get_values()) if isinstance(value, builtin.DenseArrayBase) else "True"
+
+
+def _loops_around(op: Operation | None) -> int:
+    return 0 if op is None else isinstance(op, scf.ForOp) + _loops_around(op.parent_op())
 
 
 class _Printer:
@@ -200,7 +207,7 @@ class _Printer:
         return f"[{', '.join(f'[{s}, {self._text(n)}]' for s, n in zip(steps, counts, strict=True))}]"
 
     def _statement(self, op: Operation) -> None:
-        if isinstance(op, instructions.InstructionOp):
+        if isinstance(op, InstructionOp):
             self._call(f"nisa.{op.INSTRUCTION}", [f"{k}={v}" for k, v in self._arguments(op).items()])
         elif isinstance(op, memory.AllocOp):
             buffer = ref(op.result)
@@ -230,6 +237,10 @@ class _Printer:
             self._compound(op)
 
     def _compound(self, op: Operation) -> None:
+        if self._depth >= _INDENTS_MAX or _loops_around(op) > _LOOPS_MAX:
+            raise SureError(
+                "this nests too deeply for Python", location_of(op), "split it into several systems"
+            )
         if isinstance(op, memory.StageOp):
             if not self._lines or not self._lines[-1].endswith(":"):
                 self._line("")
@@ -255,7 +266,7 @@ class _Printer:
         else:
             raise SureError(f"this '{op.name}' has no spelling in NKI", location_of(op))
 
-    def _arguments(self, op: instructions.InstructionOp) -> dict[str, str]:
+    def _arguments(self, op: InstructionOp) -> dict[str, str]:
         arguments: dict[str, str] = {}
         for name, _ in op.get_irdl_definition().operands:
             if isinstance(operand := getattr(op, name), SSAValue):

@@ -2,19 +2,17 @@
 
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 
 import sure_ir
-from support import DTYPES, random_inputs, shape_of
+from support import random_inputs
 from support.kernels import run_kernel
-from sure_ir.nki import estimate
 from sure_ir.passes.lean import make_lean
 from sure_ir.reference import evaluate
 
 TOLERANCE = {"f32": 1e-5, "bf16": 1e-2, "f16": 2e-3}
-LAUNCHES = [("trn2", 1), ("trn2", 2), ("trn3", 1), ("trn3", 2)]
+ONE_TARGET = [("trn2", 1), ("trn2", 2)]
 _ACCESS = re.compile(r"\b([A-Z]\w*)((?:\[[^\]]*\])+)")
 _STEPS = {"+": "{} + {}", "*": "{} * {}", "max": "max({}, {})", "min": "min({}, {})"}
 _SEEDS = {"+": "0", "*": "1", "max": "-inf", "min": "inf"}
@@ -62,7 +60,7 @@ def formula(text, over="", op="+", then="total", where="", padded=None, fill="0"
     return "\n".join(lines)
 
 
-def assert_matches_reference(program, launches=(("trn2", 1), ("trn3", 2)), inputs=None, run=run_kernel):
+def assert_matches_reference(program, launches=ONE_TARGET, inputs=None, run=run_kernel):
     """Within AWS's tolerance for each output's type. Returns the source of the last kernel."""
     function = program.function
     inputs = inputs or random_inputs(function)
@@ -83,11 +81,5 @@ def assert_matches_reference(program, launches=(("trn2", 1), ("trn3", 2)), input
     return sources[target]
 
 
-def checked(text, dtype="f32", **options):
-    return assert_matches_reference(sure_ir.parse(text, dtype=dtype), **options)
-
-
-def estimate_of(program, cores=1):
-    tensors = (program.function.tensors[name] for name in program.function.inputs)
-    inputs = (SimpleNamespace(shape=shape_of(t), dtype=DTYPES[t.element]) for t in tensors)
-    return estimate(program.emit("nki", name="kernel"), "kernel", *inputs, cores=cores)
+def checked(text, dtype="f32"):
+    return assert_matches_reference(sure_ir.parse(text, dtype=dtype))

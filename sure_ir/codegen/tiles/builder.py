@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from xdsl.dialects import affine, arith, builtin, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
 from sure_ir.codegen.tiles.intervals import complement, interval, settled
 from sure_ir.diagnostics import Location
@@ -195,5 +196,4 @@ def remove_unused(block: Block) -> None:
     """Drop the values that were built in case they were needed."""
     for op in list(block.walk(reverse=True)):
         if op.results and not any(result.uses for result in op.results):
-            op.detach()
-            op.erase()
+            Rewriter.erase_op(op)

@@ -56,7 +56,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Contraction:
-    """`fold` is the sum of `stationary * moving`. Only the first uses `lanes`, and only the second `columns`."""
+    """`fold` sums `stationary * moving`. Only the first uses `lanes`, and only the second `columns`."""
 
     fold: Fold
     stationary: ex.Expr
@@ -145,7 +145,7 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
 
 def _pairings(axes: list[str], extents: dict[str, int]) -> Iterator[tuple[str, str]]:
     """Choices of lanes and columns, the best first: the result is stored along its columns."""
-    widest = sorted(reversed(axes), key=lambda axis: -min(extents[axis], 128))
+    widest = sorted(axes, key=lambda axis: (-min(extents[axis], 128), -axes.index(axis)))
     yield from ((lanes, columns) for columns in reversed(axes) for lanes in widest if lanes != columns)
     yield from ((lanes, COLUMN) for lanes in widest)
     yield from ((LANE, columns) for columns in reversed(axes))

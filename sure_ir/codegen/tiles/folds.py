@@ -10,6 +10,7 @@ from sure_ir.codegen.tiles.nodes import (
     Fold,
     call,
     combined,
+    contains,
     flattened,
     guarded,
     guarded_factors,
@@ -81,8 +82,7 @@ def _split(step: ex.Expr, so_far: ex.Accumulator) -> tuple[str, ex.Expr] | None:
         and step.seed == carriers[0]
         and (own := _split(step.step, step.accumulator))
     ):
-        op, term = own[0], replace(step, seed=real(IDENTITIES[own[0]]))
-        added: ex.Expr = term
+        op, added = own[0], step.with_children((real(IDENTITIES[own[0]]), step.step))
     elif isinstance(step, ex.Apply) and step.op in IDENTITIES:
         op, added = step.op, step.operands[step.operands[0] == carriers[0]]
     elif isinstance(step, ex.Apply) and step.op == "sub" and step.operands[0] == carriers[0]:
@@ -112,9 +112,8 @@ def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges:
             return identity
     term = ex.substitute(term, {name: _from_zero(name, values, term) for name, values in axes.items()})
     kept = {name: range(len(values)) for name, values in axes.items() if len(values) > 1}
-    term = (
-        with_folds(term, {**ranges, **kept}) if not any(isinstance(n, Fold) for n in ex.walk(term)) else term
-    )
+    if not contains(term, Fold, ex.Reduce):
+        term = with_folds(term, {**ranges, **kept})
     extents = tuple((name, len(values)) for name, values in kept.items())
     return combined("mul", [*outside, Fold(op, extents, term, type="f32") if kept else term])
 

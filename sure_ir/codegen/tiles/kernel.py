@@ -27,7 +27,7 @@ from sure_ir.targets import TrainiumTarget
 
 
 def build_kernel(function: Function, target: TrainiumTarget) -> func.FuncOp:
-    """`function` must be lean. The kernel takes its inputs and returns its outputs."""
+    """`function` must be lean, and write each tensor once. The kernel returns its outputs."""
     steps, buffers = tile_program(function, target)
     block = Block(arg_types=[_type(buffers[name]) for name in function.inputs])
     builder, memories = Builder(block, target), {}

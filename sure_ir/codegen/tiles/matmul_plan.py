@@ -9,7 +9,7 @@ from itertools import product
 from math import prod
 
 from sure_ir.codegen.tiles.contractions import Contraction, Window
-from sure_ir.codegen.tiles.evaluator import bytes_per_point, narrowest
+from sure_ir.codegen.tiles.footprint import bytes_per_point, narrowest
 from sure_ir.codegen.tiles.intervals import ceil_div, even_size
 from sure_ir.codegen.tiles.nodes import Held, guarded, replaced
 from sure_ir.codegen.tiles.regions import busier_share

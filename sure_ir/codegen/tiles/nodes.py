@@ -154,6 +154,10 @@ def streams(root: ex.Expr, axis: str) -> bool:
     return any(axis in read.indices[-1].names for read in ex.reads(root) if read.indices)
 
 
+def contains(root: ex.Expr, *kinds: type[ex.Expr]) -> bool:
+    return any(isinstance(node, kinds) for node in ex.walk(root))
+
+
 def shared_nodes(root: ex.Expr) -> frozenset[ex.Expr]:
     uses = Counter(child for node in ex.walk(root) for child in node.children)
     return frozenset(node for node, count in uses.items() if count > 1)

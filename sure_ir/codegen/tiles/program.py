@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 
 from sure_ir.analysis.graphs import components
-from sure_ir.analysis.sets import Polyhedra, bounded
+from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.tiles.intervals import hull, interval
 from sure_ir.codegen.tiles.recurrences import Step, Sweep, kept_turns, ordered, stages_in
 from sure_ir.codegen.tiles.scans import fused_into_reader
 from sure_ir.codegen.tiles.splitting import Splitter
-from sure_ir.codegen.tiles.stages import Stage, refusal, stages_for, written_points
+from sure_ir.codegen.tiles.stages import Stage, refusal, stages_for
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Domain, fresh_name, variables
+from sure_ir.dialects.affine import fresh_name
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.targets import TrainiumTarget
 
@@ -33,13 +33,18 @@ class Buffer:
 
 def tile_program(function: Function, target: TrainiumTarget) -> tuple[list[Step], dict[str, Buffer]]:
     _check_types(function)
-    names, steps = _Names(function), []
-    splitter = Splitter(target.partitions, names.new_variable)
+    taken = set(function.tensors)
+
+    def new_variable(wanted: str) -> str:
+        taken.add(name := fresh_name(wanted, taken))
+        return name
+
+    splitter, steps = Splitter(target.partitions, new_variable), []
     for system in function.systems:
         with bounded("map to Trainium", system.location):
-            stages = _stages(system, names)
-        steps += _split(_with_scans_fused(ordered(stages), set(names.tensors)), splitter)
-    buffers = {name: _tensor_buffer(tensor) for name, tensor in names.tensors.items()}
+            stages = _stages(system, {name: new_variable(name) for name in system.variables})
+        steps += _split(_with_scans_fused(ordered(stages), set(function.tensors)), splitter)
+    buffers = {name: _tensor_buffer(tensor) for name, tensor in function.tensors.items()}
     stages = list(stages_in(steps))
     for name in dict.fromkeys(stage.target for stage in stages if stage.target not in buffers):
         buffers[name] = _variable_buffer(name, steps, stages)
@@ -79,46 +84,16 @@ def _check_types(function: Function) -> None:
             raise refusal(definition.target, definition.location, reason, _USE_DTYPE)
 
 
-@dataclass
-class _Names:
-    """Gives every variable, and every state of a tensor that several systems write, a buffer of its own."""
+def _stages(system: System, buffer_names: Mapping[str, str]) -> list[Stage]:
+    """`buffer_names` has one for each variable, which no tensor or variable of another system has."""
 
-    function: Function
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    current: dict[str, str] = field(default_factory=dict)
+    def as_read(node: ex.Expr) -> ex.Expr:
+        if isinstance(node, ex.Tap):
+            return ex.Read(buffer_names[node.source], node.indices, type=node.type)
+        return node
 
-    def __post_init__(self) -> None:
-        self._taken = set(self.function.tensors)
-        self.tensors = {name: self.function.tensors[name] for name in self.function.inputs}
-        self.current = {name: name for name in self.tensors}
-
-    def new_variable(self, wanted: str) -> str:
-        self._taken.add(name := fresh_name(wanted, self._taken))
-        return name
-
-    def new_state(self, tensor: Tensor, system: System) -> str:
-        last = next(
-            s for s in reversed(self.function.systems) if any(t.name == tensor.name for t in s.outputs)
-        )
-        name = tensor.name if system is last else self.new_variable(tensor.name)
-        self.tensors[name] = self.function.tensors[tensor.name]
-        return name
-
-
-def _stages(system: System, names: _Names) -> list[Stage]:
-    kept = {name: names.new_variable(name) for name in system.variables}
-
-    def in_hbm(definition: Definition) -> Definition:
-        def rule(node: ex.Expr) -> ex.Expr:
-            if isinstance(node, ex.Read) and node.source not in names.current:
-                reason = f"it needs what '{node.source}' held before, and a kernel's results start empty"
-                raise refusal(definition.target, definition.location, reason, "pass those values as an input")
-            if isinstance(node, ex.Access):
-                source = (kept if isinstance(node, ex.Tap) else names.current)[node.source]
-                return ex.Read(source, node.indices, type=node.type)
-            return node
-
-        return replace(definition, body=ex.rewrite(definition.body, rule))
+    def in_hbm(definitions: Iterable[Definition]) -> list[Definition]:
+        return [replace(definition, body=ex.rewrite(definition.body, as_read)) for definition in definitions]
 
     needs = {
         name: [tap.source for d in own for tap in ex.taps(d.body)] for name, own in system.variables.items()
@@ -126,27 +101,11 @@ def _stages(system: System, names: _Names) -> list[Stage]:
     recursive = {name for members in components(needs) for name in members if set(needs[name]) & set(members)}
     stages = []
     for name, definitions in system.variables.items():
-        stages += stages_for(kept[name], [*map(in_hbm, definitions)], may_merge=name not in recursive)
-    states = {tensor.name: names.new_state(tensor, system) for tensor in system.outputs}
+        stages += stages_for(buffer_names[name], in_hbm(definitions), may_merge=name not in recursive)
     for tensor in system.outputs:
-        definitions = [d for d in system.of_kind("output") if d.target == tensor.name]
-        definitions += _unwritten(names.function.tensors[tensor.name], definitions, system)
-        stages += stages_for(states[tensor.name], [*map(in_hbm, definitions)], may_merge=True)
-    names.current |= states
+        faces = (face for face in system.of_kind("output") if face.target == tensor.name)
+        stages += stages_for(tensor.name, in_hbm(faces), may_merge=True)
     return stages
-
-
-def _unwritten(tensor: Tensor, definitions: Sequence[Definition], system: System) -> list[Definition]:
-    """A definition that keeps the elements which `definitions` leave alone, if there are any."""
-    polyhedra, indices = Polyhedra(), tuple(f"e{n}" for n in range(len(tensor.extents)))
-    element = variables(indices)
-    rest = polyhedra.set(indices, Domain.box(element, tensor.extents))
-    for definition in definitions:
-        rest = rest.subtract(written_points(definition).range())
-    if rest.is_empty():
-        return []
-    before, domain = ex.Read(tensor.name, element, type=tensor.element), polyhedra.domain(rest, indices)
-    return [Definition("output", tensor.name, indices, domain, before, element, location=system.location)]
 
 
 def _with_scans_fused(steps: list[Step], tensors: set[str]) -> list[Step]:

@@ -88,7 +88,7 @@ def _sweep(
         break
     else:
         reason = "no index leads from all the values it needs to the one it defines, by a fixed distance"
-    hint = "Trainium takes first-order scans and sweeps over whole rows; the native back end takes any recurrence"
+    hint = "Trainium takes first-order scans and sweeps over whole rows; try the native back end"
     raise refusal(culprit.target, culprit.location, reason, hint)
 
 

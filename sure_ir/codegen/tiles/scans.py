@@ -12,6 +12,7 @@ from sure_ir.codegen.tiles.nodes import (
     Scan,
     call,
     combined,
+    contains,
     divided,
     forms_in,
     real,
@@ -34,25 +35,25 @@ def as_scan(stage: Stage, before: ex.Read) -> Stage | None:
     if len(steps) != 1 or steps[0][1] not in (Affine.of(1), Affine.of(-1)):
         return None
     axis = steps[0][0].name
-    if (
-        axis not in stage.axes
-        or axis in divided(forms_in(stage.body))
-        or any(axis in g.names for g in stage.guards)
-    ):
+    if axis is None or axis not in stage.axes or any(axis in guard.names for guard in stage.guards):
         return None
     values = stage.axes[axis]
+    earlier: ex.Expr = before
     if steps[0][1].constant < 0:
         backward = {axis: -Affine.of(axis) + (values.start + values[-1])}
         stage, earlier = stage.changed(backward, stage.axes), ex.substitute(before, backward)
-    else:
-        earlier = before
-    linear = _linear(stage.body, earlier)
-    chain = [("mul", linear[0]), ("add", linear[1])] if linear else _chain(stage.body, earlier)
-    if not chain or len(chain) > 2:
+    scan = scan_of(stage.body, earlier, axis, ex.substitute(earlier, {axis: Affine.of(values.start)}))
+    return replace(stage, body=scan) if scan else None
+
+
+def scan_of(step: ex.Expr, before: ex.Expr, axis: str, initial: ex.Expr) -> Scan | None:
+    """The scan that takes `step` along `axis`, if two operations on `before` make up that step."""
+    linear = _linear(step, before)
+    chain = [("mul", linear[0]), ("add", linear[1])] if linear else _chain(step, before)
+    if not chain or len(chain) > 2 or axis in divided(forms_in(step)):
         return None
     (first_op, first), (second_op, second) = [*chain, ("add", _ZERO)][:2]
-    initial = ex.substitute(earlier, {axis: Affine.of(values.start)})
-    return replace(stage, body=Scan(axis, (first_op, second_op), first, second, initial, type="f32"))
+    return Scan(axis, (first_op, second_op), first, second, initial, type="f32")
 
 
 def _linear(root: ex.Expr, before: ex.Expr) -> tuple[ex.Expr, ex.Expr] | None:
@@ -75,7 +76,7 @@ def _linear(root: ex.Expr, before: ex.Expr) -> tuple[ex.Expr, ex.Expr] | None:
             parts[node] = _times(a, d) if c == _ZERO else _times(b, c), _times(b, d)
         else:
             return None
-    return parts[root]
+    return parts.get(root)
 
 
 def _minus(left: ex.Expr, right: ex.Expr) -> ex.Expr:
@@ -120,7 +121,7 @@ def fused_into_reader(scan: Stage, stages: Sequence[Stage]) -> tuple[Stage, Stag
     (seed,), ((reader, read),), initial = seeds, readers, scan.body.initial
     if (
         any(stage.guards or stage.counters for stage in (scan, seed, reader))
-        or any(isinstance(node, Fold | Scan | ex.Reduce) for node in ex.walk(reader.body))
+        or contains(reader.body, Fold, Scan, ex.Reduce)
         or not isinstance(initial, ex.Read)
         or initial.indices != seed.subscripts
         or any(seed.axes[name] != scan.axes[name] for name in seed.axes)

@@ -12,8 +12,6 @@ from sure_ir.dialects import expressions as ex
 _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _SWISH = 1.702
 _GELU_CUBIC = 0.044715
-# The square root is undefined below this, even at 0. Adding it changes no value above 2**-92.
-_SQRT_LEAST = 2.0**-116
 
 
 def simplified(root: ex.Expr) -> ex.Expr:
@@ -36,8 +34,6 @@ def _primitive(node: ex.Expr) -> ex.Expr:
             real(1 / last.value) if isinstance(last, ex.Const) and last.value else call("reciprocal", last)
         )
         return _primitive(combined("mul", [first, inverse]))
-    if node.op == "sqrt":
-        return call("sqrt", call("add", first, real(_SQRT_LEAST)))
     if node.op == "pow" and last == real(2):
         return call("mul", first, first)
     if node.op in _FOLDED and isinstance(first, ex.Const) and isinstance(last, ex.Const):

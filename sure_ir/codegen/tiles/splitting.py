@@ -8,7 +8,17 @@ from math import lcm
 
 from sure_ir.codegen.tiles.contractions import Contraction, recognise
 from sure_ir.codegen.tiles.intervals import Ranges, where
-from sure_ir.codegen.tiles.nodes import Fold, Scan, combined, divided, flattened, forms_in, guarded, streams
+from sure_ir.codegen.tiles.nodes import (
+    Fold,
+    Scan,
+    combined,
+    contains,
+    divided,
+    flattened,
+    forms_in,
+    guarded,
+    streams,
+)
 from sure_ir.codegen.tiles.stages import Stage
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, variables
@@ -25,7 +35,7 @@ def stepwise_axes(stage: Stage) -> frozenset[str]:
 
 def contraction_in(stage: Stage) -> Contraction | None:
     """The sum that the tensor engine computes, with the rest of the body as its epilogue."""
-    if any(isinstance(node, Scan) for node in ex.walk(stage.body)):
+    if contains(stage.body, Scan):
         return None
     folds = (fold for fold in outermost_folds(stage.body) if fold.names >= stage.axes.keys())
     return next(filter(None, (recognise(fold, stage.axes, stepwise_axes(stage)) for fold in folds)), None)

@@ -10,6 +10,7 @@ import islpy as isl
 from sure_ir.analysis.sets import Polyhedra
 from sure_ir.codegen.tiles.folds import with_folds
 from sure_ir.codegen.tiles.intervals import Ranges, hull, inequalities, settled
+from sure_ir.codegen.tiles.nodes import operands_of
 from sure_ir.codegen.tiles.simplify import simplified
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
@@ -55,7 +56,7 @@ def refusal(target: str, location: Location | None, reason: str, hint: str) -> S
     return SureError(f"the equation for '{target}' cannot be mapped to Trainium: {reason}", location, hint)
 
 
-def written_points(definition: Definition) -> isl.Map:
+def _written_points(definition: Definition) -> isl.Map:
     subscripts = definition.subscripts if definition.is_output else variables(definition.indices)
     return Polyhedra().map(definition.indices, subscripts, definition.domain)
 
@@ -65,7 +66,7 @@ def stages_for(target: str, definitions: Sequence[Definition], may_merge: bool) 
 
     DMA writes boxes. So if it `may_merge`, definitions that are not boxes become the cases of one that is.
     """
-    definitions = [d for d in definitions if not written_points(d).is_empty()]
+    definitions = [d for d in definitions if not _written_points(d).is_empty()]
     coordinates = _coordinates(definitions[0]) if definitions else ()
     by_element = [_by_element(definition, coordinates) for definition in definitions]
     pieces = [
@@ -93,7 +94,7 @@ def _coordinates(definition: Definition) -> tuple[str, ...]:
 
 def _by_element(definition: Definition, coordinates: tuple[str, ...]) -> Definition | None:
     """`definition` with the subscripts that it writes as its indices, unless that takes a division."""
-    polyhedra, writes = Polyhedra(), written_points(definition)
+    polyhedra, writes = Polyhedra(), _written_points(definition)
     point = variables(coordinates)
     if definition.is_output:
         (_, point), *others = polyhedra.pieces(writes.reverse(), coordinates)
@@ -143,4 +144,6 @@ def _stage(target: str, definition: Definition, box: Ranges) -> Stage:
     )
     stage = whole.changed({}, {name: box[name] for name in sorted(box, key=position)})
     body = simplified(with_folds(simplified(stage.body), stage.axes))
+    # The tile that is stored has the target's type, so writing it rounds.
+    (body,) = operands_of("convert", body) or (body,)
     return replace(stage, body=body, index_names=definition.indices)

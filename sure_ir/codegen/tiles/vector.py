@@ -7,15 +7,17 @@ from math import prod
 
 from sure_ir.codegen.tiles import transfers
 from sure_ir.codegen.tiles.builder import Builder
-from sure_ir.codegen.tiles.evaluator import OPERATORS, Evaluator, bytes_per_point
+from sure_ir.codegen.tiles.evaluator import Evaluator
+from sure_ir.codegen.tiles.footprint import bytes_per_point
 from sure_ir.codegen.tiles.intervals import ceil_div, even_size, where
 from sure_ir.codegen.tiles.nodes import Scan, shared_nodes, slides, streams
-from sure_ir.codegen.tiles.regions import LANE, Place, Span, Tile, allocate, best_shared, cuts, view
+from sure_ir.codegen.tiles.reductions import advance
+from sure_ir.codegen.tiles.regions import LANE, Span, Tile, allocate, best_shared, cuts
 from sure_ir.codegen.tiles.splitting import outermost_folds, stepwise_axes
 from sure_ir.codegen.tiles.stages import Stage, refusal
 from sure_ir.codegen.tiles.transfers import Memory
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.tile import instructions as isa
+from sure_ir.dialects.tile.operands import FREE_AXES
 
 _POINTS_MAX = 4096
 """Longer tiles gain nothing: DMA is at full speed, and an instruction's set-up no longer counts."""
@@ -45,7 +47,7 @@ def build_vector_stage(builder: Builder, memories: Mapping[str, Memory], stage: 
             evaluator = columns.within(piece.along(lanes, *free))
             with builder.when(piece.touches(where(stage.guards))):
                 if scan:
-                    _advance(evaluator, scan, carry)
+                    advance(evaluator, scan, carry)
                 memory = memories[stage.target]
                 result = evaluator.result(stage.body, f"{stage.target}_tile", memory.element)
                 transfers.transfer(
@@ -72,7 +74,7 @@ def _layout(stage: Stage, scan: Scan | None, room: int) -> tuple[str, dict[str, 
     ]
     lanes = widest(usable if along_rows or len(usable) == 1 else usable[:-1])
     room //= max((fold.volume for fold in along_rows), default=1)
-    spare = isa.FREE_AXES - max((len(fold.axes) for fold in along_rows), default=0)
+    spare = FREE_AXES - max((len(fold.axes) for fold in along_rows), default=0)
     free: dict[str, int] = {}
     for axis in reversed(usable):
         if axis != lanes and room > 1 and len(free) < spare:
@@ -88,23 +90,3 @@ def _share(outer: dict[str, int], free: dict[str, int], spans: Mapping[str, Span
         first = next(iter(free))
         free[first] = ceil_div(free[first], 2)
     return best_shared([(axis, spans[axis].size, size) for axis, size in (outer | free).items()])
-
-
-def _advance(evaluator: Evaluator, scan: Scan, carry: Place) -> None:
-    """Scan one tile, and leave its last column in `carry` for the next."""
-    builder, tile = evaluator.builder, evaluator.tile
-    operands = evaluator.operand(scan.first, tile), evaluator.operand(scan.second, tile)
-    values, column = allocate(builder, tile, "scanned"), tile.using(frozenset())
-    first, second = (OPERATORS[op] for op in scan.ops)
-    builder.op(
-        isa.ScanOp,
-        view(builder, values, tile),
-        *operands,
-        view(builder, carry, column),
-        op0=first,
-        op1=second,
-    )
-    transfers.copy(
-        builder, carry, values, column.with_spans({scan.axis: Span.at(tile.spans[scan.axis].stop - 1)})
-    )
-    evaluator.known[scan] = values
