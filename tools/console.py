@@ -49,13 +49,16 @@ def parse_parameter(text: str) -> tuple[str, float]:
 
 
 def report(diagnostic: Diagnostic) -> None:
-    print(diagnostic, file=sys.stderr)
+    # One write, so that a reader which stops after the message does not break the pipe.
+    print(f"{diagnostic}\n", end="", file=sys.stderr)
 
 
 def write_output(path: str, content: bytes) -> None:
     """Write all of `content`, or leave the file as it was. `-` is the standard output."""
     try:
         if path == "-":
+            if sys.stdout is None:
+                raise UsageError("the standard output is closed", hint="give -o FILE")
             sys.stdout.flush()
             sys.stdout.buffer.write(content)
             sys.stdout.buffer.flush()
@@ -88,7 +91,7 @@ def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
     """Run `tool`. An error in the program gives `failure` and a bad call 2; none gives a traceback."""
     try:
         status = tool()
-        sys.stdout.flush()
+        print(end="", flush=True)
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -58,13 +58,24 @@ def _parse_attributes(parser: Parser) -> dict[str, Attribute]:
     return dict(attributes.data) if attributes else {}
 
 
-class DefinitionOp(IRDLOperation, ABC):
+class IndexedOp(IRDLOperation, ABC):
+    """A child of a system, with names of its own for the indices."""
+
+    indices = prop_def(ArrayAttr[StringAttr])
+
+    traits = traits_def(InSystem())
+
+    @property
+    def scope(self) -> Scope:
+        return scope_around(self).with_dims(name.data for name in self.indices)
+
+
+class DefinitionOp(IndexedOp, ABC):
     """What equations and faces share: a body that gives `target` at each point of a domain."""
 
     KIND: ClassVar[Kind]
 
     target = prop_def(StringAttr)
-    indices = prop_def(ArrayAttr[StringAttr])
     domain = prop_def(ArrayAttr[AffineSetAttr])
     plane = opt_prop_def(AffineSetAttr)
     subscripts = opt_prop_def(AffineMapAttr)
@@ -72,12 +83,6 @@ class DefinitionOp(IRDLOperation, ABC):
     order = opt_prop_def(AffineMapAttr)
     parallel = opt_prop_def(DenseArrayBase[I64])
     body = region_def("single_block")
-
-    traits = traits_def(InSystem())
-
-    @property
-    def scope(self) -> Scope:
-        return scope_around(self).with_dims(name.data for name in self.indices)
 
     def print(self, printer: Printer) -> None:
         scope = self.scope
@@ -183,7 +188,7 @@ class OutputOp(DefinitionOp):
 
 
 @irdl_op_definition
-class StorageOp(IRDLOperation):
+class StorageOp(IndexedOp):
     """Where `--plan-loops` keeps a variable: in an output tensor, or in a buffer of its own.
 
     sure.storage c(i, j, k) in C[i, j]
@@ -193,16 +198,9 @@ class StorageOp(IRDLOperation):
     name = "sure.storage"
 
     variable = prop_def(StringAttr)
-    indices = prop_def(ArrayAttr[StringAttr])
     cell = prop_def(AffineMapAttr)
     tensor = opt_prop_def(StringAttr)
     extents = opt_prop_def(AffineMapAttr)
-
-    traits = traits_def(InSystem())
-
-    @property
-    def scope(self) -> Scope:
-        return scope_around(self).with_dims(name.data for name in self.indices)
 
     def print(self, printer: Printer) -> None:
         scope = self.scope

@@ -26,6 +26,8 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     name = os.fspath(path)
     try:
         if name == "-":
+            if sys.stdin is None:
+                raise UsageError("the standard input is closed", hint="name a file")
             return decode_source(sys.stdin.buffer.read(limits.FILE_BYTES + 1), STDIN_NAME)
         with open(name, "rb") as file:
             return decode_source(file.read(limits.FILE_BYTES + 1), name)
