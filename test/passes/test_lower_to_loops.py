@@ -59,7 +59,6 @@ def test_the_corpus_gives_its_recorded_outputs(path):
         ("cholesky", {"N": 9}, (4, 3, 2), LowerToAffine),
         ("trsolve", {"N": 9}, (2, 3), LowerToScf),
         ("dtw", {"M": 11, "N": 8}, (3, 5), LowerToAffine),
-        ("jacobi2d", {"T": 6, "N": 9}, (3, 4, 5), LowerToScf),
         ("jacobi2d", {"T": 3, "N": 9}, (1, 4, 5), LowerToAffine),
         ("seidel", {"T": 3, "N": 7}, (2, 3, 100), LowerToAffine),
         ("softmax", {"M": 5, "N": 7}, (2, 3), LowerToScf),

@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -60,6 +61,10 @@ class Upstream:
         expand = ["--arith-expand=include-bf16"] if "bf16" in text else []
         converted = mlir_opt(text, *_TO_LLVM, *expand, *_LAST)
         module = llvm.parse_assembly(_tool("mlir-translate-22", converted, "--mlir-to-llvmir"))
+        if "@memrefCopy" in converted:
+            # A copy into a strided view, as a pad becomes, calls MLIR's runtime.
+            libraries = Path(shutil.which("mlir-opt-22")).resolve().parents[1] / "lib"
+            llvm.load_library_permanently(str(next(libraries.glob("libmlir_c_runner_utils.*"))))
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features().flatten()
