@@ -17,6 +17,12 @@ def compare(left: Affine, operator: str, right: Affine) -> Constraint:
     return Constraint(difference if operator.endswith("=") else difference - 1)
 
 
+def upright(constraint: Constraint, indices: Sequence[str]) -> Constraint:
+    """An equality reads best with a positive factor on its first index."""
+    leading = next(filter(None, map(constraint.value.coefficient, indices)), 0)
+    return Constraint(-constraint.value, True) if constraint.is_equality and leading < 0 else constraint
+
+
 def comparisons(constraints: Conjunction, indices: Sequence[str]) -> list[Comparison]:
     """The constraints in order, with a lower bound and the upper bound after it joined in a chain."""
     result: list[Comparison] = []

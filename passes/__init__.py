@@ -13,6 +13,7 @@ PASSES = {
     "derive-normals": "derive_normals:DeriveNormals",
     "assign-schedule": "assign_schedule:AssignSchedule",
     "uniformize": "uniformize:Uniformize",
+    "map-to-array": "map_to_array:MapToArray",
     "forward-flows": "forward_flows:ForwardFlows",
     "prune-slack": "prune_slack:PruneSlack",
     "detect-reductions": "detect_reductions:DetectReductions",
@@ -21,6 +22,8 @@ PASSES = {
     "lower-to-affine": "lower_to_affine:LowerToAffine",
     "lower-to-scf": "lower_to_scf:LowerToScf",
     "lower-for-cpu": "lower_for_cpu:LowerForCpu",
+    "lower-to-linalg": "lower_to_linalg:LowerToLinalg",
+    "raise-linalg": "raise_linalg:RaiseLinalg",
     "lower-to-tiles": "lower_to_tiles:LowerToTiles",
 }
 """Each pass's module in this package, and its class."""

@@ -37,7 +37,7 @@ def choose_schedule(
     return schedule
 
 
-def _record(op: SystemOp, system: System, schedule: Schedule) -> None:
+def record_schedule(op: SystemOp, system: System, schedule: Schedule) -> SystemOp:
     """In place, so that what other passes have recorded stays."""
     scheduled = schedule.applied_to(system)
     if system.is_planned or system.storage:
@@ -46,6 +46,9 @@ def _record(op: SystemOp, system: System, schedule: Schedule) -> None:
     for child, time in zip(op.definitions, schedule.times, strict=True):
         child.time = None if time is None else child.scope.to_map(time)
     op.attributes["schedule"] = _summary(system, schedule)
+    # An array belongs to the schedule that it was made for.
+    op.attributes.pop("array", None)
+    return op
 
 
 def _summary(system: System, schedule: Schedule) -> DictionaryAttr:
@@ -100,4 +103,4 @@ class AssignSchedule(ModulePass):
         for system_op in system_ops(op):
             system = read_system(system_op)
             tau = self.tau or (None if self.search else system.tau)
-            _record(system_op, system, choose_schedule(system, tau, timing, self.flux))
+            record_schedule(system_op, system, choose_schedule(system, tau, timing, self.flux))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from sure_ir import limits
+from sure_ir.analysis.arrays import ProcessorArray, check_mappable, map_to_array
 from sure_ir.analysis.normals import face_normals
 from sure_ir.analysis.schedule import Schedule, Timing, check_tau, find_schedule
 from sure_ir.analysis.schedule.formulas import latency_formula, work_formula
@@ -21,11 +22,14 @@ from sure_ir.reference.points import TooLarge
 
 @dataclass(frozen=True)
 class ScheduleRequest:
-    kind: Literal["free", "linear", "auto"] = "free"
+    kind: Literal["free", "linear", "auto"] | None = "free"
+    """None is the system's own `tau` if it has one, else a search."""
     tau: tuple[int, ...] | None = None
     """In place of the system's own."""
     timing: Timing = "step"
     flux: bool = True
+    projection: tuple[int, ...] | Literal["auto"] | None = None
+    """The direction along which to make a processor array, if one is wanted."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Assessment:
     """The values of the symbolic sizes, at which the figures are counted."""
     schedule: Schedule | None
     """None for the free schedule."""
+    array: ProcessorArray | None = None
 
     @property
     def kind(self) -> str:
@@ -93,15 +98,28 @@ class Assessment:
 
 
 def assess(system: System, request: ScheduleRequest, sizes: Mapping[str, int]) -> Assessment:
+    if request.projection is None:
+        return Assessment(system, sizes, _schedule(system, request))
+    direction = None if request.projection == "auto" else request.projection
+    check_mappable(system, direction)
+    assessment = Assessment(system, sizes, _schedule(system, request, direction))
+    if assessment.verdict != "legal":
+        return assessment
+    return replace(assessment, array=map_to_array(assessment.concrete, direction))
+
+
+def _schedule(
+    system: System, request: ScheduleRequest, across: tuple[int, ...] | None = None
+) -> Schedule | None:
     if request.kind == "free":
-        return Assessment(system, sizes, None)
-    if request.kind == "auto":
-        return Assessment(system, sizes, find_schedule(system, request.timing, request.flux))
+        return None
     tau = request.tau or system.tau
+    if request.kind == "auto" or (request.kind is None and tau is None):
+        return find_schedule(system, request.timing, request.flux, across)
     if tau is None:
         raise UsageError(
             "a linear schedule needs a tau, and this system has none",
             system.location,
             f"give one, as in --tau {','.join('1' * len(system.indices))}, or use --schedule auto",
         )
-    return Assessment(system, sizes, check_tau(system, tau, request.timing, request.flux))
+    return check_tau(system, tau, request.timing, request.flux)

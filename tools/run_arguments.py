@@ -16,7 +16,7 @@ from sure_ir.tools.console import add_program_arguments
 _USAGE = "sure-run FILE [-D N=64]... [options]"
 _DESCRIPTION = "Run a system of recurrence equations, and report on a schedule for it."
 _EXIT_STATUSES = "Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or file."
-_VECTOR_FLAGS = ("--tau",)
+_VECTOR_FLAGS = ("--tau", "--projection")
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -27,6 +27,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("give one file, as FILE or as --sure FILE")
     args.file = args.sure if args.file is None else args.file
     args.format = args.format or ("mlir" if args.file.lower().endswith(".mlir") else "sure")
+    if args.projection is None:
+        args.schedule = args.schedule or "free"
+    elif args.schedule == "free" and args.tau is None:
+        parser.error("--projection needs a linear schedule: leave out --schedule free")
     if args.tau is not None:
         if args.schedule == "auto":
             parser.error("--schedule auto searches for a tau, so it cannot be given one with --tau")
@@ -62,10 +66,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--estimate", choices=[target.name for target in TRAINIUM_TARGETS], help="model a run on Trainium")
 
     add = parser.add_argument_group("schedule").add_argument
-    add("--schedule", choices=("free", "linear", "auto"), default="free", help="linear takes the file's tau")
+    add("--schedule", choices=("free", "linear", "auto"), help="default: free; linear takes the file's tau")
     add("--tau", metavar="1,-1", type=_vector, help="check this linear schedule")
     add("--timing", choices=("step", "cell"), default="step", help="cell: same-point reads take no time")
     add("--no-flux", action="store_true", help="let tau go against the faces' normals")
+    add("--projection", metavar="1,0|auto", type=_direction, help="map to a processor array along this line")
 
     add = parser.add_argument_group("report").add_argument
     add("--quiet", action="store_true", help="leave out the values")
@@ -92,6 +97,10 @@ def _vector(text: str) -> tuple[int, ...]:
         return tuple(map(int, text.strip("[]() ").split(",")))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected integers and commas, as in 1,-1, not '{text}'") from None
+
+
+def _direction(text: str) -> tuple[int, ...] | str:
+    return text if text == "auto" else _vector(text)
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -50,7 +50,7 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     given = run_tensors.load_arrays(args.input, signature)
     sizes = _sizes(program, given, args)
     _refuse_early(program, sizes, args)
-    request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux)
+    request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux, args.projection)
     findings = Findings(function.name, [assess(system, request, sizes) for system in function.systems], sizes)
     if args.estimate:
         _estimate(program, findings, args.estimate)

@@ -10,6 +10,7 @@ from sure_ir.arguments.arrays import Array
 from sure_ir.assessment import Assessment
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition
+from sure_ir.tools.report.arrays import array_lines
 from sure_ir.tools.report.findings import Comparison, Findings, Times, counts, left_out, spell_numbers
 
 _LINES_AT_ONCE = 4096
@@ -105,6 +106,8 @@ def _schedule(assessment: Assessment) -> Iterator[str]:
     yield from (f"  {name} = {formula}" for name, formula in assessment.formulas.items())
     if missing := left_out(assessment):
         yield f"Figures left out (the limit is {limits.FIGURE_VALUES:,} values): {', '.join(missing)}"
+    if assessment.array:
+        yield from array_lines(assessment.array)
 
 
 def _comparison(comparison: Comparison) -> str:

@@ -12,6 +12,7 @@ from sure_ir.analysis.geometry import Geometry, Point, linear_form
 from sure_ir.analysis.sets import DIM, PARAM, Forms, Polyhedra
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
+from sure_ir.dialects.constraints import upright
 from sure_ir.dialects.model import System
 
 
@@ -100,12 +101,7 @@ class Family(Geometry):
         for part in points.coalesce().compute_divs().make_disjoint().get_basic_sets():
             if not self.is_empty(part.to_set()):
                 domain = self.polyhedra.domain(part.to_set(), self.indices, given)
-                yield Domain.where(*map(self.upright, domain.pieces[0]))
-
-    def upright(self, constraint: Constraint) -> Constraint:
-        """An equality reads best with a positive first index."""
-        leading = next(filter(None, map(constraint.value.coefficient, self.indices)), 0)
-        return Constraint(-constraint.value, True) if constraint.is_equality and leading < 0 else constraint
+                yield Domain.where(*(upright(constraint, self.indices) for constraint in domain.pieces[0]))
 
     def witness(self, relation: isl.Map) -> tuple[Point, Point, dict[str, int]]:
         """A pair of points, at the sizes of the system itself if it occurs there."""

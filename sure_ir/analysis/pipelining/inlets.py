@@ -12,6 +12,7 @@ from sure_ir.analysis.pipelining.pipes import Feed, Inlet, Pipe, lines, pipes_of
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.constraints import upright
 
 _LONGEST_STEP = 16
 """A pipe needs a face for each plane that one step skips."""
@@ -67,4 +68,4 @@ def _planes_beyond(family: Family, step: Point) -> Iterator[Constraint]:
         for side in constraint.inequalities():
             depth = -slope(family.indices, side, step)
             if depth <= _LONGEST_STEP and not any(map(side.divides, family.indices)):
-                yield from (family.upright(Constraint(side + n, True)) for n in range(1, depth + 1))
+                yield from (upright(Constraint(side + n, True), family.indices) for n in range(1, depth + 1))

@@ -44,25 +44,30 @@ def check_tau(system: System, tau: Sequence[int], timing: Timing = "step", flux:
     return replace(schedule, fault=replace(schedule.fault, hint=hint))
 
 
-def find_schedule(system: System, timing: Timing = "step", flux: bool = True) -> Schedule:
-    """The best `tau` with offsets, else times of several dimensions. Faces against flux get a remark."""
+def find_schedule(
+    system: System, timing: Timing = "step", flux: bool = True, across: Point | None = None
+) -> Schedule:
+    """The best `tau` with offsets, else times of several dimensions. Faces against flux get a remark.
+
+    With `across`, the direction of a projection, `tau.across` is not 0.
+    """
     with bounded("schedule", system.location):
         space = Space(system)
-        schedule = _best(space, timing, flux)
+        schedule = _best(space, timing, flux, across)
         if schedule is None:
             raise _no_schedule(space)
     for face in schedule.against_flux if flux else ():
         remark(
             f"tau = {list(schedule.tau or ())} goes against the flux of {describe_face(face)}; "
-            "no legal tau agrees with more of the faces",
+            f"no legal tau {'that suits the projection ' if across else ''}agrees with more of the faces",
             face.location,
         )
     return schedule
 
 
-def _best(space: Space, timing: Timing, flux: bool) -> Schedule | None:
+def _best(space: Space, timing: Timing, flux: bool, across: Point | None = None) -> Schedule | None:
     try:
-        linear = best_linear(space, timing, flux)
+        linear = best_linear(space, timing, flux, across=across)
     except EffortError:
         linear = None
         remark(

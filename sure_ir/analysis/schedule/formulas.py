@@ -59,6 +59,11 @@ def latency_formula(system: System, schedule: Schedule) -> str | None:
     return _formula(system, terms)
 
 
+def count_formula(system: System, points: isl.Set) -> str | None:
+    """How many `points` there are. Without symbolic sizes it is a number, found in constant time."""
+    return _formula(system, lambda geometry: _count(geometry.polyhedra, points))
+
+
 def _formula(system: System, terms: Callable[[Geometry], Iterable[Term]]) -> str | None:
     geometry = Geometry(system)
     polyhedra = geometry.polyhedra

@@ -24,11 +24,13 @@ from sure_ir.analysis.sets import DIM, PARAM, bounded
 from sure_ir.dialects.affine import Affine
 
 
-def best_linear(space: Space, timing: Timing, flux: bool, offsets: bool = True) -> Schedule | None:
+def best_linear(
+    space: Space, timing: Timing, flux: bool, offsets: bool = True, across: Point | None = None
+) -> Schedule | None:
     with bounded("search for a schedule", space.system.location):
         problem = _Problem(space, timing, offsets)
         flows = Counter(tuple(entry // gcd(*flow) for entry in flow) for _, flow in space.flows if flux)
-        solution = problem.solve(flows)
+        solution = problem.solve(flows, across)
     if solution is None:
         return None
     return linear_schedule(space, problem.tau_at(solution), problem.offsets_at(solution), timing)
@@ -92,7 +94,7 @@ class _Problem:
             for variable, offset in self._offsets.items()
         }
 
-    def solve(self, flows: Counter[Point]) -> Solution | None:
+    def solve(self, flows: Counter[Point], across: Point | None) -> Solution | None:
         """Branch and bound: a direction of flow is either followed, or given up at the cost of its faces."""
         queue: list[tuple[tuple[int, ...], int, Solution, tuple[Point, ...], frozenset[Point]]] = []
         serial = count()
@@ -106,7 +108,12 @@ class _Problem:
             faces = sum(flows[f] for f in lost) + sum(min(flows[f], flows[_opposite(f)]) for f in pending)
             heapq.heappush(queue, ((faces, *solution.values()), next(serial), solution, followed, lost))
 
-        offer(self._program.solve(), (), frozenset())
+        def follow(followed: tuple[Point, ...], lost: frozenset[Point]) -> None:
+            bounds = [total(t * entry for t, entry in zip(self._tau, f, strict=True)) - 1 for f in followed]
+            offer(self._program.solve(bounds), followed, lost)
+
+        for start in [(across,), (_opposite(across),)] if across else [()]:
+            follow(start, frozenset())
         while queue:
             _, _, solution, followed, lost = heapq.heappop(queue)
             tau = self.tau_at(solution)
@@ -114,9 +121,7 @@ class _Problem:
             if flow is None:
                 return solution
             offer(solution, followed, lost | {flow})
-            followed += (flow,)
-            bounds = [total(t * entry for t, entry in zip(self._tau, f, strict=True)) - 1 for f in followed]
-            offer(self._program.solve(bounds), followed, lost)
+            follow((*followed, flow), lost)
         return None
 
     def _lag(self, name: str, growing: Collection[str]) -> _Lag:

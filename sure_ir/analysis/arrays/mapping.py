@@ -1,0 +1,193 @@
+"""The array of a scheduled system, along a given direction or the best one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product
+from math import gcd
+
+from sure_ir import limits
+from sure_ir.analysis.arrays.placement import Placement
+from sure_ir.analysis.arrays.ports import input_ports, output_ports
+from sure_ir.analysis.arrays.result import ProcessorArray
+from sure_ir.analysis.geometry import Geometry, Point, spell, when
+from sure_ir.analysis.schedule import TIMINGS
+from sure_ir.analysis.schedule.linear import Space, dot
+from sure_ir.analysis.schedule.search import best_linear
+from sure_ir.analysis.sets import bounded
+from sure_ir.analysis.uniformity import classify_taps
+from sure_ir.diagnostics import SureError, UsageError
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.model import System
+
+_NOMINAL_SIZE = 32
+"""Directions are compared with each symbolic size at this value."""
+_ALL_DIAGONALS_RANK = 4
+"""Above it there are too many diagonals to try: 3^rank / 2."""
+
+
+def check_mappable(system: System, projection: Sequence[int] | None) -> None:
+    """Refuse what no schedule could make into an array."""
+    if system.is_lean:
+        raise SureError(
+            "the lean form has no array, as each of its variables has its own indices",
+            system.location,
+            "map the system before the passes that make it lean",
+        )
+    if projection is not None:
+        _check_projection(system, projection)
+    for each in classify_taps(system):
+        if each.kind != "uniform":
+            raise SureError(
+                f"an array needs a uniform system, but the tap {each.tap} in '{each.equation.target}' "
+                f"is not uniform: {each.reason}",
+                each.tap.location or each.equation.location,
+                "sure-opt --uniformize turns such taps into pipelines, and -t sure prints the result",
+            )
+
+
+def _check_projection(system: System, projection: Sequence[int]) -> None:
+    rank = len(system.indices)
+    example = f"{'0,' * (rank - 1)}1 gives each line along {system.indices[-1]} one processor"
+    if len(projection) != rank:
+        message = f"the projection needs {rank} entries, for {spell(system.indices)}, not {len(projection)}"
+        raise UsageError(message, system.location, example)
+    if not any(projection):
+        raise UsageError("the projection is a direction, so it cannot be all zeros", system.location, example)
+    if any(abs(entry) > limits.COEFFICIENT for entry in projection):
+        raise UsageError("the entries of the projection may be at most 2^31", system.location)
+
+
+def map_to_array(system: System, projection: Sequence[int] | None = None) -> ProcessorArray:
+    """`system` has its times. Without a `projection`, take the one that needs the fewest processors."""
+    check_mappable(system, projection)
+    with bounded("map to an array", system.location):
+        geometry = Geometry(system)
+        tau, offsets = _clock(geometry)
+        direction = _best(system, tau, offsets) if projection is None else _primitive(projection)
+        placement = Placement(geometry, tau, offsets, direction)
+        _check_delays(placement)
+        if placement.period == 0 and geometry.equations:
+            raise _collision(placement)
+        spans = [
+            span
+            for variable, cover in geometry.equations.items()
+            if (span := placement.span(placement.cycle(variable, placement.here), cover.points))
+        ]
+        return ProcessorArray(
+            direction,
+            placement.processor(placement.here),
+            placement.period,
+            placement.processors(),
+            tuple(geometry.equations),
+            placement.links(),
+            tuple(input_ports(placement)),
+            tuple(output_ports(placement)),
+            span=(min(first for first, _ in spans), max(last for _, last in spans)) if spans else None,
+            busy=None if system.symbols else placement.busy(),
+        )
+
+
+def _clock(geometry: Geometry) -> tuple[Point, dict[str, int]]:
+    """The `tau` and the offsets that the times of the equations spell out."""
+    system = geometry.system
+    taus: list[Point] = []
+    offsets: dict[str, int] = {}
+    for equation in system.of_kind("equation"):
+        time = [form.substitute(geometry.values) for form in equation.time or ()]
+        if len(time) == 1:
+            taus.append(tuple(map(time[0].coefficient, system.indices)))
+            offset = offsets.setdefault(equation.target, time[0].constant)
+            if time[0] == Affine.sum(zip(system.indices, taus[0], strict=True), offset):
+                continue
+        raise SureError(
+            "an array needs a linear schedule, one tau with an offset for each variable, but "
+            + (
+                f"'{equation.target}' has the time {spell(time)}"
+                if time
+                else f"'{equation.target}' has no time"
+            ),
+            equation.location,
+            _way_to_a_tau(system),
+        )
+    return taus[0] if taus else (0,) * len(system.indices), offsets
+
+
+def _way_to_a_tau(system: System) -> str:
+    for timing in TIMINGS:
+        if found := best_linear(Space(system), timing, flux=False):
+            rules = "cell timing (--assign-schedule=timing=cell, or --timing cell)"
+            return f"{rules if timing == 'cell' else 'the search'} finds one, such as tau = {list(found.tau or ())}"
+    seen: dict[Point, ex.Tap] = {}
+    for each in classify_taps(system):
+        if each.vector and any(each.vector) and each.tap.source == each.equation.target:
+            if other := seen.get(_primitive([-entry for entry in each.vector])):
+                return f"there is none: the taps {other} and {each.tap} look opposite ways"
+            seen.setdefault(_primitive(each.vector), each.tap)
+    return "there is none, as no one direction of time follows all the taps"
+
+
+def _check_delays(placement: Placement) -> None:
+    """Times in IR may have been written by hand."""
+    for dependence in placement.geometry.dependences:
+        delay = placement.link(dependence.reader, dependence.tap).delay
+        if delay < any(placement.vector(dependence.tap)):
+            raise SureError(
+                f"the times are not legal: the tap {dependence.tap} would need a link of delay {delay}",
+                dependence.tap.location or dependence.equation.location,
+                "--assign-schedule gives legal ones",
+            )
+
+
+def _collision(placement: Placement) -> SureError:
+    geometry, tau, direction = placement.geometry, placement.tau, placement.projection
+    system = geometry.system
+    message = (
+        f"cannot project along {spell(direction)} under tau = {list(tau)}: tau.u = 0, "
+        "so a processor would compute all its points in one cycle"
+    )
+    step = geometry.map(system.indices, (i + u for i, u in zip(placement.here, direction, strict=True)))
+    for variable, cover in geometry.equations.items():
+        if not (pairs := step.intersect_domain(cover.points).intersect_range(cover.points)).is_empty():
+            one, other, sizes = geometry.sample_pair(pairs)
+            cycle = dot(tau, one) + placement.offsets[variable]
+            message += f", such as {variable}{spell(one)} and {variable}{spell(other)} in cycle {cycle}"
+            message += when(sizes)
+            break
+    hint = "give another tau, or search for one that suits a projection of your choice"
+    if any(tau):
+        best = _best(system, tau, placement.offsets)
+        hint = f"{spell(best)} suits this tau; with no tau given, the search finds one for {spell(direction)}"
+    return SureError(message, system.location, hint)
+
+
+def _best(system: System, tau: Point, offsets: Mapping[str, int]) -> Point:
+    """The fewest processors, then the shortest period, the shortest links and the fewest that move."""
+    geometry = Geometry(system.specialized(dict.fromkeys(system.symbols, _NOMINAL_SIZE)))
+    directions = list(dict.fromkeys(_candidates(system)))
+
+    def cost(direction: Point) -> tuple[int, ...]:
+        placement = Placement(geometry, tau, offsets, direction)
+        with bounded("map to an array", system.location):
+            lengths = [max(map(abs, link.direction), default=0) for link in placement.links()]
+            processors = int(placement.processors() or 0)
+        return processors, placement.period, max(lengths, default=0), sum(map(bool, lengths))
+
+    return min((u for u in directions if dot(tau, u)), key=cost, default=directions[0])
+
+
+def _candidates(system: System) -> Iterator[Point]:
+    """The axes, the last first; the diagonals; and the dependence vectors."""
+    rank = len(system.indices)
+    for count in range(1, (rank if rank <= _ALL_DIAGONALS_RANK else 2) + 1):
+        for axes, signs in product(
+            combinations(reversed(range(rank)), count), product((1, -1), repeat=count - 1)
+        ):
+            entries = dict(zip(axes, (*signs, 1), strict=True))
+            yield tuple(entries.get(axis, 0) for axis in range(rank))
+    yield from (_primitive(each.vector) for each in classify_taps(system) if each.vector and any(each.vector))
+
+
+def _primitive(vector: Sequence[int]) -> Point:
+    return tuple(entry // gcd(*vector) for entry in vector)

@@ -1,0 +1,112 @@
+"""Where and when each point is computed, for one direction of projection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import islpy as isl
+
+from sure_ir.analysis.arrays.result import Link, Span
+from sure_ir.analysis.geometry import Geometry, Point, linear_form
+from sure_ir.analysis.schedule.formulas import count_formula
+from sure_ir.analysis.schedule.linear import dot
+from sure_ir.analysis.sets import Forms
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, variables
+
+
+@dataclass(frozen=True)
+class Placement:
+    geometry: Geometry
+    tau: Point
+    offsets: Mapping[str, int]
+    projection: Point
+    """Its entries have no common factor."""
+
+    @cached_property
+    def here(self) -> Forms:
+        return variables(self.geometry.system.indices)
+
+    @cached_property
+    def rows(self) -> list[Point]:
+        return _allocation(self.projection)
+
+    @property
+    def period(self) -> int:
+        return abs(dot(self.tau, self.projection))
+
+    def processor(self, point: Sequence[Affine]) -> Forms:
+        return tuple(_combine(row, point) for row in self.rows)
+
+    def cycle(self, variable: str, point: Sequence[Affine]) -> Affine:
+        return _combine(self.tau, point) + self.offsets.get(variable, 0)
+
+    def target(self, tap: ex.Access) -> Forms:
+        return tuple(form.substitute(self.geometry.values) for form in tap.indices)
+
+    def vector(self, tap: ex.Access) -> Point:
+        return tuple((index - form).constant for index, form in zip(self.here, self.target(tap), strict=True))
+
+    def link(self, reader: str, tap: ex.Access) -> Link:
+        delay = self.cycle(reader, self.here) - self.cycle(tap.source, self.target(tap))
+        return Link(tap.source, tuple(dot(row, self.vector(tap)) for row in self.rows), delay.constant)
+
+    def links(self) -> tuple[Link, ...]:
+        """A read that takes no time stays within its cell, and needs none."""
+        links = (self.link(dependence.reader, dependence.tap) for dependence in self.geometry.dependences)
+        order = list(self.geometry.equations)
+        timed = dict.fromkeys(link for link in links if link.delay)
+        return tuple(sorted(timed, key=lambda link: order.index(link.variable)))
+
+    def processors(self) -> int | str | None:
+        allocation = self.geometry.map(self.geometry.system.indices, self.processor(self.here))
+        return self._count(cover.points.apply(allocation) for cover in self.geometry.equations.values())
+
+    def busy(self) -> int:
+        """An offset of one period puts a value in the cycle of the next point along the projection."""
+        phases: dict[int, list[isl.Set]] = {}
+        for variable, cover in self.geometry.equations.items():
+            steps, phase = divmod(self.offsets.get(variable, 0), dot(self.tau, self.projection))
+            ahead = (index + steps * entry for index, entry in zip(self.here, self.projection, strict=True))
+            shift = self.geometry.map(self.geometry.system.indices, ahead)
+            phases.setdefault(phase, []).append(cover.points.apply(shift))
+        return sum(int(self._count(sets) or 0) for sets in phases.values())
+
+    def span(self, cycle: Affine, points: isl.Set) -> Span | None:
+        if self.geometry.polyhedra.symbols or points.is_empty():
+            return None
+        cycles = points.apply(self.geometry.map(self.geometry.system.indices, [cycle]))
+        value = linear_form(cycles.get_space(), [1])
+        return cycles.min_val(value).to_python(), cycles.max_val(value).to_python()
+
+    def _count(self, sets: Iterable[isl.Set]) -> int | str | None:
+        if not (parts := list(sets)):
+            return 0
+        points = reduce(lambda left, right: left.union(right).coalesce(), parts)
+        formula = count_formula(self.geometry.system, points)
+        if self.geometry.polyhedra.symbols:
+            return formula
+        return points.count_val().to_python() if formula is None else int(formula)
+
+
+def _combine(factors: Point, point: Sequence[Affine]) -> Affine:
+    return sum((form * factor for form, factor in zip(point, factors, strict=True)), Affine())
+
+
+def _allocation(projection: Point) -> list[Point]:
+    """Rows that send just the multiples of `projection` to 0, and that reach every integer point.
+
+    Euclid's algorithm takes `projection` to an axis. The same steps on the identity give the rows.
+    """
+    axes = range(len(projection))
+    rows = [tuple(int(row == column) for column in axes) for row in axes]
+    rest = list(projection)
+    while True:
+        pivot, *others = sorted((axis for axis in axes if rest[axis]), key=lambda a: (abs(rest[a]), -a))
+        if not others:
+            return rows[:pivot] + rows[pivot + 1 :]
+        for axis in others:
+            times, rest[axis] = divmod(rest[axis], rest[pivot])
+            rows[axis] = tuple(a - times * b for a, b in zip(rows[axis], rows[pivot], strict=True))
