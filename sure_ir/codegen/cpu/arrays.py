@@ -52,15 +52,19 @@ def box_for(
     """An array around the points of a variable. At the positions of `periods` it holds only so many."""
     first, periods = definitions[0], periods or {}
     region = Region(machine, first.indices, union_of(definitions))
-    cell, extents = [], []
+    cell: list[Affine] = []
+    extents, wrapped = [], []
     for position, name in enumerate(first.indices):
+        if periods.get(position) == Affine.of(1):
+            continue
         start, stop = enclosing(region.bounds(name))
+        wrapped += [len(cell)] if position in periods else []
         cell.append(Affine.of(name) - start)
         extents.append(periods.get(position, stop - start))
     if len(extents) > 1:
         extents[-1] = _padded(extents[-1], first.body.type)
     _check_size(first, extents)
-    with machine.scratch(first.target, first.body.type, tuple(extents), tuple(periods)) as array:
+    with machine.scratch(first.target, first.body.type, tuple(extents), tuple(wrapped)) as array:
         yield Storage(first.target, first.indices, tuple(cell), tensor=array)
 
 

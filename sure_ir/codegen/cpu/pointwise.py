@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 from sure_ir.codegen.cpu import transfers
@@ -30,7 +31,8 @@ Values = Mapping[str, Affine]
 def build_pointwise(machine: Machine, definition: Definition) -> None:
     machine.location = definition.location
     for part in Region(machine, definition.indices, definition.domain).convex_parts():
-        _build_convex(machine, replace(definition, domain=part))
+        has_points = Region(machine, definition.indices, part).shadow([])
+        machine.when(has_points, partial(_build_convex, machine, replace(definition, domain=part)))
 
 
 def block_of(corner: Values, sizes: Mapping[str, int]) -> Domain:
@@ -138,7 +140,7 @@ class TileLoops:
         machine, width, (span,) = self.machine, self.width, spans
         first, stop = machine.greatest(span.starts), machine.least(span.stops)
 
-        def partial(start: Affine, end: Affine) -> None:
+        def masked(start: Affine, end: Affine) -> None:
             with machine.each(span.name, [start], [end], width) as index:
                 self.tile({**values, span.name: index}, rows, 1, Lanes(width, stops=(end - index,)))
 
@@ -147,7 +149,7 @@ class TileLoops:
             ahead = transfers.elements_to_boundary(
                 machine, machine.arrays[self.definition.target], cell, width
             )
-            partial(first, aligned := machine.least([first + ahead, stop]))
+            masked(first, aligned := machine.least([first + ahead, stop]))
             first = machine.greatest([first, aligned])
         count = (stop - first) // width
 
@@ -156,9 +158,9 @@ class TileLoops:
 
         cover(self.machine, Range(span.name, (Affine(),), (count,)), self.shape.vectors, full)
         if not (rest := stop - first - count * width).is_constant:
-            partial(machine.greatest([first, first + count * width]), stop)
+            masked(machine.greatest([first, first + count * width]), stop)
         elif rest.constant and count.constant >= 0:
-            partial(stop - rest, stop)
+            masked(stop - rest, stop)
 
     def tile(self, corner: Values, rows: int, vectors: int, lanes: Lanes | None) -> None:
         machine, definition, shape = self.machine, self.definition, self.shape

@@ -10,9 +10,12 @@ from sure_ir.analysis.bodies import variable_sources
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.codegen.cpu.arrays import Homes, box_for
+from sure_ir.codegen.cpu.blocks import build_in_blocks, find_steps
 from sure_ir.codegen.cpu.independent import build_independent
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.nests import build_planned
+from sure_ir.codegen.cpu.sweeps import build_sweeps
+from sure_ir.codegen.cpu.wavefronts import find_wavefronts
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition, Storage, System, Tensor
 
@@ -48,9 +51,19 @@ def build_system(machine: Machine, system: System, plan: Callable[[System], Syst
         plain = [d for d in rest if d.is_output and not ex.taps(d.body)]
         for group in _connected(d for d in rest if not (d.is_output and not ex.taps(d.body))):
             part = replace(system, inputs=(*system.inputs, *staged)).with_definitions(group)
-            build_planned(machine, plan(part))
+            _build_recurrence(machine, part, plan)
         for output in plain:
             build_independent(machine, output)
+
+
+def _build_recurrence(machine: Machine, system: System, plan: Callable[[System], System]) -> None:
+    with bounded("generate code for", system.location):
+        if wavefronts := find_wavefronts(machine, system):
+            build_sweeps(machine, wavefronts)
+        elif steps := find_steps(system):
+            build_in_blocks(machine, steps)
+        else:
+            build_planned(machine, plan(system))
 
 
 def _staged_variables(system: System) -> list[str]:
