@@ -1,0 +1,31 @@
+"""Times our kernels beside their peers in one run, checks the results, and prints the ratios."""
+
+import argparse
+import os
+import re
+import tempfile
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="run the cases whose title this expression finds"
+    )
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=4, help="how often the contenders take turns")
+    arguments = parser.parse_args()
+    # OpenBLAS reads these as it loads, and they would hold it to an older processor.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["SURE_IR_CACHE"] = cache
+        from benchmarks import convolutions, dense, harness, recurrences
+
+        print(harness.HEADER)
+        for title, make in (dense.CASES | convolutions.CASES | recurrences.CASES).items():
+            if re.search(arguments.pattern, title):
+                for row in harness.measure(title, make(), arguments.threads, arguments.rounds):
+                    print(row, flush=True)
+
+
+main()
