@@ -51,7 +51,14 @@ def homes(flow: Dataflow, variable: str) -> Iterator[Storage]:
     writers = flow.equations[variable]
     main = flow.definitions[writers[-1]]
     outputs = [d for d in flow.definitions if d.is_output and d.body.type == main.body.type]
-    tapping = [(d, tap.indices) for d in outputs for tap in ex.taps(d.body) if tap.source == variable]
+    # A tap that moves with the axis of a reduction is at no one point for the element.
+    taps = (
+        (d, tap)
+        for d in outputs
+        for tap in ex.taps(d.body)
+        if tap.names <= {*d.indices, *flow.system.symbols}
+    )
+    tapping = [(d, tap.indices) for d, tap in taps if tap.source == variable]
     alike = [(d, variables(main.indices)) for d in outputs]
     layouts = ((d.target, _element_at(d, point, main.indices)) for d, point in tapping + alike)
     for tensor, cell in dict.fromkeys(layouts):
