@@ -61,6 +61,8 @@ def _tuple(items: Sequence[object]) -> str:
 
 
 def _spell(form: Affine) -> str:
+    if form.constant > 0 and form.terms and all(factor < 0 for _, factor in form.terms):
+        return f"{form.constant} - {_spell(form - form.constant).removeprefix('-')}"
     added_first = Affine(tuple(sorted(form.terms, key=lambda term: term[1] < 0)), form.constant)
     return added_first.format(div="//", times=" * ").replace(" mod ", " % ")
 
@@ -118,9 +120,12 @@ class _Printer:
         return name
 
     def _form(self, value: SSAValue) -> Affine:
-        return self._forms[value] if value in self._forms else Affine.of(self._texts[value])
+        return self._forms[value] if value in self._forms else Affine.of(self._text(value))
 
     def _text(self, value: SSAValue) -> str:
+        if value not in self._texts and value not in self._forms:
+            user = next(iter(value.uses)).operation
+            raise SureError(f"this '{user.name}' uses a value before it is defined", location_of(user))
         return self._texts[value] if value in self._texts else _spell(self._forms[value])
 
     def _line(self, text: str) -> None:
