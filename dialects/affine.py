@@ -96,6 +96,12 @@ class Affine:
         parts = ({a} if isinstance(a, str) else a.numerator.names for a, _ in self.terms)
         return frozenset().union(*parts)
 
+    @cached_property
+    def divisions(self) -> frozenset[Division]:
+        """Those inside others too."""
+        outer = frozenset(atom for atom, _ in self.terms if isinstance(atom, Division))
+        return outer.union(*(division.numerator.divisions for division in outer))
+
     def coefficient(self, name: str) -> int:
         """The factor of `name` outside any division."""
         return next((c for atom, c in self.terms if atom == name), 0)

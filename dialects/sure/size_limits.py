@@ -31,14 +31,21 @@ def check_limits(system: SystemOp) -> None:
         # A comparison of the language takes two ops, and a face may add conversions.
         if depths[op] > 2 * limits.EXPRESSION_DEPTH + 8:
             raise SureError("this value is computed in too many steps", location_of(op), "split the equation")
-        if any(_is_too_large(form) or form.names & huge for form in _forms_in(op, system.scope)):
-            raise SureError(
-                "a size or an offset may be at most 2^40, and the factor of an index at most 2^31",
-                location_of(op),
-            )
+        for forms in _groups_of_forms(op, system.scope):
+            if any(_is_too_large(form) or form.names & huge for form in forms):
+                raise SureError(
+                    "a size or an offset may be at most 2^40, and the factor of an index at most 2^31",
+                    location_of(op),
+                )
+            if len({division for form in forms for division in form.divisions}) > limits.DIVISIONS:
+                raise SureError(
+                    f"at most {limits.DIVISIONS} different floordiv and mod can stand together",
+                    location_of(op),
+                )
 
 
-def _forms_in(op: Operation, scope: Scope) -> Iterator[Affine]:
+def _groups_of_forms(op: Operation, scope: Scope) -> Iterator[list[Affine]]:
+    """Each result of a map alone, and the constraints of each set together."""
     # A schedule's offsets may be products of sizes and factors.
     pending: list[Attribute] = [value for name, value in op.properties.items() if name != "time"]
     while pending:
@@ -46,17 +53,15 @@ def _forms_in(op: Operation, scope: Scope) -> Iterator[Affine]:
         if isinstance(attribute, ArrayAttr):
             pending += attribute
         elif isinstance(attribute, AffineMapAttr):
-            yield from map(scope.from_expr, attribute.data.results)
+            yield from ([scope.from_expr(result)] for result in attribute.data.results)
         elif isinstance(attribute, AffineSetAttr):
-            yield from (constraint.value for constraint in scope.from_set(attribute))
+            yield [constraint.value for constraint in scope.from_set(attribute)]
 
 
 def _is_too_large(form: Affine) -> bool:
     """A constraint holds the difference of two sides, so it may reach twice the limits."""
-    divisions = [atom for atom, _ in form.terms if not isinstance(atom, str)]
-    factors = [factor for _, factor in form.terms] + [division.divisor for division in divisions]
-    return (
-        abs(form.constant) > 2 * limits.MAGNITUDE + 1
-        or any(abs(factor) > 2 * limits.COEFFICIENT for factor in factors)
-        or any(_is_too_large(division.numerator) for division in divisions)
+    sums = [form, *(division.numerator for division in form.divisions)]
+    factors = [factor for each in sums for _, factor in each.terms] + [d.divisor for d in form.divisions]
+    return any(abs(each.constant) > 2 * limits.MAGNITUDE + 1 for each in sums) or any(
+        abs(factor) > 2 * limits.COEFFICIENT for factor in factors
     )

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, UsageError, suggest
-from sure_ir.dialects.affine import Affine, Division
+from sure_ir.dialects.affine import Affine
 from sure_ir.lang import syntax
 
 _KEPT_DIVISIONS = 2
@@ -161,7 +161,7 @@ class Parameters:
         if name not in self._forms:
             form = self.affine(self._declared[name])
             # The sizes of a deep network nest one division for each layer. Fixed ones need not stay formulas.
-            if len(_divisions(form)) > _KEPT_DIVISIONS and form.names.isdisjoint(self._symbolic):
+            if len(form.divisions) > _KEPT_DIVISIONS and form.names.isdisjoint(self._symbolic):
                 form = Affine.of(self._settled(form, node, "is divided many times"))
             self._forms[name] = form
         return self._forms[name]
@@ -235,14 +235,9 @@ def _check_definitions(declared: Mapping[str, syntax.Node]) -> None:
         measure(syntax.Name(node.location, name), 0)
 
 
-def _divisions(form: Affine) -> set[Division]:
-    outer = {atom for atom, _ in form.terms if isinstance(atom, Division)}
-    return outer.union(*(_divisions(division.numerator) for division in outer))
-
-
 def check_divisions(forms: Iterable[Affine], node: syntax.Node) -> None:
     """The solver's time grows steeply with them, and its budget does not see that."""
-    if len(set().union(*map(_divisions, forms))) > limits.DIVISIONS:
+    if len({division for form in forms for division in form.divisions}) > limits.DIVISIONS:
         raise SureError(f"at most {limits.DIVISIONS} different div and mod can stand together", node.location)
 
 

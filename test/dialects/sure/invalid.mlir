@@ -266,3 +266,12 @@ func.func @f(%y: memref<4xf64>) {
   }
   func.return
 }
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{at most 8 different floordiv and mod}}
+  sure.system (i) where (0 <= i < 4, i mod 99 mod 97 mod 89 mod 83 mod 79 >= i mod 73 mod 71 mod 67 mod 61) ins() outs() {
+  }
+  func.return
+}
