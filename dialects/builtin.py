@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -67,6 +68,15 @@ def named(value: SSAValue, name: str) -> SSAValue:
     if SSAValue.is_valid_name(name) and SSAValue.extract_valid_name(name):
         value.name_hint = name
     return value
+
+
+def name_of(op: Operation) -> str:
+    return op.op_name.data if isinstance(op, builtin.UnregisteredOp) else op.name
+
+
+def identifier(hint: str) -> str:
+    """A name for a tensor, from that of an SSA value, which may hold other characters."""
+    return re.sub(r"\W|^(?=\d)", "_", hint, flags=re.ASCII)
 
 
 def strings(names: Iterable[str]) -> ArrayAttr[StringAttr]:

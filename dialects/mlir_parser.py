@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
@@ -26,6 +27,8 @@ from sure_ir.dialects.vector_arith import on_vectors
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
 _GENERIC_FORM = "if mlir-opt reads this, have it print the generic form, with --mlir-print-op-generic"
 _GENERALIZE = "if mlir-opt reads this, put it through mlir-opt --linalg-generalize-named-ops"
+_Item = TypeVar("_Item")
+_OWN_SYNTAX = ("linalg.matmul", "linalg.batch_matmul")
 _NOT_MLIR = "this is being read as MLIR; to read it as a .sure program, give -f sure"
 
 
@@ -127,6 +130,10 @@ class MlirParser(Parser):
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         """An op that xDSL does not know can pass through, but only in the generic form."""
+        if name in _OWN_SYNTAX and self._open_ops[-1].kind == MLIRTokenKind.BARE_IDENT:
+            from sure_ir.dialects.matmul_syntax import MATMUL_SYNTAX
+
+            return MATMUL_SYNTAX[name]
         op_type = super()._get_op_by_name(name)
         if not issubclass(op_type, builtin.UnregisteredOp):
             return op_type
@@ -140,6 +147,15 @@ class MlirParser(Parser):
         if "." not in name:
             raise SureError(f"expected an operation, not '{name}'", place, _NOT_MLIR)
         raise SureError(f"xDSL does not know the syntax of '{name}'", place, self._way_out())
+
+    def parse_comma_separated_list(
+        self, delimiter: Parser.Delimiter, parse: Callable[[], _Item], context_msg: str = ""
+    ) -> list[_Item]:
+        """xDSL prints the parentheses around several results of a `linalg.generic`, but cannot read them."""
+        is_results = delimiter is self.Delimiter.NONE and parse == self.parse_attribute
+        if is_results and self._current_token.text == "(" and self._open_ops[-1].text == "linalg.generic":
+            delimiter = self.Delimiter.PAREN
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
         """An op with other properties than xDSL expects passes through as an unknown one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
 
 from xdsl.dialects import builtin, func
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -10,15 +11,25 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
-from sure_ir.dialects.builtin import Scope, location_of, memref_type
+from sure_ir.dialects.builtin import element_of, identifier, location_of, memref_type, name_of
 from sure_ir.dialects.constants import constant_values
+from sure_ir.dialects.integers import DIMS, producer
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.dialects.sure.reader import read_system
+from sure_ir.dialects.sure.sizes import FunctionSizes, uncast
 from sure_ir.dialects.sure.system_op import SystemOp
 
 _ALLOCATIONS = ("memref.alloc", "memref.alloca", "tensor.empty")
-_DIMS = ("memref.dim", "tensor.dim")
-_BOOKKEEPING = (*_ALLOCATIONS, *_DIMS, "memref.dealloc", "arith.constant", "affine.apply", "func.return")
+_RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
+_BOOKKEEPING = (
+    *_ALLOCATIONS,
+    *DIMS,
+    "memref.dealloc",
+    "memref.cast",
+    "tensor.cast",
+    "affine.apply",
+    "cf.assert",
+)
 
 
 def read_function(op: func.FuncOp) -> Function:
@@ -50,15 +61,12 @@ class _FunctionReader:
         self._tensors: dict[SSAValue, Tensor] = {}
         """The buffer that holds each memref or tensor, with extents in the function's symbols."""
         self._names: list[str] = []
-        self._sizes: dict[SSAValue, Affine] = {}
-        self._symbols: list[str] = []
         self._constants: dict[str, tuple[float, ...]] = {}
         self._written: set[str] = set()
         self._systems: list[System] = []
         system_ops = [child for child in op.body.ops if isinstance(child, SystemOp)]
-        self._indices = {
-            name for system in system_ops for child in system.walk() for name in _bound_names(child)
-        }
+        indices = {name for system in system_ops for child in system.walk() for name in _bound_names(child)}
+        self._sizes = FunctionSizes(self._arguments, indices)
 
     def read(self) -> Function:
         name = self._op.sym_name.data
@@ -66,17 +74,22 @@ class _FunctionReader:
         for child in self._op.body.ops:
             if isinstance(child, SystemOp):
                 self._add_system(child)
-            elif child.name not in _BOOKKEEPING:
+            elif child.name in _RESHAPES:
+                self._add_reshape(child)
+            elif isinstance(child, func.ReturnOp):
+                for value in child.arguments:
+                    returned.append(self._returned(value, returned, child))
+            elif not _is_bookkeeping(child):
                 raise SureError(
-                    f"'{_name_of(child)}' cannot be run or printed as part of a program",
+                    f"'{name_of(child)}' cannot be run or printed as part of a program",
                     location_of(child),
                     "apply --raise-linalg first"
                     if child.name.startswith("linalg.")
                     else "a program is a function of nothing but sure.system ops and their buffers",
                 )
-            elif isinstance(child, func.ReturnOp):
-                for value in child.arguments:
-                    returned.append(self._returned(value, returned, child))
+        for child in self._op.body.ops:
+            if child.name == "cf.assert":
+                self._sizes.require(child)
         if not self._systems:
             raise SureError(f"'{name}' holds no system", location_of(self._op))
         for argument in self._arguments:
@@ -87,14 +100,12 @@ class _FunctionReader:
         passed = [self._tensors[a].name for a in self._arguments if a in self._tensors]
         inputs = (*(n for n in passed if n not in self._written), *self._constants)
         outputs = [n for n in passed if n in self._written and n not in returned] + returned
-        given = [self._sizes[a].name for a in self._arguments if a in self._sizes]
-        symbols = tuple(dict.fromkeys(n for n in (*given, *self._symbols) if n))
-        systems = tuple(map(self._with_constants, self._systems))
+        systems, symbols = tuple(map(self._completed, self._systems)), self._sizes.symbols
         return Function(name, systems, inputs, tuple(outputs), symbols, constants=tuple(self._constants))
 
     def _add_system(self, op: SystemOp) -> None:
         system = read_system(op)
-        sizes = self._resolve_sizes(op, system)
+        sizes = {name: self._size(value, name, op) for name, value in op.size_operands.items()}
         known = {name: Affine.of(value) for name, value in system.parameters.items() if value is not None}
         buffers: dict[str, Tensor] = {}
         for name, operand in op.tensor_operands.items():
@@ -106,56 +117,26 @@ class _FunctionReader:
             if isinstance(operand.type, builtin.TensorType):
                 result = next(results)
                 buffers[tensor.name] = self._destination(operand, result, tensor, system, op)
-                self._tensors[result] = buffers[tensor.name]
+                self._hold(result, buffers[tensor.name])
             self._written.add(buffers[tensor.name].name)
         names = {name: buffer.name for name, buffer in buffers.items()}
         self._systems.append(_with_tensor_names(_with_sizes(system, sizes), names, op))
 
-    def _resolve_sizes(self, op: SystemOp, system: System) -> dict[str, Affine]:
-        """Each symbolic parameter of the system, in the symbols of the function."""
-        sizes = {}
-        for name, operand in op.size_operands.items():
-            seen = (
-                extent
-                for tensor, value in op.tensor_operands.items()
-                if value in self._tensors
-                for declared, extent in zip(
-                    system.tensors[tensor].extents, self._tensors[value].extents, strict=True
-                )
-                if declared.name == name
-            )
-            # A size that is read from a new tensor is not a new size if a known tensor has it too.
-            is_dim = isinstance(operand.owner, Operation) and operand.owner.name in _DIMS
-            sizes[name] = (next(seen, None) if is_dim else None) or self._size(operand, name, op)
-            self._sizes.setdefault(operand, sizes[name])
-        return sizes
-
     def _size(self, value: SSAValue, wanted: str, user: Operation) -> Affine:
-        if value in self._sizes:
-            return self._sizes[value]
-        owner = value.owner
-        if isinstance(owner, Operation):
-            if (constant := _integer(value)) is not None:
-                return Affine.of(constant)
-            if isinstance(applied := owner.properties.get("map"), builtin.AffineMapAttr):
-                operands = {f"%{n}": self._size(v, wanted, user) for n, v in enumerate(owner.operands)}
-                names, dims = list(operands), applied.data.num_dims
-                return Scope(names[:dims], names[dims:]).from_map(applied)[0].substitute(operands)
-            if owner.name not in _DIMS or (axis := _integer(owner.operands[1])) is None:
-                raise SureError(
-                    f"the size '{wanted}' must be an argument or an extent of one", location_of(user)
-                )
-            if (tensor := self._tensors.get(owner.operands[0])) and 0 <= axis < len(tensor.extents):
-                return tensor.extents[axis]
-        self._symbols.append(fresh_name(wanted, (*self._symbols, *self._indices)))
-        self._sizes[value] = Affine.of(self._symbols[-1])
-        return self._sizes[value]
+        if (size := self._sizes.size(value, wanted)) is None:
+            raise SureError(f"the size '{wanted}' must be an argument or an extent of one", location_of(user))
+        return size
+
+    def _hold(self, value: SSAValue, tensor: Tensor) -> None:
+        self._tensors[value] = tensor
+        self._sizes.declare(value, tensor.extents)
 
     def _new(self, like: Tensor) -> Tensor:
         self._names.append(fresh_name(like.name, self._names))
         return Tensor(self._names[-1], like.element, like.extents)
 
     def _buffer(self, value: SSAValue, declared: Tensor, user: Operation) -> Tensor:
+        value = _origin(value)
         if value not in self._tensors:
             if isinstance(value.type, builtin.MemRefType) and not isinstance(
                 value.type.layout, builtin.NoneAttr
@@ -167,7 +148,7 @@ class _FunctionReader:
             if isinstance(value.owner, Operation) and value.owner.name not in _ALLOCATIONS:
                 self._add_constant(value.owner, self._tensors[value])
         tensor = self._tensors[value]
-        if tensor.extents != declared.extents:
+        if not self._sizes.declare(value, declared.extents):
             here, before = (", ".join(map(str, t.extents)) for t in (declared, tensor))
             raise SureError(
                 f"'{declared.name}' has extents [{here}] here, but [{before}] in an earlier system",
@@ -182,7 +163,9 @@ class _FunctionReader:
         else:
             self._constants[tensor.name] = values
 
-    def _with_constants(self, system: System) -> System:
+    def _completed(self, system: System) -> System:
+        """With the values of its constants, and without the sizes that have turned out to equal others."""
+        system = _with_sizes(system, {name: self._sizes.resolved(Affine.of(name)) for name in system.symbols})
         data = {t.name: self._constants[t.name] for t in system.inputs if t.name in self._constants}
         return replace(system, data={**system.data, **data}) if data else system
 
@@ -190,19 +173,20 @@ class _FunctionReader:
         self, initial: SSAValue, result: SSAValue, tensor: Tensor, system: System, op: SystemOp
     ) -> Tensor:
         """A tensor is a value, so a system may overwrite it only if no one else can see that."""
+        is_cast, initial = uncast(initial) is not initial, uncast(initial)
         buffer = self._tensors[initial]
-        uses = [use for use in initial.uses if use.operation.name not in _DIMS]
+        uses = [] if is_cast else [use for use in initial.uses if use.operation.name not in DIMS]
         is_ours = initial not in self._arguments and buffer.name not in self._constants
         if len(uses) == 1 and (is_ours or (initial in self._arguments and _reaches_return(result))):
             return buffer
         copy = self._new(replace(buffer, name=tensor.name))
-        is_undefined = isinstance(initial.owner, Operation) and initial.owner.name in _ALLOCATIONS
-        if not is_undefined:
+        is_read = any(read.source == tensor.name for d in system.definitions for read in ex.reads(d.body))
+        if not producer(initial, *_ALLOCATIONS) and (is_read or not tensor.zeroed):
             self._add_filling(copy, buffer, op)
         return copy
 
     def _returned(self, value: SSAValue, earlier: list[str], op: Operation) -> str:
-        tensor = self._tensors.get(value)
+        tensor = self._tensors.get(uncast(value))
         if tensor is None:
             raise SureError("a program may return only what its systems read or write", location_of(op))
         if tensor.name in self._written and tensor.name not in earlier:
@@ -211,24 +195,100 @@ class _FunctionReader:
         self._add_filling(copy, tensor, op)
         return copy.name
 
+    def _add_reshape(self, op: Operation) -> None:
+        """A copy, over the indices of the side that has more of them."""
+        value, result = op.operands[0], op.results[0]
+        assert isinstance(value.type, builtin.TensorType) and isinstance(result.type, builtin.TensorType)
+        extents = tuple(self._sizes.extent(value, axis) for axis in range(value.type.get_num_dims()))
+        declared = Tensor(value.name_hint or "X", element_of(value.type.element_type), extents)
+        source = self._buffer(value, replace(declared, name=identifier(declared.name)), op)
+        expands = op.name == "tensor.expand_shape"
+        fine = [Affine.of(n) for n in result.type.get_shape()] if expands else list(extents)
+        point, coarse, merged = variables(_indices_for(tuple(fine) + extents)[: len(fine)]), [], []
+        for axis, group in enumerate(_groups(op)):
+            inner = [fine[n].constant for n in group[1:]]
+            if any(not fine[n].is_constant or fine[n].constant < 1 for n in group[1:]):
+                problem = (
+                    f"'{op.name}' can be run only where the inner extents that it merges or splits are fixed"
+                )
+                raise SureError(problem, location_of(op))
+            if expands:
+                fine[group[0]] = extents[axis] // prod(inner)
+            coarse.append(fine[group[0]] * prod(inner))
+            merged.append(sum((point[n] * prod(inner[place:]) for place, n in enumerate(group)), Affine()))
+        target = self._new(Tensor("reshaped", source.element, tuple(fine if expands else coarse)))
+        written, read = (point, tuple(merged)) if expands else (tuple(merged), point)
+        body = ex.Read(source.name, read, location_of(op), type=source.element)
+        self._add_writer(
+            target, replace(source, extents=extents), op, dict(zip(point, fine, strict=True)), written, body
+        )
+        self._hold(result, target)
+
     def _add_filling(self, target: Tensor, source: Tensor | None, op: Operation, constant: float = 0) -> None:
         """A system that sets `target` to `source`, or else to `constant`."""
-        used = sorted({name for extent in target.extents for name in extent.names})
-        indices = tuple(fresh_name(f"i{axis}", used) for axis in range(len(target.extents)))
-        point, place = variables(indices), location_of(op)
+        point = variables(_indices_for(target.extents))
         body = (
-            ex.Read(source.name, point, place, type=target.element)
+            ex.Read(source.name, point, location_of(op), type=target.element)
             if source
             else ex.convert(ex.constant(constant, ex.computed_as(target.element)), target.element)
         )
-        output = Definition(
-            "output", target.name, indices, Domain.box(point, target.extents), body, point, location=place
-        )
-        inputs = (source,) if source else ()
+        self._add_writer(target, source, op, dict(zip(point, target.extents, strict=True)), point, body)
+
+    def _add_writer(
+        self,
+        target: Tensor,
+        source: Tensor | None,
+        op: Operation,
+        extents: dict[Affine, Affine],
+        subscripts: tuple[Affine, ...],
+        body: ex.Expr,
+    ) -> None:
+        inputs, place = (source,) if source else (), location_of(op)
+        used = sorted({name for t in (*inputs, target) for extent in t.extents for name in extent.names})
+        extents = extents or {Affine.of("i"): Affine.of(1)}
+        indices, box = tuple(map(str, extents)), Domain.box(extents, extents.values())
+        output = Definition("output", target.name, indices, box, body, subscripts, location=place)
         self._systems.append(
-            System(indices, dict.fromkeys(used), None, inputs, (target,), (output,), location=place)
+            System(indices, dict.fromkeys(used), box, inputs, (target,), (output,), location=place)
         )
         self._written.add(target.name)
+
+
+def _indices_for(extents: tuple[Affine, ...]) -> tuple[str, ...]:
+    used = {name for extent in extents for name in extent.names}
+    return tuple(fresh_name(f"i{axis}", used) for axis in range(len(extents)))
+
+
+def _groups(reshape: Operation) -> list[list[int]]:
+    groups = reshape.properties["reassociation"]
+    assert isinstance(groups, builtin.ArrayAttr)
+    return [[axis.value.data for axis in group] for group in groups]
+
+
+def _origin(value: SSAValue) -> SSAValue:
+    """A scalar argument reaches a system as a tensor or memref of rank 0, and is an input of that rank."""
+    users = [use.operation for use in value.uses]
+    wrappers = [op for op in (producer(value, "tensor.from_elements"), *users) if op and _wraps_scalar(op)]
+    return wrappers[0].operands[0] if wrappers else uncast(value)
+
+
+def _wraps_scalar(op: Operation) -> bool:
+    if op.name == "memref.store":
+        buffer = op.operands[1]
+        others = [use.operation for use in buffer.uses if use.operation is not op]
+        is_only_read = all(
+            o.name == "memref.dealloc" or (isinstance(o, SystemOp) and buffer not in o.outs) for o in others
+        )
+        is_wrapper = len(op.operands) == 2 and is_only_read and bool(producer(buffer, *_ALLOCATIONS))
+    else:
+        wrapper = op.results[0].type if op.name == "tensor.from_elements" else None
+        is_wrapper = isinstance(wrapper, builtin.TensorType) and not wrapper.get_shape()
+    return is_wrapper and not isinstance(op.operands[0].owner, Operation)
+
+
+def _is_bookkeeping(op: Operation) -> bool:
+    is_scalar = op.dialect_name() == "arith" and not isinstance(op.results[0].type, builtin.ShapedType)
+    return op.name in (*_BOOKKEEPING, "arith.constant") or is_scalar or _wraps_scalar(op)
 
 
 def _bound_names(op: Operation) -> list[str]:
@@ -239,18 +299,9 @@ def _bound_names(op: Operation) -> list[str]:
     return names + (list(op.values.data) if isinstance(op, SystemOp) else [])
 
 
-def _name_of(op: Operation) -> str:
-    return op.op_name.data if isinstance(op, builtin.UnregisteredOp) else op.name
-
-
-def _integer(value: SSAValue) -> int | None:
-    attribute = value.owner.properties.get("value") if isinstance(value.owner, Operation) else None
-    return attribute.value.data if isinstance(attribute, builtin.IntegerAttr) else None
-
-
 def _reaches_return(value: SSAValue) -> bool:
     """Whether the buffer of `value` is returned, perhaps after further systems have updated it."""
-    users = [use.operation for use in value.uses if use.operation.name not in _DIMS]
+    users = [use.operation for use in value.uses if use.operation.name not in DIMS]
     if len(users) == 1 and isinstance(users[0], SystemOp) and value in users[0].outs:
         tensors = [out for out in users[0].outs if isinstance(out.type, builtin.TensorType)]
         return _reaches_return(users[0].results[tensors.index(value)])
@@ -275,7 +326,9 @@ def _with_tensor_names(system: System, names: dict[str, str], op: Operation) -> 
     inputs: dict[str, Tensor] = {}
     for tensor in system.inputs:
         renamed = replace(tensor, name=names[tensor.name])
-        if repr(inputs.setdefault(renamed.name, renamed).fill) != repr(tensor.fill):
+        if inputs.setdefault(renamed.name, renamed).fill is None:
+            inputs[renamed.name] = renamed
+        elif tensor.fill is not None and repr(inputs[renamed.name].fill) != repr(tensor.fill):
             raise SureError(f"'{renamed.name}' is passed twice, with different fills", location_of(op))
     return replace(
         system,

@@ -50,8 +50,9 @@ class _Chains:
     def fold(self, name: str) -> None:
         definitions = self.variables[name]
         links = dict.fromkeys(offset_of(tap, d) for d in definitions for tap in ex.taps(d.body))
-        for offset in links:
-            if offset is not None and any(offset) and (folded := self._along(definitions, offset)):
+        # The shortest link first: a longer one may lead from the end of one row to the start of the next.
+        for offset in sorted(filter(None, links), key=lambda offset: sum(map(abs, offset))):
+            if any(offset) and (folded := self._along(definitions, offset)):
                 self.variables[name] = folded
                 return
 
@@ -79,7 +80,9 @@ class _Chains:
         if any(self._runs_along_a_table(site, chain, offset) for site in own):
             return None
         ends = replace(place, points=place.points.subtract(passed_on))
-        body = self._reduction(chain, link, offset, ends)
+        if (entry := _entry(chain, link, own, place)) is None:
+            return None
+        body = self._reduction(chain, entry, offset, ends)
         # Where a seed is read directly, it is the reduction of no steps.
         for seed in list(others):
             read = reduce(isl.Set.union, reads).intersect(Place.of(polyhedra, seed).points)
@@ -116,7 +119,8 @@ class _Chains:
         recurs = any(other and other[n] for other in offsets for n in positions)
         return recurs and site.touched.intersect_params(self._polyhedra.context).is_injective()
 
-    def _reduction(self, chain: Definition, link: ex.Tap, offset: tuple[int, ...], ends: Place) -> ex.Reduce:
+    def _reduction(self, chain: Definition, link: ex.Expr, offset: tuple[int, ...], ends: Place) -> ex.Reduce:
+        """`link` is the part of the chain's body that gives the value so far."""
         point = variables(chain.indices)
         lead = min((n for n, delta in enumerate(offset) if delta), key=lambda n: (abs(offset[n]), -n))
         # The axis is the leading index itself where that moves by 1, and otherwise counts up to 0.
@@ -138,10 +142,35 @@ class _Chains:
         remaining = ends
         for start in starts:
             here, remaining = remaining.split(Domain.where(*(Constraint(start - other) for other in starts)))
-            if not here.is_empty:
-                seeds += seeds_of(replace(link, indices=at(start - 1)), here, self.variables)
+            if here.is_empty:
+                continue
+            first = ex.substitute(link, chain.at(at(start)))
+            seeds += (
+                seeds_of(first, here, self.variables) if isinstance(first, ex.Tap) else [(here.points, first)]
+            )
         seed = ends.choice(ends.merged(seeds))
         return ex.Reduce(axis, starts, (last + 1,), seed, ex.substitute(step, on_axis), type=link.type)
+
+
+def _entry(chain: Definition, link: ex.Tap, own: Sequence[Site], place: Place) -> ex.Expr | None:
+    """The link, or the choice between it and what the first step of each line takes in its place."""
+    taken = reduce(isl.Set.union, (site.relation.domain() for site in own if site.access == link))
+    if place.polyhedra.is_subset(place.points, taken):
+        return link
+    follows = place.split_off(chain.domain.substitute(chain.at(link.indices)))
+    if not (place.polyhedra.is_subset(taken, follows) and place.polyhedra.is_subset(follows, taken)):
+        return None
+    choices: list[ex.Expr] = [link]
+    for node in ex.walk(chain.body):
+        if (
+            isinstance(node, ex.If)
+            and choices[-1] in node.children
+            and node.names <= link.names.union(place.polyhedra.symbols)
+        ):
+            choices.append(node)
+    entry = choices[-1]
+    rest = ex.rewrite(chain.body, lambda node: ex.constant(0, "f32") if node == entry else node)
+    return entry if link not in ex.taps(rest) and place.within(follows).agree(entry, link) else None
 
 
 def _least(axis: str, side: Affine) -> Affine:

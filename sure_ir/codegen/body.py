@@ -72,16 +72,17 @@ class Body:
         return carried.values[0]
 
 
-def with_explicit_numerics(root: ex.Expr) -> ex.Expr:
+def with_explicit_numerics(root: ex.Expr, in_f64: bool = True) -> ex.Expr:
     """Spell out what the language defines and MLIR leaves open.
 
-    A conversion to i32 saturates and takes NaN to 0. A transcendental function is computed in f64.
+    A conversion to i32 saturates and takes NaN to 0. A transcendental function is computed in f64,
+    unless `in_f64` is false.
     """
 
     def spell_out(node: ex.Expr) -> ex.Expr:
         if not isinstance(node, ex.Apply):
             return node
-        if node.op in ex.TRANSCENDENTALS and node.type != "f64":
+        if in_f64 and node.op in ex.TRANSCENDENTALS and node.type != "f64":
             wide = (ex.convert(operand, "f64") for operand in node.operands)
             return ex.convert(ex.apply(node.op, *wide), node.type)
         if node.op != "convert" or node.type != "i32":

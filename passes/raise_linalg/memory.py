@@ -1,0 +1,61 @@
+"""What can be told about memrefs without running the program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects import builtin
+from xdsl.ir import Operation, SSAValue
+
+from sure_ir.diagnostics import SureError
+from sure_ir.dialects.integers import DIMS, producer
+from sure_ir.passes.raise_linalg.structured import filled_with, structured
+
+_ALLOCATIONS = ("memref.alloc", "memref.alloca")
+
+
+def check_apart(inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]) -> None:
+    """The loops of the op would see their own stores, where a system sees only initial values."""
+    for position, output in enumerate(outputs):
+        others = (*inputs, *outputs[:position])
+        if isinstance(output.type, builtin.MemRefType) and any(_may_overlap(output, o) for o in others):
+            raise SureError("one of its outputs may share memory with another operand")
+
+
+def preceding_fill(op: Operation, buffer: SSAValue) -> Operation | None:
+    """The fill of `buffer` before `op`, if nothing between them can see or change what it stored."""
+    earlier = op.prev_op
+    while earlier is not None:
+        if filled_with(earlier) and earlier.operands[-1] is buffer:
+            return earlier
+        if structured(earlier):
+            touched = (operand for inner in earlier.walk() for operand in inner.operands)
+            if any(_may_overlap(buffer, operand) for operand in touched):
+                return None
+        elif earlier.dialect_name() not in ("arith", "math") and earlier.name not in (*DIMS, *_ALLOCATIONS):
+            return None
+        earlier = earlier.prev_op
+    return None
+
+
+def _may_overlap(one: SSAValue, other: SSAValue) -> bool:
+    """Arguments of the function are taken to be apart, as in a kernel."""
+    if not isinstance(other.type, builtin.MemRefType):
+        return False
+    first, second = _storage(one), _storage(other)
+    return first is None or second is None or first == second
+
+
+def _storage(buffer: SSAValue) -> object:
+    """What `buffer` is a view of, if that is known."""
+    op = buffer.owner
+    if not isinstance(op, Operation):
+        parent = op.parent_op()
+        is_entry = parent is not None and parent.name == "func.func" and op.prev_block is None
+        return buffer if is_entry else None
+    if producer(buffer, *_ALLOCATIONS):
+        return buffer
+    if op.name == "memref.get_global":
+        return op.properties["name"]
+    is_view = op.dialect_name() == "memref" and op.name != "memref.load" and bool(op.operands)
+    return _storage(op.operands[0]) if is_view else None

@@ -1,0 +1,1 @@
+"""From a lean system over boxes to `linalg.generic` ops."""

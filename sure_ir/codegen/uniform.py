@@ -1,0 +1,251 @@
+"""From a perfect loop nest over a box to a strictly uniform system that computes the same bits.
+
+An operand that several points read travels between them through a pipeline of copies. An element that
+several points update travels between them along a chain, in the order of the loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import gcd
+from string import ascii_lowercase
+
+import numpy as np
+
+from sure_ir.arguments import numpy_dtype
+from sure_ir.diagnostics import Location
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
+from sure_ir.dialects.model import Definition, Kind, System, Tensor
+
+Step = Mapping[str, int]
+"""A vector, by the indices along which it is not 0."""
+Bounds = Mapping[str, tuple[Affine | int, Affine | int]]
+"""The first and the last value of some indices."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """Each point stores `value` in an element of `tensor`. Each subscript is an index or a constant."""
+
+    tensor: Tensor
+    subscripts: tuple[Affine, ...]
+    value: ex.Expr
+    """If it is an f32 and the tensor is narrower, it is rounded only after the last update."""
+    initial: ex.Expr
+    """What the element holds before its first update."""
+
+    @property
+    def element(self) -> ex.Read:
+        """In any `value` of the nest, this stands for what the element holds so far."""
+        return ex.Read(self.tensor.name, self.subscripts, type=self.tensor.element)
+
+
+@dataclass(frozen=True)
+class LoopNest:
+    extents: Mapping[str, Affine]
+    """Each index, the outermost first, runs from 0 up to its extent."""
+    inputs: tuple[Tensor, ...]
+    updates: tuple[Update, ...]
+    symbols: tuple[str, ...] = ()
+    location: Location | None = None
+
+
+def uniform_system(nest: LoopNest) -> System:
+    return _Construction(nest).system()
+
+
+class _Construction:
+    def __init__(self, nest: LoopNest) -> None:
+        self._nest = nest
+        self._outputs = tuple(update.tensor for update in nest.updates)
+        self._taken = {*nest.extents, *nest.symbols, *(t.name for t in nest.inputs + self._outputs)}
+        self._extents = dict(nest.extents) or {self._fresh("i"): Affine.of(1)}
+        self._indices = tuple(self._extents)
+        self._definitions: list[Definition] = []
+        self._delivered: dict[ex.Expr, ex.Expr] = {}
+
+    def system(self) -> System:
+        nest = self._nest
+        used = set(ex.reads(*(update.value for update in nest.updates)))
+        chained = [u for u in nest.updates if u.element in used and self._reduced(u)]
+        initial = {u.element: u.initial for u in nest.updates if u not in chained}
+        values = [_replaced(update.value, initial) for update in nest.updates]
+        for read in ex.reads(*values):
+            if all(read != update.element for update in chained):
+                self._delivered[read] = self._deliver(read)
+        results = [self._variable_for(update.tensor.name) for update in nest.updates]
+        for update, result in zip(nest.updates, results, strict=True):
+            if update in chained:
+                self._delivered[update.element] = self._chain(update, result)
+        for update, result, value in zip(nest.updates, results, values, strict=True):
+            body = self._in_taps(widened(value))
+            self._define("equation", result, {}, body)
+            self._collect(update, self._tap(result, {}, body.type))
+        kinds = ("equation", "input", "output")
+        return System(
+            self._indices,
+            dict.fromkeys(nest.symbols),
+            Domain.box(variables(self._indices), self._extents.values()),
+            nest.inputs,
+            self._outputs,
+            tuple(sorted(self._definitions, key=lambda definition: kinds.index(definition.kind))),
+            location=nest.location,
+        )
+
+    def _in_taps(self, value: ex.Expr) -> ex.Expr:
+        """A variable holds a 16-bit float already widened."""
+        narrowed = {read: ex.convert(tap, read.type) for read, tap in self._delivered.items()}
+        taps = set(self._delivered.values())
+
+        def rule(node: ex.Expr) -> ex.Expr:
+            if isinstance(node, ex.Apply) and node.op == "convert" and node.type == "f32":
+                (narrow,) = node.operands
+                if narrow in narrowed.values() and narrow.children and narrow.children[0] in taps:
+                    return narrow.children[0]
+            return narrowed.get(node, node)
+
+        return ex.rewrite(value, rule)
+
+    def _deliver(self, read: ex.Read) -> ex.Tap:
+        """Bring the value of `read` to every point."""
+        name, body = self._variable_for(read.source), widened(read)
+        step = next(self._reuse(read.indices), {})
+        tap = self._tap(name, {index: -distance for index, distance in step.items()}, body.type)
+        if not step:
+            self._define("input", name, {}, body)
+            return tap
+        self._define("equation", name, {}, tap)
+        # The points one step before the domain, as a slab outside each side that the pipeline enters by.
+        rest = {index: (Affine.of(-d), self._last(index) - d) for index, d in step.items()}
+        for index, distance in step.items():
+            last = self._last(index)
+            slab = (Affine.of(-distance), Affine.of(-1)) if distance > 0 else (last + 1, last - distance)
+            self._define("input", name, {**rest, index: slab}, body, index if abs(distance) == 1 else None)
+            rest[index] = (Affine(), last - distance) if distance > 0 else (Affine.of(-distance), last)
+        return tap
+
+    def _reuse(self, subscripts: Sequence[Affine]) -> Iterator[Step]:
+        """Steps that lead to the same element: along an index, or along a sliding window's diagonal."""
+        used = {name for subscript in subscripts for name in subscript.names}
+        reduced = {index for update in self._nest.updates for index in self._reduced(update)}
+        unused = (index for index in reversed(self._indices) if index not in used and self._fits(index, 1))
+        yield from ({index: 1} for index in sorted(unused, key=lambda index: index in reduced))
+        linear = [i for i in self._indices if i in used and not any(s.divides(i) for s in subscripts)]
+        for outer, inner in combinations(linear, 2):
+            pairs = [(s.coefficient(outer), s.coefficient(inner)) for s in subscripts]
+            a, b = next(pair for pair in pairs if any(pair))
+            forward, across = abs(b) // gcd(a, b), (-a if b > 0 else a) // gcd(a, b)
+            is_reuse = a and b and all(x * forward + y * across == 0 for x, y in pairs)
+            if is_reuse and self._fits(outer, forward) and self._fits(inner, across):
+                yield {outer: forward, inner: across}
+
+    def _fits(self, index: str, distance: int) -> bool:
+        extent = self._extents[index]
+        return abs(distance) < extent.constant if extent.is_constant else abs(distance) == 1
+
+    def _reduced(self, update: Update) -> list[str]:
+        return [index for index in self._indices if index not in update.element.names]
+
+    def _chain(self, update: Update, result: str) -> ex.Tap:
+        """The tap that gives what the element holds so far."""
+        reduced, element = self._reduced(update), ex.computed_as(update.tensor.element)
+        axes = [index for index in reduced if self._fits(index, 1)] or reduced[-1:]
+        seed = widened(update.initial)
+        if len(axes) == 1:
+            self._define("input", result, {axes[0]: (-1, -1)}, seed, axes[0])
+            return self._tap(result, {axes[0]: -1}, element)
+        # Like an odometer: where the inner axes are at 0, the value comes from the end of the previous row.
+        so_far, source = self._fresh(f"{result}_so_far"), result
+        to_end: dict[str, int] = {}
+        inner: dict[str, tuple[int, int]] = {}
+        for axis in reversed(axes):
+            last = self._last(axis)
+            previous = self._tap(source, {**to_end, axis: -1}, element)
+            self._define("equation", so_far, {**inner, axis: (1, last)}, previous)
+            if last.is_constant:
+                to_end[axis] = last.constant
+            elif axis != axes[0]:
+                # A tap cannot jump by a symbolic distance, so the end of the row travels back to its start.
+                back = self._fresh(f"{result}_end_{axis}")
+                end, following = self._tap(source, to_end, element), self._tap(back, {axis: 1}, element)
+                self._define("equation", back, {**inner, axis: (last, last)}, end)
+                self._define("equation", back, {**inner, axis: (0, last - 1)}, following)
+                source, to_end = back, {}
+            inner[axis] = (0, 0)
+        self._define("equation", so_far, inner, self._tap(so_far, {axes[0]: -1}, element))
+        self._define("input", so_far, {**inner, axes[0]: (-1, -1)}, seed, axes[0])
+        return self._tap(so_far, {}, element)
+
+    def _collect(self, update: Update, result: ex.Tap) -> None:
+        ends = {index: (self._last(index), self._last(index)) for index in self._reduced(update)}
+        plane = next((index for index in ends if self._fits(index, 1)), next(reversed(ends), None))
+        body = ex.convert(result, update.tensor.element)
+        self._define("output", update.tensor.name, ends, body, plane, update.subscripts)
+
+    def _define(
+        self,
+        kind: Kind,
+        target: str,
+        bounds: Bounds,
+        body: ex.Expr,
+        plane: str | None = None,
+        subscripts: tuple[Affine, ...] = (),
+    ) -> None:
+        """Indices without `bounds` cover the domain. A face lies where `plane` has its one value."""
+        constraints, equality = [], None
+        for name in self._indices:
+            index, whole = Affine.of(name), (Affine(), self._last(name))
+            first, last = map(Affine.of, bounds.get(name, whole))
+            sides = [Constraint(index - first), Constraint(last - index)]
+            if name == plane:
+                equality = Constraint(index - first, is_equality=True)
+            elif kind != "equation":
+                constraints += sides
+            elif name in bounds and first == last:
+                constraints.append(Constraint(index - first, is_equality=True))
+            else:
+                constraints += [
+                    s for s, own, old in zip(sides, (first, last), whole, strict=True) if own != old
+                ]
+        domain, location = Domain.where(*constraints), self._nest.location
+        self._definitions.append(
+            Definition(kind, target, self._indices, domain, body, subscripts, equality, location=location)
+        )
+
+    def _tap(self, variable: str, offset: Step, element: str) -> ex.Tap:
+        point = tuple(Affine.of(index) + offset.get(index, 0) for index in self._indices)
+        return ex.Tap(variable, point, self._nest.location, type=element)
+
+    def _last(self, index: str) -> Affine:
+        return self._extents[index] - 1
+
+    def _variable_for(self, tensor: str) -> str:
+        names = (tensor.lower(), *ascii_lowercase)
+        return self._fresh(next((name for name in names if name not in self._taken), "v"))
+
+    def _fresh(self, wanted: str) -> str:
+        self._taken.add(name := fresh_name(wanted, self._taken))
+        return name
+
+
+def _replaced(root: ex.Expr, values: Mapping[ex.Read, ex.Expr]) -> ex.Expr:
+    return ex.rewrite(root, lambda node: values.get(node, node) if isinstance(node, ex.Read) else node)
+
+
+def widened(value: ex.Expr) -> ex.Expr:
+    """`value` in the type that arithmetic on it has."""
+    if isinstance(value, ex.Apply) and value.op == "convert" and isinstance(value.operands[0], ex.Const):
+        number = value.operands[0].value
+        if value.type != ex.computed_as(value.type) and holds_exactly(value.type, number):
+            return value.operands[0]
+    return ex.convert(value, ex.computed_as(value.type))
+
+
+def holds_exactly(element: str, number: float) -> bool:
+    if not ex.is_float(element):
+        return abs(number) < 2**31 and number == int(number)
+    with np.errstate(over="ignore"):
+        return float(numpy_dtype(element).type(number)) == number
