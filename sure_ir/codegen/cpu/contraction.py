@@ -28,7 +28,13 @@ from sure_ir.codegen.cpu.pointwise import TileLoops, block_of, build_pointwise, 
 from sure_ir.codegen.cpu.ranges import Range, Region
 from sure_ir.codegen.cpu.regrouping import Sum, grouped, replaced
 from sure_ir.codegen.cpu.shapes import Costs, Shape
-from sure_ir.codegen.cpu.structure import outermost_reductions, steers_linearly, trips, work_of
+from sure_ir.codegen.cpu.structure import (
+    UNROLLED_STEPS,
+    outermost_reductions,
+    steers_linearly,
+    trips,
+    work_of,
+)
 from sure_ir.codegen.cpu.tasks import task_sizes, tasks
 from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.codegen.cpu.vectors import Lanes, settled
@@ -39,7 +45,9 @@ from sure_ir.dialects.model import Definition
 _LEAST_WORK = 2**15
 _LEAST_REUSE = 12
 """Rows for each packed value. With fewer, packing costs more than it saves."""
-_TALLEST_TILE = 14
+_TALLEST_TILE = 8
+"""Rows a power of two apart share a set of the first cache, which has this many ways."""
+_TALLEST_WINDOW = 14
 _TALLEST_STRIP = 256
 _SHORT_NEST = 16
 _CACHED_BYTES = 2**15
@@ -124,9 +132,11 @@ def _options(
         reduction, seed=ex.Const(0, type=reduction.type), step=with_reads(reduction.step, operands, reads)
     )
     costs = Costs(machine, replace(definition, body=kernel, subscripts=cell), extents)
+    window = _window(reduction, row)
     for vectors in range(1, 5):
-        spare = machine.target.vector_registers - vectors * len(operands) - 2
-        if rows := min(_TALLEST_TILE, extents[row], max(0, spare) // (vectors * _live_levels(reduction))):
+        spare = machine.target.vector_registers - vectors * len(operands) - max(2, window - 1)
+        fitting = max(0, spare) // (vectors * _live_levels(reduction) + bool(window))
+        if rows := min(_TALLEST_WINDOW if window else _TALLEST_TILE, extents[row], fitting):
             cycles = costs.cycles(Shape(column, vectors, row, rows)) + packing + draining
             yield Contraction(
                 definition, written, reduction, operands, column, row, vectors, rows, width, extents, cycles
@@ -153,6 +163,15 @@ def _regrouped(node: ex.Reduce, definition: Definition, column: str, row: str, f
         )
     )
     return nest.built()
+
+
+def _window(node: ex.Reduce, row: str) -> int:
+    """The taps of an unrolled window that slides along the rows, or 0. Its elements stay in registers."""
+    innermost = next(part for part in ex.walk(node) if isinstance(part, ex.Reduce))
+    slides = any(
+        {row, innermost.axis} <= form.names for read in ex.reads(innermost.step) for form in read.indices
+    )
+    return trips(innermost) if slides and trips(innermost) <= UNROLLED_STEPS else 0
 
 
 def _live_levels(node: ex.Reduce) -> int:

@@ -25,7 +25,7 @@ _PART = "part%"
 def build_independent(machine: Machine, assignment: Definition) -> None:
     with bounded("generate code for", assignment.location):
         for part in Region(machine, assignment.indices, assignment.domain).convex_parts():
-            convex = replace(assignment, domain=part)
+            convex = replace(assignment, domain=part, body=ex.rewrite(assignment.body, _from_zero))
             if contraction := find_contraction(machine, convex):
                 build_contraction(machine, contraction)
             else:
@@ -38,6 +38,17 @@ def build_independent(machine: Machine, assignment: Definition) -> None:
                                 body, node, arrays.enter_context(_in_parts(machine, convex, node))
                             )
                     build_pointwise(machine, replace(convex, body=body))
+
+
+def _from_zero(node: ex.Expr) -> ex.Expr:
+    """A window that slides with the point counts from 0, so that neighbouring points take the same steps."""
+    if not isinstance(node, ex.Reduce) or len(node.starts) > 1 or node.starts[0].is_constant:
+        return node
+    stops = tuple(stop - node.starts[0] for stop in node.stops)
+    if not all(stop.is_constant for stop in stops):
+        return node
+    step = ex.substitute(node.step, {node.axis: Affine.of(node.axis) + node.starts[0]})
+    return replace(node, starts=(Affine(),), stops=stops, step=step)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ _LATENCY = 4
 """Cycles from one step of a reduction to the next."""
 _OPERATION_CYCLES = {"div": 8, "sqrt": 12, "rsqrt": 20, **dict.fromkeys(ex.TRANSCENDENTALS, 20)}
 _TRANSPOSED_CYCLES = 5
+_MASKED_STEP = 3
 _LARGEST_TILE = 700
 """Nodes in all its instances, which is what compiling it costs."""
 _LEAST_CYCLES = 100
@@ -106,16 +107,20 @@ class Costs:
             for row in indices:
                 if row != lane and not any({row, lane} <= form.names for form in forms):
                     yield from (
-                        Shape(lane, v, row, rows) for v, rows in self._sizes(row) if self._fits(v, rows)
+                        Shape(lane, v, row, rows) for v, rows in self._sizes(lane, row) if self._fits(v, rows)
                     )
 
-    def _sizes(self, row: str) -> Iterator[tuple[int, int]]:
+    def _sizes(self, lane: str, row: str) -> Iterator[tuple[int, int]]:
+        """Rows pay by sharing the loop of a reduction, a transposition, or the loads of a stencil."""
         if self._reductions:
             yield from product((1, 2, 3, 4), (2, 3, 4, 6, 8, 12))
-        else:
+            return
+        reads = ex.reads(self._definition.body)
+        if any(stride_of(r.indices, lane) is None and stride_of(r.indices, row) == 1 for r in reads):
+            yield from [(1, self.width)] if self._extents[row] >= self.width else []
+        loaded = {(read.source, read.indices) for read in reads if {lane, row} <= read.names}
+        if any((source, _shifted(indices, row, 1)) in loaded for source, indices in loaded):
             yield 1, _STENCIL_ROWS
-        if self._extents[row] >= self.width and not self._reductions:
-            yield 1, self.width
 
     def _fits(self, vectors: int, rows: int) -> bool:
         outermost = sum(use.within is None for use in self._reductions)
@@ -133,6 +138,8 @@ class Costs:
             node, lane, times = use.node, shape.lane_index, use.times
             if shape.across and use.within and folds_across(use.within, self._machine.fast_math):
                 lane, times = use.within.axis, times / trips(use.within) * -(-trips(use.within) // self.width)
+            elif use.within:
+                times *= 1 + self._uneven_steps(use.within, shape, vectors, rows) / max(1, trips(use.within))
             is_vector = lane in use.names
             count = times * (vectors if is_vector else 1)
             copies = rows if shape.row_index in use.names else 1
@@ -152,6 +159,15 @@ class Costs:
             elif isinstance(node, ex.Apply | ex.If | ex.IndexValue):
                 arithmetic += count * copies * self._operation(node, is_vector)
         return max(arithmetic, memory, latency) + (arithmetic + memory) / 4 + 1
+
+    def _uneven_steps(self, node: ex.Reduce, shape: Shape, vectors: int, rows: int) -> int:
+        """The price, in steps, of those that only some points of a tile take."""
+        spans = {shape.lane_index or "": _MASKED_STEP * vectors * self.width, shape.row_index or "": rows - 1}
+        return sum(
+            abs(bound.coefficient(name)) * span
+            for bound in node.starts + node.stops
+            for name, span in spans.items()
+        )
 
     def _operation(self, node: ex.Expr, is_vector: bool) -> float:
         op = node.op if isinstance(node, ex.Apply) else ""

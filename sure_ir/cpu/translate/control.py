@@ -21,6 +21,8 @@ from sure_ir.cpu.translate.vectors import VECTOR_OPS
 from sure_ir.dialects.builtin import Scope
 
 _ALREADY_VECTORISED = ('!"llvm.loop.isvectorized", i32 1', '!"llvm.loop.unroll.runtime.disable"')
+_FEW_ACCUMULATORS = 8
+"""Unrolling a loop with more keeps its loads alive across steps, and so spills the accumulators."""
 _GRABS_PER_THREAD = 128
 """Iterations are handed out one at a time, unless each thread would then come back more often than this."""
 
@@ -83,7 +85,10 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
     _hoist_allocas(frame, op)
     has_vectors = any(isinstance(r.type, VectorType) for inner in op.body.ops for r in inner.results)
     bounds, initial = frame.values_of((op.lb, op.ub, op.step)), frame.values_of(op.iter_args)
-    return frame.function.loop(bounds, initial, body, _ALREADY_VECTORISED if has_vectors else ())
+    hints: tuple[str, ...] = _ALREADY_VECTORISED if has_vectors else ()
+    if sum(isinstance(value.type, VectorType) for value in op.iter_args) > _FEW_ACCUMULATORS:
+        hints += ('!"llvm.loop.unroll.disable"',)
+    return frame.function.loop(bounds, initial, body, hints)
 
 
 def _hoist_allocas(frame: Frame, op: Operation) -> None:
