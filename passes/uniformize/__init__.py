@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.pipelining import Family, narrowed, supply
-from sure_ir.analysis.schedule import check_tau
+from sure_ir.analysis.schedule.linear import Space, judge
 from sure_ir.analysis.sets import bounded
 from sure_ir.analysis.uniformity import classify_taps, uniformity
 from sure_ir.diagnostics import SureError, remark
@@ -43,7 +43,7 @@ def _with_pipes(system: System) -> System:
         def rule(node: ex.Expr) -> ex.Expr:
             if not isinstance(node, ex.Tap) or (equation, node) not in far:
                 return node
-            with bounded("make uniform", node.location or equation.location):
+            with bounded(f"make the tap {node} uniform", node.location or equation.location):
                 return plumbing.connect(node, supply(family, equation, node))
 
         return replace(equation, body=ex.rewrite(equation.body, rule))
@@ -60,17 +60,22 @@ def _with_pipes(system: System) -> System:
 
 def _under_tau(piped: System, original: System, tau: tuple[int, ...]) -> System:
     """Keep `tau` if it is still legal, or becomes so once no pipe is read at the reader's own point."""
-    if check_tau(piped, tau).fault is None:
-        return piped
-    direct = bypassed(piped, piped.variables.keys() - original.variables.keys())
-    if direct is not None and check_tau(direct, tau).fault is None:
-        return direct
+    candidates = filter(None, (piped, bypassed(piped, piped.variables.keys() - original.variables.keys())))
+    if legal := [candidate for candidate in candidates if _is_legal(candidate, tau)]:
+        # Small sizes can hide a fault that another -D would bring out.
+        free = dict.fromkeys(original.parameters)
+        return next((each for each in legal if _is_legal(replace(each, parameters=free), tau)), legal[0])
     remark(
         f"tau = {list(tau)} is not legal for the uniform system, so it is dropped",
         original.location,
         "--assign-schedule finds another",
     )
     return replace(piped, tau=None)
+
+
+def _is_legal(system: System, tau: tuple[int, ...]) -> bool:
+    with bounded("schedule", system.location):
+        return judge(Space(system), tau, "step", flux=True).fault is None
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ def bypassed(system: System, pipes: Collection[str]) -> System | None:
     }
     definitions: list[Definition] = []
     for definition in system.definitions:
-        pending, done = [definition], []
+        pending = [definition]
+        done: list[Definition] = []
         while pending:
             if len(pending) + len(done) > _PIECES:
                 return None

@@ -41,13 +41,22 @@ def bounded(task: str, location: Location | None = None, operations: int | None 
         try:
             yield
         except isl.Error as error:
-            if "maximal number of operations" not in str(error):
+            if "maximal number of operations" not in str(error) and not _is_spent(context):
                 raise
             hint = "fewer pieces, smaller coefficients or several smaller systems make it easier"
             raise EffortError(f"this system is too complex to {task}", location, hint) from None
         finally:
             context.reset_operations()
             context.set_max_operations(outer)
+
+
+def _is_spent(context: isl.Context) -> bool:
+    """isl's parser calls it a syntax error when the budget ends, so see whether anything still works."""
+    try:
+        isl.Val.zero(context)
+    except isl.Error:
+        return True
+    return False
 
 
 class Polyhedra:

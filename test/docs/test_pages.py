@@ -10,6 +10,7 @@ PAGES = [
     "language",
     "checks",
     "schedules",
+    "arrays",
     "operators",
     "nki-simulator",
     "trainium",

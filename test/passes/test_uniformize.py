@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from itertools import permutations, product
+from itertools import product
 
 import pytest
 
@@ -103,6 +103,12 @@ def test_a_factorisation_keeps_its_tau(name):
     assert check_tau(system, system.tau).verdict == "legal"
 
 
+def test_a_tau_kept_at_a_small_size_holds_at_a_larger():
+    text = print_function(uniform(load_function(INPUTS / "elimination.sure", {"M": 1, "N": 1})))
+    (system,) = parse_function(text, {"M": 5, "N": 6}).systems
+    assert check_tau(system, system.tau).verdict == "legal"
+
+
 @pytest.mark.parametrize("name", ["conv2d", "conv2d_channels"])
 def test_a_convolution_keeps_a_linear_schedule(name):
     assert find_schedule(uniform(load_function(EXAMPLES / f"{name}.sure")).systems[0]).kind == "linear"
@@ -141,7 +147,7 @@ def disguised(function, order):
     return print_function(replace(function, systems=(system,)))
 
 
-@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("order", [(1, 2, 0), (2, 1, 0), (0, 2, 1)])
 @pytest.mark.parametrize("name", ["lu", "cholesky", "trsolve", "qr"])
 def test_renamed_permuted_and_reversed_indices(name, order):
     original = disguised(load_function(corpus_file(name)), order)

@@ -117,8 +117,8 @@ def _clock(geometry: Geometry) -> tuple[Point, dict[str, int]]:
 def _way_to_a_tau(system: System) -> str:
     for timing in TIMINGS:
         if found := best_linear(Space(system), timing, flux=False):
-            rules = "cell timing (--assign-schedule=timing=cell, or --timing cell)"
-            return f"{rules if timing == 'cell' else 'the search'} finds one, such as tau = {list(found.tau or ())}"
+            rules = " under cell timing (timing=cell, or --timing cell)" * (timing == "cell")
+            return f"the search{rules} finds one, such as tau = {list(found.tau or ())}"
     seen: dict[Point, ex.Tap] = {}
     for each in classify_taps(system):
         if each.vector and any(each.vector) and each.tap.source == each.equation.target:
