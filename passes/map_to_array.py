@@ -18,9 +18,8 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 
-from sure_ir.analysis.arrays import check_mappable, describe, map_to_array
+from sure_ir.analysis.arrays import check_mappable, describe, map_to_array, schedule_for_array
 from sure_ir.analysis.checks import check_system
-from sure_ir.analysis.schedule import find_schedule
 from sure_ir.dialects.builtin import integers
 from sure_ir.dialects.sure import read_system
 from sure_ir.passes.assign_schedule import choose_schedule, record_schedule
@@ -68,7 +67,7 @@ class MapToArray(ModulePass):
                 schedule = (
                     choose_schedule(system, system.tau)
                     if system.tau
-                    else find_schedule(system, across=self.projection)
+                    else schedule_for_array(system, self.projection)
                 )
                 system_op = record_schedule(system_op, system, schedule)
                 system = schedule.applied_to(system)

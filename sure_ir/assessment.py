@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from sure_ir import limits
-from sure_ir.analysis.arrays import ProcessorArray, check_mappable, map_to_array
+from sure_ir.analysis.arrays import ProcessorArray, check_mappable, map_to_array, schedule_for_array
 from sure_ir.analysis.normals import face_normals
 from sure_ir.analysis.schedule import Schedule, Timing, check_tau, find_schedule
 from sure_ir.analysis.schedule.formulas import latency_formula, work_formula
@@ -23,7 +23,7 @@ from sure_ir.reference.points import TooLarge
 @dataclass(frozen=True)
 class ScheduleRequest:
     kind: Literal["free", "linear", "auto"] | None = "free"
-    """None is the system's own `tau` if it has one, else a search."""
+    """None, with a projection, is the system's own `tau` if it has one, else a search."""
     tau: tuple[int, ...] | None = None
     """In place of the system's own."""
     timing: Timing = "step"
@@ -102,20 +102,23 @@ def assess(system: System, request: ScheduleRequest, sizes: Mapping[str, int]) -
         return Assessment(system, sizes, _schedule(system, request))
     direction = None if request.projection == "auto" else request.projection
     check_mappable(system, direction)
-    assessment = Assessment(system, sizes, _schedule(system, request, direction))
+    if request.kind == "auto" or (request.kind is None and system.tau is None):
+        assessment = Assessment(
+            system, sizes, schedule_for_array(system, direction, request.timing, request.flux)
+        )
+    else:
+        assessment = Assessment(system, sizes, _schedule(system, request))
     if assessment.verdict != "legal":
         return assessment
     return replace(assessment, array=map_to_array(assessment.concrete, direction))
 
 
-def _schedule(
-    system: System, request: ScheduleRequest, across: tuple[int, ...] | None = None
-) -> Schedule | None:
+def _schedule(system: System, request: ScheduleRequest) -> Schedule | None:
     if request.kind == "free":
         return None
+    if request.kind == "auto":
+        return find_schedule(system, request.timing, request.flux)
     tau = request.tau or system.tau
-    if request.kind == "auto" or (request.kind is None and tau is None):
-        return find_schedule(system, request.timing, request.flux, across)
     if tau is None:
         raise UsageError(
             "a linear schedule needs a tau, and this system has none",

@@ -40,7 +40,7 @@ def bounded(task: str, location: Location | None = None, operations: int | None 
         context.set_max_operations(operations or limits.SOLVER_OPERATIONS)
         try:
             yield
-        except isl.Error as error:
+        except (isl.Error, TypeError) as error:
             if "maximal number of operations" not in str(error) and not _is_spent(context):
                 raise
             hint = "fewer pieces, smaller coefficients or several smaller systems make it easier"
@@ -51,7 +51,7 @@ def bounded(task: str, location: Location | None = None, operations: int | None 
 
 
 def _is_spent(context: isl.Context) -> bool:
-    """isl's parser calls it a syntax error when the budget ends, so see whether anything still works."""
+    """Where the budget ends, isl's parser reports bad syntax and its printer gives None."""
     try:
         isl.Val.zero(context)
     except isl.Error:

@@ -8,8 +8,8 @@ import pytest
 
 from support import EXAMPLES, ROOT, assert_same_bits, corpus_file, load_function
 from support.systolic import Machine, dominant_inputs
-from sure_ir.analysis.arrays import Link, map_to_array
-from sure_ir.analysis.schedule import check_tau, find_schedule
+from sure_ir.analysis.arrays import Link, map_to_array, schedule_for_array
+from sure_ir.analysis.schedule import check_tau
 from sure_ir.passes.uniformize import uniformize
 from sure_ir.reference import evaluate
 from sure_ir.tools import run
@@ -20,7 +20,7 @@ MATMUL = EXAMPLES / "matmul.sure"
 
 def scheduled(function, projection, tau=None, **rules):
     system = uniformize(function.systems[0])
-    schedule = check_tau(system, tau, **rules) if tau else find_schedule(system, across=projection, **rules)
+    schedule = check_tau(system, tau, **rules) if tau else schedule_for_array(system, projection, **rules)
     assert schedule.verdict == "legal"
     return schedule.applied_to(system).specialized()
 
@@ -131,6 +131,18 @@ def test_figures_come_from_sets_and_not_from_points():
     system = scheduled(load_function(MATMUL, dict.fromkeys("MNK", size)), None, (1, 1, 1))
     array = map_to_array(system, (1, 1, 1))
     assert (array.processors, array.busy, array.cycles) == (3 * size**2 - 3 * size + 1, size**3, 3 * size - 2)
+    assert map_to_array(system, (2, 3, 5)).processors == size**3 - (size - 2) * (size - 3) * (size - 5)
+
+
+def test_one_index_and_no_dependences_take_one_processor(tmp_path):
+    path = tmp_path / "double.sure"
+    path.write_text(
+        "system ((i) | 0 <= i < 4) { y(i) = 2 * x(i); }"
+        "input X[4] region ((i) | 0 <= i < 4) : x(i) = X[i];"
+        "output Y[4] region ((i) | 0 <= i < 4) : Y[i] = y(i);"
+    )
+    array = stepped(path, None)
+    assert (array.processors, array.cycles, array.links) == (1, 4, ())
 
 
 def sure_run(capsys, path, *flags):

@@ -11,7 +11,7 @@ from sure_ir.analysis.arrays.placement import Placement
 from sure_ir.analysis.arrays.ports import input_ports, output_ports
 from sure_ir.analysis.arrays.result import ProcessorArray
 from sure_ir.analysis.geometry import Geometry, Point, spell, when
-from sure_ir.analysis.schedule import TIMINGS
+from sure_ir.analysis.schedule import TIMINGS, Schedule, Timing, find_schedule
 from sure_ir.analysis.schedule.linear import Space, dot
 from sure_ir.analysis.schedule.search import best_linear
 from sure_ir.analysis.sets import bounded
@@ -57,6 +57,16 @@ def _check_projection(system: System, projection: Sequence[int]) -> None:
         raise UsageError("the projection is a direction, so it cannot be all zeros", system.location, example)
     if any(abs(entry) > limits.COEFFICIENT for entry in projection):
         raise UsageError("the entries of the projection may be at most 2^31", system.location)
+
+
+def schedule_for_array(
+    system: System, projection: Point | None, timing: Timing = "step", flux: bool = True
+) -> Schedule:
+    """The best schedule that suits `projection`, or some projection. A `tau` of zeros suits none."""
+    schedule = find_schedule(system, timing, flux, projection)
+    if schedule.tau is None or any(schedule.tau):
+        return schedule
+    return find_schedule(system, timing, flux, next(_candidates(system)))
 
 
 def map_to_array(system: System, projection: Sequence[int] | None = None) -> ProcessorArray:
@@ -155,7 +165,7 @@ def _collision(placement: Placement) -> SureError:
             message += f", such as {variable}{spell(one)} and {variable}{spell(other)} in cycle {cycle}"
             message += when(sizes)
             break
-    hint = "give another tau, or search for one that suits a projection of your choice"
+    hint = "give another tau, or leave it to the search"
     if any(tau):
         best = _best(system, tau, placement.offsets)
         hint = f"{spell(best)} suits this tau; with no tau given, the search finds one for {spell(direction)}"

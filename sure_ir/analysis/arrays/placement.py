@@ -14,7 +14,7 @@ from sure_ir.analysis.schedule.formulas import count_formula
 from sure_ir.analysis.schedule.linear import dot
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, variables
+from sure_ir.dialects.affine import Affine, Domain, variables
 
 
 @dataclass(frozen=True)
@@ -61,30 +61,39 @@ class Placement:
         return tuple(sorted(timed, key=lambda link: order.index(link.variable)))
 
     def processors(self) -> int | str | None:
-        allocation = self.geometry.map(self.geometry.system.indices, self.processor(self.here))
-        return self._count(cover.points.apply(allocation) for cover in self.geometry.equations.values())
+        points = self._union(cover.points for cover in self.geometry.equations.values())
+        if points.n_basic_set() == 1 and not points.get_basic_sets()[0].dim(isl.dim_type.div):
+            # Each line meets a convex set in one run. The first points have no strides, as the image may.
+            return self._count(points.subtract(self._shifted(points, 1)))
+        return self._count(points.apply(self._function(self.processor(self.here))))
 
     def busy(self) -> int:
         """An offset of one period puts a value in the cycle of the next point along the projection."""
         phases: dict[int, list[isl.Set]] = {}
         for variable, cover in self.geometry.equations.items():
             steps, phase = divmod(self.offsets.get(variable, 0), dot(self.tau, self.projection))
-            ahead = (index + steps * entry for index, entry in zip(self.here, self.projection, strict=True))
-            shift = self.geometry.map(self.geometry.system.indices, ahead)
-            phases.setdefault(phase, []).append(cover.points.apply(shift))
-        return sum(int(self._count(sets) or 0) for sets in phases.values())
+            phases.setdefault(phase, []).append(self._shifted(cover.points, steps))
+        return sum(int(self._count(self._union(sets)) or 0) for sets in phases.values())
 
     def span(self, cycle: Affine, points: isl.Set) -> Span | None:
         if self.geometry.polyhedra.symbols or points.is_empty():
             return None
-        cycles = points.apply(self.geometry.map(self.geometry.system.indices, [cycle]))
+        cycles = points.apply(self._function([cycle]))
         value = linear_form(cycles.get_space(), [1])
         return cycles.min_val(value).to_python(), cycles.max_val(value).to_python()
 
-    def _count(self, sets: Iterable[isl.Set]) -> int | str | None:
-        if not (parts := list(sets)):
-            return 0
-        points = reduce(lambda left, right: left.union(right).coalesce(), parts)
+    def _function(self, forms: Iterable[Affine]) -> isl.Map:
+        return self.geometry.map(self.geometry.system.indices, forms)
+
+    def _shifted(self, points: isl.Set, steps: int) -> isl.Set:
+        ahead = (index + steps * entry for index, entry in zip(self.here, self.projection, strict=True))
+        return points.apply(self._function(ahead))
+
+    def _union(self, sets: Iterable[isl.Set]) -> isl.Set:
+        nothing = self.geometry.set(self.geometry.system.indices, Domain(()))
+        return reduce(lambda left, right: left.union(right).coalesce(), sets, nothing)
+
+    def _count(self, points: isl.Set) -> int | str | None:
         formula = count_formula(self.geometry.system, points)
         if self.geometry.polyhedra.symbols:
             return formula
