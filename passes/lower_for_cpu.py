@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from sure_ir.codegen.cpu.machine import Array, Machine
+from sure_ir.codegen.cpu.parallel import with_parallel_loops
 from sure_ir.codegen.cpu.stages import build_system
 from sure_ir.codegen.operands import replacing
 from sure_ir.cpu.host import cpu_target
@@ -60,7 +61,7 @@ class LowerForCpu(ModulePass):
 
 
 def _checked_plan(system: System) -> System:
-    planned = system if system.is_planned else plan(system)
+    planned = system if system.is_planned else with_parallel_loops(plan(system))
     if system.is_planned or verifies_own_plans():
         verify_plan(planned)
     return planned

@@ -13,7 +13,7 @@ from itertools import product
 
 import islpy as isl
 
-from sure_ir.analysis.accesses import sites
+from sure_ir.analysis.accesses import Site, sites
 from sure_ir.analysis.bodies import simplified, variable_sources
 from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.graphs import components
@@ -106,18 +106,24 @@ def _timings(
 
 def _splits(flow: Dataflow, position: int, times: Mapping[int, Affine]) -> Iterator[tuple[ex.Reduce, int]]:
     definition, polyhedra = flow.definitions[position], flow.polyhedra
-    for node in outermost_reductions(definition.body):
-        leads = []
-        for site in sites(polyhedra, replace(definition, body=node), flow.points[position]):
+
+    def times_read(body: ex.Expr) -> Iterator[tuple[Site, isl.Map]]:
+        for site in sites(polyhedra, replace(definition, body=body), flow.points[position]):
             writers = flow.equations[site.access.source] if isinstance(site.access, ex.Tap) else []
             for writer in (n for n in writers if n in times):
-                # A tap in the seed has no axis, and would have to wait for its own step.
-                axis = Affine.of(site.indices[site.rank]) if len(site.indices) > site.rank else None
                 made = site.touched.apply_range(flow.image(writer, (times[writer],)))
-                if not made.is_empty():
-                    ahead = made.apply_domain(polyhedra.map(site.indices, [axis or Affine()])).deltas()
-                    most = ahead.project_out(PARAM, 0, ahead.dim(PARAM)).dim_max_val(0)
-                    leads.append(most.to_python() if axis and most.is_int() else None)
+                yield from () if made.is_empty() else [(site, made)]
+
+    for node in outermost_reductions(definition.body):
+        # What the seed reads is not on the axis, and would have to wait for its own step.
+        if any(times_read(node.seed)):
+            continue
+        leads = []
+        for site, made in times_read(node):
+            axis = Affine.of(site.indices[site.rank])
+            ahead = made.apply_domain(polyhedra.map(site.indices, [axis])).deltas()
+            most = ahead.project_out(PARAM, 0, ahead.dim(PARAM)).dim_max_val(0)
+            leads.append(most.to_python() if most.is_int() else None)
         known = [lead for lead in leads if lead is not None]
         if leads and known == leads and abs(max(known)) <= 1:
             yield node, max(known)

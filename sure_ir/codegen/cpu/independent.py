@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.cpu.contraction import build_contraction, find_contraction
@@ -27,7 +28,8 @@ def build_independent(machine: Machine, assignment: Definition) -> None:
         for part in Region(machine, assignment.indices, assignment.domain).convex_parts():
             convex = replace(assignment, domain=part, body=ex.rewrite(assignment.body, _from_zero))
             if contraction := find_contraction(machine, convex):
-                build_contraction(machine, contraction)
+                has_points = Region(machine, convex.indices, part).shadow([])
+                machine.when(has_points, partial(build_contraction, machine, contraction))
             else:
                 with ExitStack() as arrays:
                     body = with_short_sums_merged(convex.body, machine.fast_math)

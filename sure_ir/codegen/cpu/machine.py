@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 
 from xdsl.dialects import arith, builtin, memref, scf
 from xdsl.ir import Block, Region, SSAValue
@@ -17,6 +18,7 @@ from sure_ir.dialects.builtin import memref_type, named
 from sure_ir.targets import CpuTarget
 
 LINE_BYTES = 64
+_HUGE_BYTES = 2**26
 # Sums are regrouped here, with care for accuracy, so LLVM gets no leave to regroup them again.
 _FAST_MATH = arith.FastMathFlagsAttr(
     [arith.FastMathFlag.ALLOW_CONTRACT, arith.FastMathFlag.ALLOW_RECIP, arith.FastMathFlag.APPROX_FUNC]
@@ -34,6 +36,12 @@ class Array:
     """Whether nothing reads it again in this kernel, so that a large one may bypass the cache."""
     is_packed: bool = False
     """Whether whole vectors may be read from it, whatever the lanes and conditions."""
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether it is known to be larger than any cache."""
+        count = prod(extent.constant if extent.is_constant else 0 for extent in self.extents)
+        return count * ex.ELEMENT_BYTES[self.element] >= _HUGE_BYTES
 
 
 class Machine(Builder):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sure_ir.codegen.cpu.arrays import Homes
 from sure_ir.codegen.cpu.independent import build_independent
@@ -12,11 +13,14 @@ from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.ranges import USUAL_EXTENT, Range, Region
 from sure_ir.codegen.cpu.shapes import Costs, Shape
 from sure_ir.codegen.cpu.tasks import task_sizes, tasks
+from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.codegen.nest import Guard, Loop, Nest, Node, Statement, loop_nest
+from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
-from sure_ir.dialects.model import Definition, System
+from sure_ir.dialects.model import System
 
-_Values = Mapping[str, Affine]
+_STRIP = 256
+"""The iterations of a parallel loop that go through the loops inside it together."""
 
 
 def build_planned(machine: Machine, system: System) -> None:
@@ -29,49 +33,88 @@ def build_planned(machine: Machine, system: System) -> None:
             )
             machine.arrays[name] = replace(machine.arrays[name], is_result=False)
             homes[storage.variable] = replace(storage, tensor=name)
-        _Nests(machine, Homes(homes)).build(loop_nest(system), {})
+        _Nests(machine, Homes(homes)).build(loop_nest(system), _Scope())
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: Mapping[str, Affine] = field(default_factory=dict)
+    """The form that stands for each enclosing loop of the nest."""
+    indices: tuple[str, ...] = ()
+    """Enclosing parallel loops that are left to the statements. Their iterations share nothing that they
+    write, so each statement may take all of them in turn."""
+    domain: Domain = field(default_factory=Domain)
 
 
 class _Nests:
-    """`values` gives the form that stands for each enclosing loop of the nest."""
-
     def __init__(self, machine: Machine, homes: Homes) -> None:
         self._machine, self._homes = machine, homes
 
-    def build(self, nest: Nest, values: _Values) -> None:
+    def build(self, nest: Nest, scope: _Scope) -> None:
         for node in nest:
-            if (assignments := self._assignments(node, values, (), Domain())) is not None:
-                for assignment in assignments:
-                    build_independent(self._machine, assignment)
+            if isinstance(node, Statement):
+                assignment = self._homes.assignment(node.definition)
+                point = assignment.at(form.substitute(scope.values) for form in node.point)
+                placed = replace(assignment.substitute(point), indices=scope.indices, domain=scope.domain)
+                build_independent(self._machine, placed)
             elif isinstance(node, Guard):
-                self._guard(node, values)
+                self._guard(node, scope)
             else:
-                assert isinstance(node, Loop)
-                self._loop(node, values)
+                self._loop(node, scope)
 
-    def _guard(self, guard: Guard, values: _Values) -> None:
-        otherwise = (lambda: self.build(guard.otherwise, values)) if guard.otherwise else None
-        self._machine.when(
-            guard.condition.substitute(values), lambda: self.build(guard.then, values), otherwise
+    def _guard(self, guard: Guard, scope: _Scope) -> None:
+        condition = guard.condition.substitute(scope.values)
+        if not condition.names.isdisjoint(scope.indices):
+            self.build(guard.then, replace(scope, domain=scope.domain & condition))
+            return
+        otherwise = partial(self.build, guard.otherwise, scope) if guard.otherwise else None
+        self._machine.when(condition, partial(self.build, guard.then, scope), otherwise)
+
+    def _loop(self, loop: Loop, scope: _Scope) -> None:
+        machine, span = self._machine, Range(loop.name, loop.starts, loop.stops).at(scope.values)
+        name = fresh_name(
+            loop.name, [*scope.indices, *(n for form in scope.values.values() for n in form.names)]
         )
-
-    def _loop(self, loop: Loop, values: _Values) -> None:
-        machine, span = self._machine, Range(loop.name, loop.starts, loop.stops).at(values)
-        sizes = {}
-        if loop.parallel and not machine.is_threaded:
-            extent = (
-                Region(machine, [""], Domain.where(*replace(span, name="").constraints)).span("")
-                or USUAL_EXTENT
+        inner = _Scope({**scope.values, loop.name: Affine.of(name)}, (*scope.indices, name), scope.domain)
+        if _is_plain(loop):
+            self.build(
+                loop.body,
+                replace(inner, domain=scope.domain & Domain.where(*replace(span, name=name).constraints)),
             )
-            sizes = task_sizes(
-                [loop.name], {loop.name: extent}, {loop.name: loop.step}, self._cycles((loop,))
-            )
+            return
+        is_free = loop.parallel and not scope.indices
+        sinks = is_free and loop.step == 1 and self._can_sink(loop.name, loop.body)
+        step, sizes = _STRIP if sinks else loop.step, {}
+        if is_free and not machine.is_threaded:
+            extent = Region(machine, [name], Domain.where(*replace(span, name=name).constraints)).extents()[
+                name
+            ]
+            sizes = task_sizes([loop.name], {loop.name: extent}, {loop.name: step}, self._cycles((loop,)))
         with tasks(machine, [(span, size) for size in sizes.values()]) as corner:
-            if corner:
-                first = corner[loop.name]
+            for first in corner.values():
                 span = Range(loop.name, (first,), (*span.stops, first + sizes[loop.name]))
-            with machine.each(span.name, span.starts, span.stops, loop.step) as index:
-                self.build(loop.body, {**values, loop.name: index})
+            with machine.each(span.name, span.starts, span.stops, step) as index:
+                if sinks:
+                    strip = Range(name, (index,), (*span.stops, index + step))
+                    self.build(loop.body, replace(inner, domain=Domain.where(*strip.constraints)))
+                else:
+                    self.build(loop.body, replace(scope, values={**scope.values, loop.name: index}))
+
+    def _can_sink(self, name: str, nest: Nest) -> bool:
+        """Whether the loop over `name` can move inside those of `nest`, and would run along memory there."""
+        for node in nest:
+            if isinstance(node, Statement):
+                placed = self._homes.assignment(node.definition).substitute(node.definition.at(node.point))
+                cells = [placed.subscripts, *(read.indices for read in ex.reads(placed.body))]
+                fits = all(stride_of(cell, name) is not None for cell in cells)
+            elif isinstance(node, Guard):
+                fits = name not in node.condition.names and self._can_sink(name, node.then + node.otherwise)
+            else:
+                is_steady = all(name not in form.names for form in node.starts + node.stops)
+                fits = is_steady and not node.parallel and self._can_sink(name, node.body)
+            if not fits:
+                return False
+        return True
 
     def _cycles(self, nest: Nest) -> float:
         total = 0.0
@@ -97,31 +140,11 @@ class _Nests:
                 )
         return total
 
-    def _assignments(
-        self, node: Node, values: _Values, indices: tuple[str, ...], domain: Domain
-    ) -> list[Definition] | None:
-        """The statements under `node`, if only parallel loops lead to them.
 
-        Iterations of a parallel loop share nothing that they write, so it may run each statement in turn.
-        """
-        if isinstance(node, Statement):
-            assignment = self._homes.assignment(node.definition)
-            point = assignment.at(form.substitute(values) for form in node.point)
-            return [replace(assignment.substitute(point), indices=indices, domain=domain)]
-        if isinstance(node, Guard):
-            if node.otherwise or not indices:
-                return None
-            inner, domain = node.then, domain & node.condition.substitute(values)
-        elif node.parallel and node.step == 1:
-            name = fresh_name(node.name, [*indices, *(n for form in values.values() for n in form.names)])
-            span = replace(Range(node.name, node.starts, node.stops).at(values), name=name)
-            inner, values = node.body, {**values, node.name: Affine.of(name)}
-            indices, domain = (*indices, name), domain & Domain.where(*span.constraints)
-        else:
-            return None
-        found: list[Definition] = []
-        for child in inner:
-            if (more := self._assignments(child, values, indices, domain)) is None:
-                return None
-            found += more
-        return found
+def _is_plain(node: Node) -> bool:
+    """Whether only parallel loops and simple guards lead to the statements under `node`."""
+    if isinstance(node, Guard):
+        return not node.otherwise and all(map(_is_plain, node.then))
+    return isinstance(node, Statement) or (
+        node.parallel and node.step == 1 and all(map(_is_plain, node.body))
+    )

@@ -157,9 +157,11 @@ class TileLoops:
             self.tile({**values, span.name: first + vector * width}, rows, vectors, Lanes(width))
 
         cover(self.machine, Range(span.name, (Affine(),), (count,)), self.shape.vectors, full)
-        if not (rest := stop - first - count * width).is_constant:
+        if (rest := stop - first - count * width) == Affine():
+            return
+        if not count.is_constant:
             masked(machine.greatest([first, first + count * width]), stop)
-        elif rest.constant and count.constant >= 0:
+        elif count.constant >= 0:
             masked(stop - rest, stop)
 
     def tile(self, corner: Values, rows: int, vectors: int, lanes: Lanes | None) -> None:

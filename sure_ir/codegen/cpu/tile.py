@@ -16,15 +16,17 @@ from xdsl.ir import SSAValue
 from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.builder import Values
 from sure_ir.codegen.cpu import transfers, vectors
+from sure_ir.codegen.cpu.associative import extremes_unless_nan, fold_across
 from sure_ir.codegen.cpu.machine import Machine
-from sure_ir.codegen.cpu.structure import UNROLLED_STEPS, folds_across, neutral, transposes_along
+from sure_ir.codegen.cpu.structure import UNROLLED_STEPS, folds_across, transposes_along, trips
 from sure_ir.codegen.cpu.vectors import LANE, Lanes, operate, spread
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction, Domain
 from sure_ir.dialects.builtin import TYPES
 
-_SUMS_IN_FLIGHT = 4
-"""Enough independent accumulators to hide the latency of an addition."""
+_WATCHED_STEPS = 16
+_WATCHED_INSTANCES = 8
+"""In a smaller tile the latency of a maximum hides its cost."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Tile:
             results = group._if(node, node.condition.substitute(instance.forms))
         else:
             assert isinstance(node, ex.Reduce), node
-            results = group._fold_across(node) if self._is_across(node) else group._reduce(node)
+            results = fold_across(group, node) if self._is_across(node) else group._reduce(node)
         for other, result in zip(group.instances, results, strict=True):
             self.machine.once(self._key(node, other), partial(lambda value: value, result))
         return self.value(node, instance)
@@ -251,6 +253,13 @@ class Tile:
                 in_run = replace(self, runs={node.axis: Affine.of(name)})
                 carried.values = in_run._unrolled(node, Affine.of(name), width, carried.values)
             starts, values = (first, whole), carried.values
+        op, _ = node.split_step() or ("", None)
+        is_extreme = (
+            op in ("min", "max") and ex.is_float(node.type) and is_innermost and trips(node) >= _WATCHED_STEPS
+        )
+        if is_extreme and len(values) >= _WATCHED_INSTANCES and all(map(vectors.width_of, values)):
+            careful = partial(self._loop, node, starts, stops, values)
+            return extremes_unless_nan(self, node, (starts, stops), values, careful)
         return self._loop(node, starts, stops, values)
 
     def _unrolled(self, node: ex.Reduce, first: Affine, count: int, values: Values) -> Values:
@@ -270,49 +279,3 @@ class Tile:
         return [
             spread(self.machine, new, vectors.width_of(old)) for new, old in zip(stepped, values, strict=True)
         ]
-
-    def _fold_across(self, node: ex.Reduce) -> Values:
-        """Each lane takes every so many steps, and the lanes are combined at the end."""
-        machine, split = self.machine, node.split_step()
-        assert split is not None
-        (outer, term), element, width = split, node.type, machine.lanes_for(node.step)
-        inner = "add" if outer == "sub" else outer
-        nothing = vectors.filled(machine, neutral(inner, element), element, width)
-        first = machine.greatest(self.instances[0].at(node.starts))
-        stop = machine.least(self.instances[0].at(node.stops))
-        length = stop - first
-        copies = max(1, min(_SUMS_IN_FLIGHT, 2 * _SUMS_IN_FLIGHT // len(self.instances)))
-        copies = max(1, min(copies, length.constant // width)) if length.is_constant else copies
-        whole = first + length // (copies * width) * (copies * width)
-
-        def terms(positions: Sequence[Affine], lanes: Lanes) -> Values:
-            forms = ({**i.forms, node.axis: at + Affine.of(LANE)} for at in positions for i in self.instances)
-            instances = [
-                Instance(form, i.accumulators)
-                for form, i in zip(forms, [*self.instances] * len(positions), strict=True)
-            ]
-            return replace(self, instances=instances, lanes=lanes, runs={}).values(term)
-
-        def combined(name: str, lefts: Values, rights: Values) -> Values:
-            return [
-                operate(machine, name, pair, element, element) for pair in zip(lefts, rights, strict=True)
-            ]
-
-        count, name = len(self.instances), machine.fresh(node.axis)
-        with machine.loop(name, [first], [whole], copies * width, [nothing] * (copies * count)) as main:
-            main.values = combined(
-                inner, main.values, terms([Affine.of(name) + n * width for n in range(copies)], Lanes(width))
-            )
-        sums = main.values[:count]
-        for n in range(1, copies):
-            sums = combined(inner, sums, main.values[n * count : (n + 1) * count])
-        with machine.loop(name, [first, whole], [stop], width, sums) as tail:
-            lanes = Lanes(width, stops=(stop - Affine.of(name),))
-            last = terms([Affine.of(name)], lanes)
-            kept = [
-                operate(machine, "select", [lanes.mask(machine), t, nothing], element, element) for t in last
-            ]
-            tail.values = combined(inner, tail.values, kept)
-        return combined(
-            outer, self.values(node.seed), [vectors.folded(machine, inner, v, element) for v in tail.values]
-        )

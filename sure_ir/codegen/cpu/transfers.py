@@ -15,6 +15,8 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint
 from sure_ir.dialects.builtin import TYPES
 
+_PREFETCH_BYTES = 2048
+
 
 def stride_of(subscripts: Forms, name: str) -> int | None:
     """The elements from one value of `name` to the next, if that is a step within the last subscript."""
@@ -108,7 +110,11 @@ def _load_run(machine: Machine, array: Array, subscripts: Forms, lanes: Lanes) -
         VectorType(TYPES[array.element], [lanes.width]),
     )
     if lanes.is_full or array.is_packed:
-        return machine.value(vector.LoadOp(array.memref, address, vector_type))
+        op = machine.add(vector.LoadOp(array.memref, address, vector_type))
+        if array.is_huge:
+            ahead = _PREFETCH_BYTES // ex.ELEMENT_BYTES[array.element]
+            op.attributes["prefetch"] = builtin.IntegerAttr(ahead, builtin.i64)
+        return op.result
     zero = machine.constant(ex.Const(0, type=array.element))
     rest = spread(machine, zero, lanes.width)
     return machine.value(vector.MaskedLoadOp(array.memref, address, lanes.mask(machine), rest, vector_type))
