@@ -295,7 +295,9 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     for node in walk(root):
         children = tuple(done[child] for child in node.children)
         unchanged = all(new is old for new, old in zip(children, node.children, strict=True))
-        done[node] = rule(node if unchanged else node.with_children(children))
+        rebuilt = node if unchanged else node.with_children(children)
+        # An `If` whose branches have become equal is now that branch, which has had its turn.
+        done[node] = rebuilt if any(rebuilt is child for child in children) else rule(rebuilt)
     return done[root]
 
 

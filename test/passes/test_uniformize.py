@@ -86,7 +86,9 @@ def assert_runs_natively(path):
         assert_same_bits(sure_ir.Program(each).compile()(inputs), evaluate(function, inputs))
 
 
-@pytest.mark.parametrize("name", ["elimination", "shortest_paths", "bracketing", "filter", "toeplitz"])
+@pytest.mark.parametrize(
+    "name", ["elimination", "shortest_paths", "bracketing", "filter", "toeplitz", "middle_column"]
+)
 def test_the_result_can_be_scheduled_and_compiled(name):
     assert_runs_natively(INPUTS / f"{name}.sure")
 
