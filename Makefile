@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: run test lint bench docs check-install
+.PHONY: run test fuzz lint bench docs check-install
 
 run: .venv/.core
 	$(BIN)/sure-opt examples/conv2d.sure --verify-uniform --lower-to-affine
@@ -9,6 +9,9 @@ run: .venv/.core
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2
+
+fuzz: .venv/.dev
+	PYTHONPATH=test $(BIN)/python -m fuzz $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,0 +1,171 @@
+"""One random program, sent down the roads of the compiler. Each must give the reference's numbers."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+
+from fuzz.machines import fenced, methods_used, small_processor
+from support import assert_same_bits, parse_function, random_inputs
+from support.upstream import BothLowerings, lowered
+from sure_ir.analysis.checks import check_function
+from sure_ir.analysis.schedule import check_tau, find_schedule
+from sure_ir.analysis.uniformity import uniformity
+from sure_ir.api import Program, parse
+from sure_ir.arguments import Binder
+from sure_ir.cpu.jit import NativeFunction
+from sure_ir.emitting import loadable_code
+from sure_ir.lang.printer import print_function
+from sure_ir.passes.lean import make_lean
+from sure_ir.passes.plan_loops import plan
+from sure_ir.passes.uniformize import uniformize
+from sure_ir.reference import evaluate
+
+_TOLERANCE = {"f64": 1e-3, "f32": 1e-3, "f16": 1e-2, "bf16": 5e-2}
+_JUNK = 77
+
+
+class Trial:
+    def __init__(self, text, sizes, is_smooth, seed):
+        self.function = parse_function(text, symbolic=tuple(sizes))
+        check_function(self.function)
+        self.sizes, self.is_smooth, self.seed = sizes, is_smooth, seed
+        self.inputs = random_inputs(self.function, seed, sizes)
+        if not is_smooth and seed % 3 == 0:
+            self._add_special_values()
+        self.wanted = evaluate(self.function, self.inputs, sizes)
+        self.methods = set()
+        """Those of the native generator that this program has reached."""
+
+    def _add_special_values(self):
+        random = Random(self.seed)
+        for array in self.inputs.values():
+            specials = (
+                [2**31 - 1, -(2**31)] if array.dtype == np.int32 else [np.nan, np.inf, -np.inf, 0.0, -0.0]
+            )
+            for _ in range(2):
+                array.flat[random.randrange(array.size)] = random.choice(specials)
+
+    def take(self, road):
+        """A road's choices do not depend on which others were taken."""
+        ROADS[road](self, Random(f"{self.seed} {road}"))
+
+    def transformed(self, transform):
+        return replace(self.function, systems=tuple(map(transform, self.function.systems)))
+
+    def assert_evaluates_alike(self, function):
+        junk = {name: np.full_like(array, _JUNK) for name, array in self.wanted.items()}
+        assert_same_bits(evaluate(function, self.inputs | junk, self.sizes), self.wanted)
+
+    def assert_close(self, outputs):
+        for name, wanted in self.wanted.items():
+            tolerance = max(_TOLERANCE[tensor.element] for tensor in self.function.tensors.values())
+            want = wanted.astype(np.float64)
+            largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+            np.testing.assert_allclose(outputs[name].astype(np.float64), want, 0, tolerance * (1 + largest))
+
+    def natively(self, function, random, is_small, fast_math=False):
+        with small_processor(random) if is_small else nullcontext(), methods_used() as used:
+            code, signature = loadable_code(function, fast_math)
+        self.methods |= used
+        at_end = random.random() < 0.7
+        inputs = {name: fenced(array, at_end) for name, array in self.inputs.items()}
+        out = {name: fenced(np.full_like(array, _JUNK), at_end) for name, array in self.wanted.items()}
+        call = Binder(signature).bind(inputs, out, self.sizes)
+        NativeFunction(code, signature)(call, random.choice([1, 2, 3, 5]))
+        assert_same_bits(inputs, self.inputs)
+        return call.results()
+
+    def random_tile(self, random):
+        return tuple(random.choice([1, 2, 3, 4, 7, 32]) for _ in self.function.systems[0].indices)
+
+
+def _scheduled(system, random):
+    """Under the first legal one of some random vectors, or else under what the search finds."""
+    timing = random.choice(["step", "cell"])
+    for _ in range(3):
+        tau = tuple(random.randint(-2, 3) for _ in system.indices)
+        if (schedule := check_tau(system, tau, timing, flux=False)).fault is None:
+            return schedule.applied_to(system)
+    return find_schedule(system, timing, flux=random.random() < 0.5).applied_to(system)
+
+
+def _lean(trial, random):
+    trial.assert_evaluates_alike(trial.transformed(make_lean))
+
+
+def _native(trial, random):
+    assert_same_bits(trial.natively(trial.function, random, random.random() < 0.7), trial.wanted)
+
+
+def _fast_math(trial, random):
+    trial.assert_close(trial.natively(trial.function, random, is_small=True, fast_math=True))
+
+
+def _planned_native(trial, random):
+    tile = trial.random_tile(random)
+
+    def arranged(system):
+        is_tiled = len(tile) == len(system.indices) and random.random() < 0.5
+        return plan(system, tile) if is_tiled else _scheduled(system, random)
+
+    assert_same_bits(trial.natively(trial.transformed(arranged), random, random.random() < 0.5), trial.wanted)
+
+
+def _upstream(trial, random):
+    BothLowerings(trial.function).assert_agree_with_reference(trial.inputs, trial.sizes)
+
+
+def _tiled(trial, random):
+    BothLowerings(trial.function, trial.random_tile(random)).assert_agree_with_reference(
+        trial.inputs, trial.sizes
+    )
+
+
+def _scheduled_upstream(trial, random):
+    lowerings = BothLowerings(trial.transformed(lambda system: _scheduled(system, random)))
+    assert_same_bits(lowerings.run(trial.inputs, trial.sizes), trial.wanted)
+
+
+def _uniformized(trial, random):
+    function = trial.transformed(uniformize)
+    check_function(function)
+    assert {uniformity(system) for system in function.systems} == {"uniform"}
+    trial.assert_evaluates_alike(function)
+
+
+def _simulated(trial, random):
+    target, cores = random.choice(["trn2", "trn3"]), random.randint(1, 2)
+    kernel = Program(trial.function).compile("nki-sim", target=target, cores=cores)
+    trial.assert_close(kernel(trial.inputs, sizes=trial.sizes))
+
+
+def _printed(trial, random):
+    if random.random() < 0.4:
+        function = parse_function(print_function(trial.function), symbolic=tuple(trial.sizes))
+    else:
+        function = trial.transformed(random.choice([make_lean, lambda system: system]))
+        function = parse(lowered(function, generic=random.random() < 0.3), format="mlir").function
+    trial.assert_evaluates_alike(function)
+
+
+ROADS = {
+    "lean": _lean,
+    "native": _native,
+    "native, fast math": _fast_math,
+    "native, tiled or scheduled": _planned_native,
+    "affine and scf": _upstream,
+    "affine and scf, tiled": _tiled,
+    "affine and scf, scheduled": _scheduled_upstream,
+    "uniformized": _uniformized,
+    "nki": _simulated,
+    "printed and read back": _printed,
+}
+
+
+def roads_for(trial):
+    """Those that regroup sums need a smooth program, and Trainium has no f64."""
+    elements = {tensor.element for tensor in trial.function.tensors.values()}
+    closed = set() if trial.is_smooth else {"native, fast math", "nki"}
+    return [road for road in ROADS if road not in closed and not (road == "nki" and "f64" in elements)]

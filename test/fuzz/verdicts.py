@@ -1,0 +1,30 @@
+"""What came of one program on one road."""
+
+import re
+
+from sure_ir.analysis.uniformity import uniformity
+from sure_ir.diagnostics import SureError
+
+AGREES = "agrees"
+_UNTILED = r"cannot tile .* and (no reversal or skew was found)"
+_JUSTIFIED = {
+    "affine and scf, tiled": _UNTILED,
+    "native, tiled or scheduled": _UNTILED,
+    "uniformized": r"cannot make the tap .* uniform: ([^,;]*)",
+    "nki": r"cannot be mapped to Trainium: (.*)",
+}
+"""The refusals that a road may make, each with a group that says what kind it is."""
+
+
+def verdict(trial, road):
+    """`AGREES`, or the kind of a justified refusal. Anything else is raised."""
+    try:
+        trial.take(road)
+    except SureError as error:
+        reason = road in _JUSTIFIED and re.search(_JUSTIFIED[road], error.diagnostic.message)
+        # Only Trainium has limits that a uniform system can meet.
+        is_due = road == "nki" or any(uniformity(system) != "uniform" for system in trial.function.systems)
+        if not (reason and is_due and error.diagnostic.location):
+            raise
+        return "refused, " + re.sub(r"'\w+'|\d+", "_", reason[1])
+    return AGREES
