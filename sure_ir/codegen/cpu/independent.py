@@ -13,6 +13,7 @@ from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.pointwise import build_pointwise
 from sure_ir.codegen.cpu.ranges import Region
 from sure_ir.codegen.cpu.regrouping import replaced, with_short_sums_merged
+from sure_ir.codegen.cpu.streaming import build_stream, find_stream
 from sure_ir.codegen.cpu.structure import is_associative, neutral, outermost_reductions, work_of
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain
@@ -24,22 +25,28 @@ _PART = "part%"
 
 
 def build_independent(machine: Machine, assignment: Definition) -> None:
+    body = ex.rewrite(assignment.body, _from_zero)
     with bounded("generate code for", assignment.location):
         for part in Region(machine, assignment.indices, assignment.domain).convex_parts():
-            convex = replace(assignment, domain=part, body=ex.rewrite(assignment.body, _from_zero))
-            if contraction := find_contraction(machine, convex):
-                has_points = Region(machine, convex.indices, part).shadow([])
-                machine.when(has_points, partial(build_contraction, machine, contraction))
-            else:
-                with ExitStack() as arrays:
-                    body = with_short_sums_merged(convex.body, machine.fast_math)
-                    # A single point has only its reductions to share among threads.
-                    if not (machine.is_threaded or convex.indices) and part.is_universe:
-                        for node in outermost_reductions(body):
-                            body = replaced(
-                                body, node, arrays.enter_context(_in_parts(machine, convex, node))
-                            )
-                    build_pointwise(machine, replace(convex, body=body))
+            has_points = Region(machine, assignment.indices, part).shadow([])
+            machine.when(
+                has_points, partial(_build_convex, machine, replace(assignment, domain=part, body=body))
+            )
+
+
+def _build_convex(machine: Machine, assignment: Definition) -> None:
+    if contraction := find_contraction(machine, assignment):
+        build_contraction(machine, contraction)
+        return
+    if stream := find_stream(machine, assignment):
+        build_stream(machine, stream)
+        return
+    body = with_short_sums_merged(assignment.body, machine.fast_math)
+    with ExitStack() as arrays:
+        # A single point has only its reductions to share among threads.
+        for node in () if machine.is_threaded or assignment.indices else outermost_reductions(body):
+            body = replaced(body, node, arrays.enter_context(_in_parts(machine, assignment, node)))
+        build_pointwise(machine, replace(assignment, body=body))
 
 
 def _from_zero(node: ex.Expr) -> ex.Expr:

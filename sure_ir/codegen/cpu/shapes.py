@@ -99,11 +99,10 @@ class Costs:
                 if self._fits(1, rows)
             )
         for lane in indices:
-            yield from (
-                Shape(lane, vectors)
-                for vectors in ((1, 2, 4, 8) if self._reductions else (1,))
-                if self._fits(vectors, 1)
-            )
+            # Each lane of a transposed load is a stream of its own, and prefetchers follow only so many.
+            turns = any(use.within and transposes_along(use.within, lane, self.width) for use in self._uses)
+            counts = (1,) if not self._reductions else (1, 2) if turns else (1, 2, 4, 8)
+            yield from (Shape(lane, vectors) for vectors in counts if self._fits(vectors, 1))
             for row in indices:
                 if row != lane and not any({row, lane} <= form.names for form in forms):
                     yield from (

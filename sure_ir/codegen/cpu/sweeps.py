@@ -6,10 +6,10 @@ as far as its taps reach, so a slab needs only those before it; tiles on one wav
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from math import prod
+from math import isqrt, prod
 
 from sure_ir.codegen.cpu.arrays import Homes, box_for, union_of
 from sure_ir.codegen.cpu.independent import build_independent
@@ -19,139 +19,172 @@ from sure_ir.codegen.cpu.ranges import Range, Region
 from sure_ir.codegen.cpu.tasks import task_sizes, tasks
 from sure_ir.codegen.cpu.wavefronts import Wavefronts
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, variables
+from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
 
-_WAVE, _BAND, _SLAB, _LAG = "wave%", "band%", "slab%", "lag%"
+_WAVE, _BAND = "wave%", "band%"
+_SLABS, _LAGS = ("slab%", "strip%"), ("lag%", "strip lag%")
 _SLAB_ROWS = 8
 _FIRST_LEVEL_BYTES = 2**14
-_LAST_LEVEL_SHARE = 8
-"""A core's part of the last cache, in units of its own."""
 _TILE_POINTS = 2**19
 
 
 @dataclass(frozen=True)
 class _Tiling:
+    """A task takes `steps` steps on so many `slabs` along the first index of space, and on all along the next."""
+
     steps: int
-    rows: int
+    sizes: tuple[int, ...]
+    """Of a slab, along the first one or two indices of space."""
     slabs: int
-    """A task takes `steps` steps on each of so many slabs of `rows` rows."""
 
 
 def build_sweeps(machine: Machine, plan: Wavefronts) -> None:
-    region = Region(machine, plan.indices, union_of(plan.definitions))
+    points = union_of(plan.definitions)
+    region = Region(machine, plan.indices, points)
     free, extents = plan.indices[: plan.free], region.extents()
     sizes = {} if machine.is_threaded else task_sizes(free, extents, {}, prod(extents.values()))
-    with (
-        tasks(machine, [(region.bounds(name), size) for name, size in sizes.items()]) as corner,
-        ExitStack() as stack,
-    ):
-        periods = {n: Affine.of(1) for n in range(plan.free)}
-        periods |= {plan.free + 1: plan.diagonals} if plan.diagonals else {}
-        storage, point_bytes = {}, 0
-        for name in dict.fromkeys(d.target for d in plan.definitions if not d.is_output):
+    periods = {n: Affine.of(1) for n in range(plan.free)}
+    periods |= {plan.free + 1: plan.diagonals} if plan.diagonals else {}
+    depths, storage, point_bytes = _depths(plan), {}, 0
+    with ExitStack() as stack:
+        corner = stack.enter_context(tasks(machine, [(region.bounds(name), n) for name, n in sizes.items()]))
+        for name, depth in depths.items():
             own = [d for d in plan.definitions if d.target == name and not d.is_output]
-            reach = max(
-                -link.offset[plan.free] for link in plan.links if plan.definitions[link.source] in own
-            )
             storage[name] = stack.enter_context(
-                box_for(machine, own, periods | {plan.free: Affine.of(reach + 1)})
+                box_for(machine, own, periods | {plan.free: Affine.of(depth)})
             )
-            point_bytes += (reach + 1) * ex.ELEMENT_BYTES[own[0].body.type]
-        values: dict[str, Affine] = {}
-        for span in Region(
-            machine, plan.indices, union_of(plan.definitions) & block_of(corner, sizes)
-        ).ranges(free):
-            span = span.at(values)
-            values[span.name] = stack.enter_context(machine.each(span.name, span.starts, span.stops))
+            point_bytes += depth * ex.ELEMENT_BYTES[own[0].body.type]
+        values = _enter(
+            machine, stack, Region(machine, plan.indices, points & block_of(corner, sizes)).ranges(free), {}
+        )
         homes, indices = Homes(storage), plan.indices[plan.free :]
-        assignments = [
-            replace(homes.assignment(d).substitute(values), indices=indices) for d in plan.definitions
-        ]
+        needed = (_while_unwritten(d, indices[0], depths) for d in plan.definitions)
+        assignments = [replace(homes.assignment(d).substitute(values), indices=indices) for d in needed]
         _Sweeps(machine, plan, assignments).build(_tiling(machine, plan, extents, point_bytes))
 
 
-def _lags(plan: Wavefronts) -> tuple[list[int], int]:
-    """How many rows each definition stays behind within a step, and each step behind the one before."""
-    time, row = plan.free, plan.free + 1
+def _depths(plan: Wavefronts) -> dict[str, int]:
+    """How many steps of each variable are kept."""
+    depths = {definition.target: 1 for definition in plan.definitions if not definition.is_output}
+    for link in plan.links:
+        name = plan.definitions[link.source].target
+        depths[name] = max(depths[name], 1 - link.offset[plan.free])
+    return depths
+
+
+def _while_unwritten(definition: Definition, time: str, depths: Mapping[str, int]) -> Definition:
+    """A border that stays the same needs no more writing once its cells come round again."""
+    if definition.is_output or time in definition.body.names or len(definition.domain.pieces) != 1:
+        return definition
+    sides = (side for constraint in definition.domain.constraints() for side in constraint.inequalities())
+    starts = [side for side in sides if side.coefficient(time) > 0 or side.divides(time)]
+    if len(starts) != 1 or not starts[0].is_linear:
+        return definition
+    earlier = starts[0].substitute({time: Affine.of(time) - depths[definition.target]})
+    return replace(definition, domain=definition.domain & Domain.where(Constraint(-earlier - 1)))
+
+
+def _enter(
+    machine: Machine, loops: ExitStack, ranges: Iterable[Range], outer: Mapping[str, Affine]
+) -> dict[str, Affine]:
+    values = dict(outer)
+    for span in ranges:
+        span = span.at(values)
+        values[span.name] = loops.enter_context(machine.each(span.name, span.starts, span.stops))
+    return values
+
+
+def _lags(plan: Wavefronts, axis: int) -> tuple[list[int], int]:
+    """How far each definition stays behind within a step, and each step behind the one before."""
+    time, place = plan.free, plan.free + 1 + axis
     lags = [0] * len(plan.definitions)
     for link in sorted(plan.links, key=lambda link: link.reader):
         if not link.offset[time] and link.source < link.reader:
-            lags[link.reader] = max(lags[link.reader], lags[link.source] + link.offset[row])
-    return lags, max(lags) + max(abs(link.offset[row]) for link in plan.links)
+            lags[link.reader] = max(lags[link.reader], lags[link.source] + link.offset[place])
+    return lags, max(lags) + max(abs(link.offset[place]) for link in plan.links)
 
 
 def _tiling(
     machine: Machine, plan: Wavefronts, extents: Mapping[str, int], point_bytes: int
 ) -> _Tiling | None:
     """None if everything stays in the cache as it is."""
-    _, row, *inner = plan.indices[plan.free :]
-    row_points, lag = prod(extents[name] for name in inner), max(1, _lags(plan)[1])
-    budget = machine.target.l2_bytes // 2
-    if extents[row] * row_points * point_bytes <= (budget if inner else _FIRST_LEVEL_BYTES):
+    rows, *inner = (extents[name] for name in plan.indices[plan.free + 1 :])
+    budget = (machine.target.l2_bytes // 2 if inner else _FIRST_LEVEL_BYTES) // point_bytes
+    if rows * prod(inner) <= budget:
         return None
-    if inner:
-        window = budget // (row_points * point_bytes)
-        window *= _LAST_LEVEL_SHARE if window < _SLAB_ROWS + 4 * lag else 1
-        rows = max(_SLAB_ROWS, window // 4 // _SLAB_ROWS * _SLAB_ROWS)
-        steps = max(2, (window - rows) // lag)
+    lag, window = max(1, _lags(plan, 0)[1]), budget // prod(inner)
+    if not inner:
+        sizes: tuple[int, ...] = (max(256, window // 256 * 256),)
+        steps = sizes[0] // 4 // lag
+    elif window >= _SLAB_ROWS + 4 * lag or plan.timed == 2:
+        sizes = (max(_SLAB_ROWS, window // 4 // _SLAB_ROWS * _SLAB_ROWS),)
+        steps = (window - sizes[0]) // lag
     else:
-        rows = max(256, _FIRST_LEVEL_BYTES // point_bytes // 256 * 256)
-        steps = max(2, rows // 4 // lag)
-    return _Tiling(steps, rows, max(1, _TILE_POINTS // (steps * rows * row_points)))
+        # The rows themselves are too long.
+        lines = max(1, 3 * budget // 2 // prod(inner[1:]))
+        steps = max(2, min(2 * _SLAB_ROWS, isqrt(lines) // 2) // lag)
+        strip = max(_SLAB_ROWS, lines // (_SLAB_ROWS // 2 + steps * lag) - steps * _lags(plan, 1)[1])
+        sizes = (_SLAB_ROWS // 2, strip // 4 * 4)
+    steps = max(2, steps)
+    slabs = _TILE_POINTS // (steps * sizes[0] * prod(inner))
+    return _Tiling(steps, sizes, max(slabs, 1 if len(sizes) == 1 else _SLAB_ROWS))
 
 
 class _Sweeps:
     def __init__(self, machine: Machine, plan: Wavefronts, assignments: Sequence[Definition]) -> None:
-        self._machine, self._timed, self._assignments = machine, plan.timed, assignments
+        self._machine, self._plan, self._assignments = machine, plan, assignments
         self._indices = assignments[0].indices
-        self._lags, self._step_lag = _lags(plan)
-        self._points = Region(machine, self._indices, union_of(assignments))
+        self._ranges = Region(machine, self._indices, union_of(assignments)).ranges(self._indices[:3])
 
     def build(self, tiling: _Tiling | None) -> None:
-        machine, (time, row, *_) = self._machine, self._indices
-        times, rows = self._points.ranges([time, row])
+        machine, (time, *space), (times, *_) = self._machine, self._indices, self._ranges
         if tiling is None:
             with machine.each(time, times.starts, times.stops) as now:
-                self._step(now, rows, [Domain()] * len(self._lags))
+                self._step(now, [Domain()] * len(self._assignments))
             return
-        wave, band, slab, lag, t, i = variables([_WAVE, _BAND, _SLAB, _LAG, time, row])
-        places = (
-            t - band * tiling.steps,
-            i + t * self._step_lag + lag - slab * tiling.rows,
-            slab - (wave - band) * tiling.slabs,
-            lag,
-        )
-        sizes = map(Affine.of, (tiling.steps, tiling.rows, tiling.slabs, max(self._lags) + 1))
-        domain = Domain.box(places, sizes) & Domain.where(*times.constraints, *rows.constraints)
-        order = (_WAVE, _BAND, _SLAB, time)
-        waves, bands, slabs, steps = Region(machine, (*order, row, _LAG), domain).ranges(order)
-        with machine.each(waves.name, waves.starts, waves.stops) as number, ExitStack() as loops:
-            values = {_WAVE: number}
-            if machine.is_threaded:
-                inner = [bands, slabs, steps]
-            else:
+        count = len(tiling.sizes)
+        lags = [_lags(self._plan, axis) for axis in range(count)]
+        wave, band, t = variables([_WAVE, _BAND, time])
+        places = [
+            (t - band * tiling.steps, tiling.steps),
+            (Affine.of(_SLABS[0]) - (wave - band) * tiling.slabs, tiling.slabs),
+        ]
+        for axis, (own, step_lag) in enumerate(lags):
+            index, slab, lag = variables([space[axis], _SLABS[axis], _LAGS[axis]])
+            places += [
+                (index + t * step_lag + lag - slab * tiling.sizes[axis], tiling.sizes[axis]),
+                (lag, max(own) + 1),
+            ]
+        domain = Domain.box((place for place, _ in places), (Affine.of(size) for _, size in places))
+        domain &= Domain.where(*(c for span in self._ranges[: count + 1] for c in span.constraints))
+        order = (_WAVE, _BAND, *reversed(_SLABS[:count]), time)
+        waves, bands, *inner = Region(machine, (*order, *space[:count], *_LAGS[:count]), domain).ranges(order)
+        with ExitStack() as loops:
+            values = _enter(machine, loops, [waves, bands] if machine.is_threaded else [waves], {})
+            if _BAND not in values:
                 values |= loops.enter_context(tasks(machine, [(bands.at(values), 1)]))
-                inner = [slabs, steps]
-            for span in inner:
-                span = span.at(values)
-                values[span.name] = loops.enter_context(machine.each(span.name, span.starts, span.stops))
-            first = values[_SLAB] * tiling.rows - values[time] * self._step_lag
-            self._step(
-                values[time], rows, [block_of({row: first - lag}, {row: tiling.rows}) for lag in self._lags]
-            )
+            values = _enter(machine, loops, inner, values)
 
-    def _step(self, now: Affine, rows: Range, slabs: Sequence[Domain]) -> None:
-        machine, (time, row, *_) = self._machine, self._indices
+            def slab_of(position: int) -> Domain:
+                firsts = (
+                    values[slab] * size - values[time] * step_lag - own[position]
+                    for slab, size, (own, step_lag) in zip(_SLABS, tiling.sizes, lags, strict=False)
+                )
+                return block_of(
+                    dict(zip(space, firsts, strict=False)), dict(zip(space, tiling.sizes, strict=False))
+                )
+
+            self._step(values[time], [slab_of(position) for position in range(len(self._assignments))])
+
+    def _step(self, now: Affine, slabs: Sequence[Domain]) -> None:
+        machine, (time, row, *_), timed = self._machine, self._indices, self._plan.timed
         values = {time: now}
         with ExitStack() as loops:
-            if self._timed == 2:
-                within = Domain.where(*rows.at(values).constraints) & slabs[0]
-                span = Region(machine, [row], within).bounds(row)
-                values[row] = loops.enter_context(machine.each(row, span.starts, span.stops))
+            if timed == 2:
+                within = Domain.where(*self._ranges[1].at(values).constraints) & slabs[0]
+                values = _enter(machine, loops, [Region(machine, [row], within).bounds(row)], values)
                 slabs = [Domain()] * len(slabs)
             for assignment, slab in zip(self._assignments, slabs, strict=True):
-                part = replace(
-                    assignment, indices=self._indices[self._timed :], domain=assignment.domain & slab
-                )
+                part = replace(assignment, indices=self._indices[timed:], domain=assignment.domain & slab)
                 build_independent(machine, part.substitute(values))

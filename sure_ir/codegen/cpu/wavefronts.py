@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, permutations, product
+from typing import NamedTuple
 
 from sure_ir.analysis.dependences import Dataflow
 from sure_ir.analysis.graphs import components
@@ -24,6 +25,7 @@ from sure_ir.dialects.model import Definition, System
 
 Offset = tuple[int, ...]
 _STEEPEST = 4
+_MOST_ORDERS = 24
 _SHORTEST_DIAGONAL = 32
 _WIDEST_WINDOW = 125
 
@@ -51,6 +53,17 @@ class Wavefronts:
     """With two of them, the most diagonals that cross one row."""
 
 
+class _Basis(NamedTuple):
+    """A change of indices. The new ones reuse the names of the old."""
+
+    forms: Forms
+    """The new by the old."""
+    inverse: Forms
+    timed: int
+    plane: tuple[str, ...]
+    """The two old indices whose diagonals become time, if any do."""
+
+
 def find_wavefronts(machine: Machine, system: System) -> Wavefronts | None:
     definitions = _over_common_indices(system)
     if definitions is None:
@@ -62,32 +75,27 @@ def find_wavefronts(machine: Machine, system: System) -> Wavefronts | None:
     if len(indices) - free < 2:
         return None
     region = Region(machine, indices, union_of(definitions))
-    for forms, inverse, timed, is_skewed in _bases(indices, free):
-        moved = [
-            replace(
-                link,
-                offset=tuple(form.evaluate(dict(zip(indices, link.offset, strict=True))) for form in forms),
-            )
-            for link in links
-        ]
+    long = {name for name in indices if (region.span(name) or _SHORTEST_DIAGONAL) >= _SHORTEST_DIAGONAL}
+    for forms, inverse, timed, plane in _bases(indices, free):
+        moved = [replace(link, offset=_image(forms, indices, link.offset)) for link in links]
         order = _order_at_one_time(moved, len(definitions), slice(free, free + timed))
-        if order is None:
+        if order is None or not long.issuperset(plane):
             continue
         changed = [_in_basis(definitions[n], forms, inverse) for n in order]
-        if is_skewed and any(
-            (region.span(name) or _SHORTEST_DIAGONAL) < _SHORTEST_DIAGONAL for name in indices[-2:]
-        ):
-            return None
-        if not is_skewed and not all(
+        if not plane and not all(
             _runs_along(d, indices[-1]) for d in changed if ex.taps(d.body) and not d.is_output
         ):
             continue
-        placed = [
-            replace(link, source=order.index(link.source), reader=order.index(link.reader)) for link in moved
-        ]
-        start, stop = enclosing(region.bounds(indices[-1]))
-        return Wavefronts(changed, indices, placed, free, timed, stop - start if timed == 2 else None)
+        placed = [Link(order.index(link.source), order.index(link.reader), link.offset) for link in moved]
+        if timed == 1:
+            return Wavefronts(changed, indices, placed, free, timed, None)
+        start, stop = enclosing(region.bounds(plane[-1]))
+        return Wavefronts(changed, indices, placed, free, timed, stop - start)
     return None
+
+
+def _image(forms: Forms, indices: tuple[str, ...], offset: Offset) -> Offset:
+    return tuple(form.evaluate(dict(zip(indices, offset, strict=True))) for form in forms)
 
 
 def _over_common_indices(system: System) -> list[Definition] | None:
@@ -167,19 +175,27 @@ def _offset(tap: ex.Access, indices: tuple[str, ...]) -> Offset:
     return tuple((form - Affine.of(name)).constant for form, name in zip(tap.indices, indices, strict=True))
 
 
-def _bases(indices: tuple[str, ...], free: int) -> Iterator[tuple[Forms, Forms, int, bool]]:
-    """Changes of basis, simplest first: the new indices by the old, the old by the new, how many of the new
-    are time, and whether they are skewed. The new indices reuse the names of the old."""
+def _bases(indices: tuple[str, ...], free: int) -> Iterator[_Basis]:
+    """Simplest first."""
     x, rank = variables(indices), len(indices)
-    for lead, sign in product(range(free, rank), (1, -1)):
-        forms = (*x[:free], x[lead] * sign, *x[free:lead], *x[lead + 1 :])
-        yield forms, (*x[:free], *x[free + 1 : lead + 1], x[free] * sign, *x[lead + 1 :]), 1, False
+    orders = [(*range(free), *rest) for rest in islice(permutations(range(free, rank)), _MOST_ORDERS)]
+
+    def unpermuted(order: tuple[int, ...], forms: Forms) -> Forms:
+        return tuple(forms[order.index(n)] for n in range(rank))
+
+    for order, sign in product(orders, (1, -1)):
+        y = tuple(x[n] for n in order)
+        forms, inverse = ((*z[:free], z[free] * sign, *z[free + 1 :]) for z in (y, x))
+        yield _Basis(forms, unpermuted(order, inverse), 1, ())
     timed = 1 if rank - free == 2 else 2
     at = free + timed - 1
-    for slope, down, right, forward in product(range(1, _STEEPEST + 1), (1, -1), (1, -1), (1, -1)[:timed]):
-        sweep = (x[free] * forward,) * (timed - 1)
-        forms = (*x[:free], *sweep, x[-2] * (slope * down) + x[-1] * right, *x[at:-1])
-        yield forms, (*x[:free], *sweep, *x[at + 1 :], (x[at] - x[-1] * (slope * down)) * right), timed, True
+    signs = product((1, -1), (1, -1), (1, -1)[:timed])
+    for slope, (down, right, forward), order in product(range(1, _STEEPEST + 1), signs, orders):
+        y = tuple(x[n] for n in order)
+        sweep, undone = ((z[free] * forward,) * (timed - 1) for z in (y, x))
+        forms = (*y[:free], *sweep, y[-2] * (slope * down) + y[-1] * right, *y[at:-1])
+        inverse = (*x[:free], *undone, *x[at + 1 :], (x[at] - x[-1] * (slope * down)) * right)
+        yield _Basis(forms, unpermuted(order, inverse), timed, tuple(indices[n] for n in order[-2:]))
 
 
 def _order_at_one_time(links: Sequence[Link], count: int, time: slice) -> list[int] | None:
