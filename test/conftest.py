@@ -15,6 +15,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="sure-ir-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ.update(SURE_IR_CACHE=cache.name, SURE_IR_VERIFY="1")
+    # Tests start the tools many times, and each start would compile them anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_collect_file(file_path, parent):
