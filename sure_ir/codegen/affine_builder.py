@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
 
 from xdsl.dialects import affine
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from sure_ir.codegen.builder import Builder, Values
+from sure_ir.codegen.builder import Builder, Carried, Values
 from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.builtin import Scope
 
@@ -28,6 +30,26 @@ class AffineBuilder(Builder):
     def _compute(self, form: Affine) -> SSAValue:
         scope, operands = self._operands([form])
         return self.value(affine.ApplyOp(operands, scope.to_map([form])))
+
+    @contextmanager
+    def loop(
+        self,
+        name: str,
+        starts: Sequence[Affine],
+        stops: Sequence[Affine],
+        step: int = 1,
+        carried: Values = (),
+    ) -> Iterator[Carried]:
+        # MLIR 22 takes `i mod 2` to be least where `i` is, and folds loop bounds by that. It finds a remainder
+        # however it is spelled, so the loop is moved until no such bound can be one.
+        periodic = [bound for bound in (*starts, *stops) if _is_periodic(bound)]
+        shift = max([0, *(bound.evaluate(dict.fromkeys(bound.names, 0)) + 1 for bound in periodic)])
+        counter = self.fresh(f"{name}_moved") if shift else name
+        starts, stops = ([bound - shift for bound in bounds] for bounds in (starts, stops))
+        with super().loop(counter, starts, stops, step, carried) as state:
+            if shift:
+                self.bind(name, self.index(Affine.of(counter) + shift))
+            yield state
 
     def _loop_op(
         self, starts: Sequence[Affine], stops: Sequence[Affine], step: int, carried: Values, body: Block
@@ -63,3 +85,10 @@ class AffineBuilder(Builder):
     def store(self, value: SSAValue, buffer: SSAValue, subscripts: Sequence[Affine]) -> None:
         scope, operands = self._operands(subscripts, with_symbols=False)
         self.add(affine.StoreOp(value, buffer, operands, scope.to_map(subscripts)))
+
+
+def _is_periodic(form: Affine) -> bool:
+    period, origin = prod(division.divisor for division in form.divisions), dict.fromkeys(form.names, 0)
+    return not form.is_linear and all(
+        form.evaluate(origin | {name: period}) == form.evaluate(origin) for name in form.names
+    )
