@@ -40,8 +40,8 @@ class AffineBuilder(Builder):
         step: int = 1,
         carried: Values = (),
     ) -> Iterator[Carried]:
-        # MLIR 22 takes `i mod 2` to be least where `i` is, and folds loop bounds by that. It finds a remainder
-        # however it is spelled, so the loop is moved until no such bound can be one.
+        # MLIR 22 takes `i mod 2` to be least where `i` is, and folds loop bounds by that. It finds a
+        # remainder however it is spelled, so the loop is moved until no such bound can be one.
         periodic = [bound for bound in (*starts, *stops) if _is_periodic(bound)]
         shift = max([0, *(bound.evaluate(dict.fromkeys(bound.names, 0)) + 1 for bound in periodic)])
         counter = self.fresh(f"{name}_moved") if shift else name
