@@ -79,7 +79,7 @@ def enclosing(span: Range) -> tuple[Affine, Affine]:
 
 
 def _padded(length: Affine, element: str) -> Affine:
-    """An odd number of cache lines: rows then start aligned, and those above each other use different sets."""
+    """An odd number of cache lines, so that rows start aligned and neighbours use different sets."""
     line = LINE_BYTES // ex.ELEMENT_BYTES[element]
     if length.is_constant and length.constant < 4 * line:
         return length

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from xdsl.dialects import arith, builtin, vector
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import SSAValue
 
 from sure_ir.analysis.sets import Forms
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 _SUMS_IN_FLIGHT = 4
 """Enough independent accumulators to hide the latency of an addition."""
-_NO_NAN = arith.FastMathFlagsAttr([arith.FastMathFlag.NO_NANS])
+_NO_NAN = arith.FastMathFlagsAttr([FastMathFlag.NO_NANS])
 _UNORDERED = builtin.IntegerAttr(arith.CMPF_COMPARISON_OPERATIONS.index("uno"), builtin.i64)
 
 

@@ -22,6 +22,7 @@ from sure_ir.codegen.cpu.packing import (
     operands_of,
     packed,
     repeats_little,
+    widened,
     with_reads,
 )
 from sure_ir.codegen.cpu.pointwise import TileLoops, block_of, build_pointwise, cover, storage_order
@@ -175,7 +176,7 @@ def _window(node: ex.Reduce, row: str) -> int:
 
 
 def _live_levels(node: ex.Reduce) -> int:
-    """How many accumulators each point has in use all the time. Those around a long loop can wait in memory."""
+    """How many accumulators each point needs in registers. Those around a long loop can wait in memory."""
     inner = outermost_reductions(node.step)
     if not inner:
         return 1
@@ -195,9 +196,9 @@ def build_contraction(machine: Machine, contraction: Contraction) -> None:
             arrays.enter_context(packed(machine, definition, o, column, columns, size))
             for o in contraction.operands
         ]
-        reduction = replace(
-            contraction.reduction, step=with_reads(contraction.reduction.step, contraction.operands, reads)
-        )
+        step = with_reads(contraction.reduction.step, contraction.operands, reads)
+        work = prod(contraction.extents.values()) * work_of(contraction.reduction) // size
+        reduction = replace(contraction.reduction, step=arrays.enter_context(widened(machine, step, work)))
         if machine.fast_math and (nest := Sum.of(reduction, machine.fast_math)):
             reduction = nest.skipping_zeros(varying=[contraction.row])
         _Strips(machine, contraction, reduction, *columns).build()

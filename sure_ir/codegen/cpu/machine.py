@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import prod
 
 from xdsl.dialects import arith, builtin, memref, scf
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Block, Region, SSAValue
 
 from sure_ir.analysis.sets import Forms, Polyhedra
@@ -21,7 +22,7 @@ LINE_BYTES = 64
 _HUGE_BYTES = 2**26
 # Sums are regrouped here, with care for accuracy, so LLVM gets no leave to regroup them again.
 _FAST_MATH = arith.FastMathFlagsAttr(
-    [arith.FastMathFlag.ALLOW_CONTRACT, arith.FastMathFlag.ALLOW_RECIP, arith.FastMathFlag.APPROX_FUNC]
+    [FastMathFlag.ALLOW_CONTRACT, FastMathFlag.ALLOW_RECIP, FastMathFlag.APPROX_FUNC]
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -17,6 +17,7 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
 
 PANEL, COLUMN = "panel%", "column%"
+_USES_WORTH_WIDENING = 4
 
 
 @dataclass(frozen=True)
@@ -114,3 +115,33 @@ def with_reads(root: ex.Expr, operands: Sequence[Operand], reads: Sequence[ex.Re
         if node not in done:
             done[node] = node.with_children(tuple(done[child] for child in node.children))
     return done[root]
+
+
+@contextmanager
+def widened(machine: Machine, step: ex.Expr, work: int) -> Iterator[ex.Expr]:
+    """`step` reading f32 copies of its 16-bit arrays, where converting each use would cost far more."""
+    copies: dict[str, str] = {}
+    with ExitStack() as arrays:
+        for name in dict.fromkeys(read.source for read in ex.reads(step)):
+            source = machine.arrays[name]
+            count = prod(extent.constant if extent.is_constant else work for extent in source.extents)
+            if source.element != ex.computed_as(source.element) and count * _USES_WORTH_WIDENING <= work:
+                copies[name] = arrays.enter_context(machine.scratch("widened", "f32", source.extents))
+                indices = tuple(f"element{n}%" for n in range(len(source.extents)))
+                cell = variables(indices)
+                value = ex.convert(ex.Read(name, cell, type=source.element), "f32")
+                domain = Domain.box(cell, source.extents)
+                build_pointwise(
+                    machine,
+                    Definition(
+                        "output", copies[name], indices, domain, value, cell, location=machine.location
+                    ),
+                )
+
+        def from_copy(node: ex.Expr) -> ex.Expr:
+            read = node.operands[0] if isinstance(node, ex.Apply) and node.op == "convert" else None
+            if isinstance(read, ex.Read) and read.source in copies:
+                return ex.convert(replace(read, source=copies[read.source], type="f32"), node.type)
+            return node
+
+        yield ex.rewrite(step, from_copy)

@@ -11,6 +11,7 @@ from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.codegen.cpu.arrays import Homes, box_for
 from sure_ir.codegen.cpu.blocks import build_in_blocks, find_steps
+from sure_ir.codegen.cpu.edges import copied_edges, split_off_edges
 from sure_ir.codegen.cpu.independent import build_independent
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.nests import build_planned
@@ -58,8 +59,10 @@ def build_system(machine: Machine, system: System, plan: Callable[[System], Syst
 
 def _build_recurrence(machine: Machine, system: System, plan: Callable[[System], System]) -> None:
     with bounded("generate code for", system.location):
-        if wavefronts := find_wavefronts(machine, system):
-            build_sweeps(machine, wavefronts)
+        edges = split_off_edges(machine, system)
+        if wavefronts := find_wavefronts(machine, edges.system):
+            with copied_edges(machine, edges, wavefronts.definitions) as definitions:
+                build_sweeps(machine, replace(wavefronts, definitions=definitions))
         elif steps := find_steps(system):
             build_in_blocks(machine, steps)
         else:

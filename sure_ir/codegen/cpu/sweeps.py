@@ -31,7 +31,7 @@ _TILE_POINTS = 2**19
 
 @dataclass(frozen=True)
 class _Tiling:
-    """A task takes `steps` steps on so many `slabs` along the first index of space, and on all along the next."""
+    """A task takes `steps` steps on so many `slabs` of the first index of space, and on all of the next."""
 
     steps: int
     sizes: tuple[int, ...]

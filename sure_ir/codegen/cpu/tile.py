@@ -43,8 +43,8 @@ class Instance:
         )
 
     def seen_by(self, node: ex.Expr) -> frozenset[tuple[str, Affine | SSAValue]]:
-        given = (*self.forms.items(), *self.accumulators.items())
-        return frozenset((name, value) for name, value in given if name in node.names)
+        given: dict[str, Affine | SSAValue] = {**self.forms, **self.accumulators}
+        return frozenset((name, value) for name, value in given.items() if name in node.names)
 
     def is_vector(self, node: ex.Expr) -> bool:
         seen = (value for _, value in self.seen_by(node))

@@ -39,8 +39,8 @@ def load(machine: Machine, array: Array, subscripts: Forms, lanes: Lanes | None)
     if stride == 2 and lanes.is_full:
         # The second run ends on the last element wanted, which may be the last there is.
         *row, first = _at(subscripts, 0)
-        runs = [_load_run(machine, array, (*row, first + start), lanes) for start in (0, width - 1)]
-        return shuffle(machine, *runs, [2 * lane + (2 * lane >= width) for lane in range(width)])
+        low, high = [_load_run(machine, array, (*row, first + start), lanes) for start in (0, width - 1)]
+        return shuffle(machine, low, high, [2 * lane + (2 * lane >= width) for lane in range(width)])
     elements = [load(machine, array, _at(subscripts, lanes.nearest(machine, n)), None) for n in range(width)]
     gathered = spread(machine, elements[0], width)
     for lane in range(1, width):

@@ -108,7 +108,7 @@ def filled(machine: Machine, number: float, element: str, width: int) -> SSAValu
 def counting(machine: Machine, step: int, element: str, width: int) -> SSAValue:
     """0, step, 2 step and so on."""
     values = [ex.constant(lane * step, element).value for lane in range(width)]
-    dense = builtin.DenseIntOrFPElementsAttr.from_list(VectorType(TYPES[element], [width]), values)  # type: ignore[arg-type]
+    dense = builtin.DenseIntOrFPElementsAttr.from_list(VectorType(TYPES[element], [width]), values)  # type: ignore[type-var]
     return machine.value(arith.ConstantOp(dense))
 
 

@@ -25,6 +25,7 @@ from sure_ir.dialects.model import Definition, System
 
 Offset = tuple[int, ...]
 _STEEPEST = 4
+_SET_BYTES = 4096
 _MOST_ORDERS = 24
 _SHORTEST_DIAGONAL = 32
 _WIDEST_WINDOW = 125
@@ -85,6 +86,8 @@ def find_wavefronts(machine: Machine, system: System) -> Wavefronts | None:
         if not plane and not all(
             _runs_along(d, indices[-1]) for d in changed if ex.taps(d.body) and not d.is_output
         ):
+            continue
+        if plane and any(_shares_one_set(machine, d, indices[-1]) for d in changed):
             continue
         placed = [Link(order.index(link.source), order.index(link.reader), link.offset) for link in moved]
         if timed == 1:
@@ -226,3 +229,21 @@ def _in_basis(definition: Definition, forms: Forms, inverse: Forms) -> Definitio
 
 def _runs_along(definition: Definition, name: str) -> bool:
     return all(stride_of(read.indices, name) is not None for read in ex.reads(definition.body))
+
+
+def _shares_one_set(machine: Machine, definition: Definition, name: str) -> bool:
+    """Whether the elements along a diagonal of some tensor would all compete for one place in the cache.
+
+    That is so for a table of 4097 columns. A steeper diagonal has no such trouble.
+    """
+    cells = [(read.source, read.indices) for read in ex.reads(definition.body)]
+    cells += [(definition.target, definition.subscripts)] if definition.is_output else []
+    for source, subscripts in cells:
+        array, stride = machine.arrays.get(source), 0
+        if array and all(extent.is_constant for extent in array.extents):
+            for form, extent in zip(subscripts, array.extents, strict=True):
+                stride = stride * extent.constant + form.coefficient(name)
+            is_diagonal = sum(name in form.names for form in subscripts) > 1
+            if is_diagonal and stride and stride * ex.ELEMENT_BYTES[array.element] % _SET_BYTES == 0:
+                return True
+    return False
