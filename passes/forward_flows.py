@@ -9,9 +9,10 @@ from functools import reduce
 
 import islpy as isl
 
+from sure_ir.analysis.atlas import FEW, Atlas
 from sure_ir.analysis.bodies import Case, Place, is_cheap, simplified
 from sure_ir.analysis.graphs import components
-from sure_ir.analysis.sets import IN, OUT, EffortError, Polyhedra, bounded
+from sure_ir.analysis.sets import IN, OUT, EffortError, Polyhedra, bounded, is_shift
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System
@@ -60,19 +61,32 @@ class _Flows:
     def __init__(self, system: System) -> None:
         self._variables = system.variables
         self._polyhedra = Polyhedra.of(system)
+        self._atlases: dict[str, Atlas] = {}
         self._sources: dict[Definition, list[tuple[Domain, ex.Tap]]] = {}
         """For each copy, taps on what is not a copy, or on a copy that could not be followed."""
         copies = [d for d in system.definitions if not d.is_output and isinstance(d.body, ex.Tap)]
         needs = {}
         for copy in copies:
             with bounded("follow its flows", copy.location):
-                landed = Place.of(self._polyhedra, copy).cases_of(
-                    _tap(copy), self._variables[_tap(copy).source]
-                )
+                place = Place.of(self._polyhedra, copy)
+                landed = place.cases_of(_tap(copy), self._near(copy.body, place))
             needs[copy] = [target for _, target in landed if isinstance(target.body, ex.Tap)]
         for group in components(needs):
             with suppress(EffortError), bounded("follow its flows", operations=_CLOSURE_OPERATIONS):
                 self._follow(group, is_chain=len(group) > 1 or group[0] in needs[group[0]])
+        others = [d for d in system.definitions if not d.is_output and d not in self._sources]
+        self._forwardable = {d.target for d in (*self._sources, *(d for d in others if is_cheap(d.body)))}
+        self._computed = {d.target for d in others if ex.taps(d.body)}
+
+    def _near(self, tap: ex.Expr, place: Place) -> list[Definition]:
+        """The definitions that `tap` may land on."""
+        assert isinstance(tap, ex.Tap)
+        own = self._variables[tap.source]
+        if len(own) <= FEW:
+            return own
+        if tap.source not in self._atlases:
+            self._atlases[tap.source] = Atlas([Place.of(self._polyhedra, d).points for d in own])
+        return [own[n] for n in self._atlases[tap.source].near(place.map(tap.indices).range())]
 
     def forwarded(self, definition: Definition) -> Definition:
         with bounded("follow its flows", definition.location):
@@ -113,6 +127,9 @@ class _Flows:
             polyhedra.map(d.indices, _tap(d).indices, d.domain, names[d.target], names[_tap(d).source])
             for d in group
         ]
+        # With other steps a closure is seldom exact, and its cost grows with the sizes.
+        if not all(map(is_shift, steps)):
+            return []
         union = reduce(isl.UnionMap.union, map(isl.UnionMap.from_map, steps)).intersect_params(
             polyhedra.context
         )
@@ -156,7 +173,7 @@ class _Flows:
         """Where the value of `tap` starts from, as far as that is known."""
         assert isinstance(tap, ex.Tap)
         cases: list[Case] = []
-        for at, target in place.cases_of(tap, self._variables[tap.source]):
+        for at, target in place.cases_of(tap, self._near(tap, place)):
             if target not in self._sources:
                 cases.append((at, tap))
             values = target.at(tap.indices)
@@ -177,29 +194,26 @@ class _Flows:
         return cases
 
     def _forward(self, tap: ex.Expr, place: Place) -> ex.Expr:
-        if not isinstance(tap, ex.Tap):
-            return tap
-        definitions = self._variables[tap.source]
-        if not any(d in self._sources or is_cheap(d.body) for d in definitions):
+        if not isinstance(tap, ex.Tap) or tap.source not in self._forwardable:
             return tap
         origins = self._origins(tap, place)
-        values = [
-            case for at, source in origins for case in seeds_of(source, place.within(at), self._variables)
-        ]
+        values: list[Case] = []
+        for at, source in origins:
+            there = place.within(at)
+            values += seeds_of(source, there, self._near(source, there))
         cases = place.merged(values)
         if any(isinstance(value, ex.Tap) for _, value in cases):
             # Some of the values are computed. One tap that reads seeds as well is better than a test.
             cases = min(place.merged(origins), cases, key=len)
-            computes = any(ex.taps(d.body) and d not in self._sources for d in definitions)
-            if computes and len(cases) > 1:
+            if tap.source in self._computed and len(cases) > 1:
                 return tap
         return place.choice(cases) if 0 < len(cases) <= _MOST_CASES else tap
 
 
-def seeds_of(tap: ex.Expr, place: Place, definitions: dict[str, list[Definition]]) -> list[Case]:
+def seeds_of(tap: ex.Expr, place: Place, definitions: Sequence[Definition]) -> list[Case]:
     """The cheap bodies that `tap` lands on if it lands on nothing else, or else the tap."""
     assert isinstance(tap, ex.Tap)
-    landed = place.cases_of(tap, definitions[tap.source])
+    landed = place.cases_of(tap, definitions)
     return place.expand(tap, landed) if all(is_cheap(d.body) for _, d in landed) else [(place.points, tap)]
 
 

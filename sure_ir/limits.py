@@ -23,6 +23,8 @@ MAGNITUDE = 2**40
 """A size, a bound or an offset."""
 SOLVER_OPERATIONS = 5_000_000
 """isl's own measure of effort, for one question."""
+SOLVER_SECONDS = 15
+"""The CPU time that so many operations may take."""
 SOLVER_OPERATIONS_EACH = 200_000
 """What each definition adds to that, for planning, verifying or generating the loops of a whole system."""
 BUFFER_BYTES = 2**40

@@ -146,7 +146,9 @@ class _Chains:
                 continue
             first = ex.substitute(link, chain.at(at(start)))
             seeds += (
-                seeds_of(first, here, self.variables) if isinstance(first, ex.Tap) else [(here.points, first)]
+                seeds_of(first, here, self.variables[first.source])
+                if isinstance(first, ex.Tap)
+                else [(here.points, first)]
             )
         seed = ends.choice(ends.merged(seeds))
         return ex.Reduce(axis, starts, (last + 1,), seed, ex.substitute(step, on_axis), type=link.type)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import islpy as isl
 
 from sure_ir.analysis.accesses import sites
+from sure_ir.analysis.atlas import Atlas
 from sure_ir.analysis.bodies import Place, simplified, variable_sources
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Polyhedra, bounded
@@ -34,6 +35,9 @@ class _Demand:
         self._polyhedra = Polyhedra.of(system)
         with bounded("prune", system.location):
             self._domains = {d: Place.of(self._polyhedra, d).points for d in system.definitions}
+        self._atlases = {
+            name: Atlas([self._domains[d] for d in own]) for name, own in system.variables.items()
+        }
         self.hulls: dict[Definition, isl.BasicSet] = {}
         self._growths: Counter[Definition] = Counter()
         self._stale: set[Definition] = set()
@@ -52,8 +56,8 @@ class _Demand:
             points = self._points(reader).intersect_params(self._polyhedra.context)
             for site in sites(self._polyhedra, reader, points):
                 if isinstance(site.access, ex.Tap):
-                    read = site.touched.range()
-                    for target in self._system.variables[site.access.source]:
+                    read, own = site.touched.range(), self._system.variables[site.access.source]
+                    for target in (own[n] for n in self._atlases[site.access.source].near(read)):
                         self._require(target, read.intersect(self._domains[target]))
 
     def restricted(self, definition: Definition) -> Definition:

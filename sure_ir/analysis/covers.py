@@ -27,7 +27,7 @@ class Cover:
         """Neighbours are merged first, so that the slices of one shape become that shape."""
         level = [Cover(points, isl.Set.empty(points.get_space())) for points in sets]
         if len(level) > 2:
-            level.sort(key=_whereabouts)
+            level.sort(key=lambda leaf: whereabouts(leaf.hull))
         while len(level) > 1:
             merged = [left._joined(right) for left, right in zip(level[::2], level[1::2], strict=False)]
             level = merged + level[2 * len(merged) :]
@@ -63,8 +63,9 @@ class Cover:
         return self.parts[0]._shared(other).union(self.parts[1]._shared(other))
 
 
-def _whereabouts(leaf: Cover) -> list[int]:
-    if leaf.hull.is_empty():
+def whereabouts(points: isl.Set) -> list[int]:
+    """A key that sorts neighbouring sets together."""
+    if points.is_empty():
         return []
-    point = leaf.hull.sample_point()
-    return [point.get_coordinate_val(DIM, n).to_python() for n in range(leaf.hull.dim(DIM))]
+    point = points.sample_point()
+    return [point.get_coordinate_val(DIM, n).to_python() for n in range(points.dim(DIM))]

@@ -10,6 +10,7 @@ import islpy as isl
 
 from sure_ir import limits
 from sure_ir.analysis.accesses import Site, sites
+from sure_ir.analysis.atlas import Atlas
 from sure_ir.analysis.sets import Forms, Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import System
@@ -75,12 +76,13 @@ class Dataflow:
     def flows(self) -> list[Dependence]:
         """From each value to the points that tap it."""
         found = []
+        atlases = {name: Atlas([self.points[n] for n in own]) for name, own in self.equations.items()}
         for reader, own in enumerate(self.sites):
             for site in own:
                 if not isinstance(site.access, ex.Tap):
                     continue
-                tapped = site.relation.reverse()
-                for writer in self.equations[site.access.source]:
+                tapped, writers = site.relation.reverse(), self.equations[site.access.source]
+                for writer in (writers[n] for n in atlases[site.access.source].near(tapped.domain())):
                     relation = tapped.intersect_domain(self.points[writer])
                     if not relation.is_empty():
                         found.append(Dependence(writer, reader, relation.coalesce(), site.access))

@@ -6,6 +6,7 @@ by position, and parameters by their position in `Polyhedra.symbols`.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ from threading import RLock
 import islpy as isl
 
 from sure_ir import limits
+from sure_ir.analysis.alarm import Alarm
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import System
@@ -24,6 +26,9 @@ DIM, PARAM, IN, OUT = isl.dim_type.set, isl.dim_type.param, isl.dim_type.in_, is
 
 # One isl context serves the process, and a context is not thread-safe.
 _lock = RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_alarm = Alarm()
+_LEAST_SECONDS = 2
 
 
 class EffortError(SureError):
@@ -34,10 +39,12 @@ class EffortError(SureError):
 def bounded(task: str, location: Location | None = None, operations: int | None = None) -> Iterator[None]:
     """Limit the effort of the enclosed isl calls. `task` completes "too complex to ..."."""
     context = isl.DEFAULT_CONTEXT
-    with _lock:
+    operations = operations or limits.SOLVER_OPERATIONS
+    seconds = max(_LEAST_SECONDS, limits.SOLVER_SECONDS * operations // limits.SOLVER_OPERATIONS)
+    with _lock, _alarm.after(seconds):
         outer = context.get_max_operations()
         context.reset_operations()
-        context.set_max_operations(operations or limits.SOLVER_OPERATIONS)
+        context.set_max_operations(operations)
         try:
             yield
         except (isl.Error, TypeError) as error:
@@ -177,6 +184,12 @@ class Polyhedra:
     def _spelling(self, indices: Sequence[str]) -> dict[str, str]:
         parameters = {name: f"p{n}" for n, name in enumerate(self.symbols)}
         return parameters | {name: f"d{n}" for n, name in enumerate(indices)}
+
+
+def is_shift(relation: isl.Map) -> bool:
+    """Whether all points move by the same distance."""
+    unnamed = relation.reset_tuple_id(IN).reset_tuple_id(OUT)
+    return relation.dim(IN) == relation.dim(OUT) and unnamed.deltas().is_singleton()
 
 
 def _tuple(name: str, rank: int) -> str:

@@ -16,7 +16,7 @@ import islpy as isl
 
 from sure_ir.analysis.geometry import Dependence, Geometry, Point, least_point, spell, when
 from sure_ir.analysis.graphs import component_numbers, find_cycle
-from sure_ir.analysis.sets import IN, OUT, EffortError, bounded
+from sure_ir.analysis.sets import IN, OUT, EffortError, bounded, is_shift
 from sure_ir.diagnostics import SureError
 
 Value = tuple[str, Point]
@@ -145,7 +145,7 @@ class _Hunt:
             parts = [
                 replace(d, relation=part.to_map()) for d in self._knot for part in d.relation.get_basic_maps()
             ]
-            shifts = [part for part in parts if _is_shift(part.relation)]
+            shifts = [part for part in parts if is_shift(part.relation)]
             if not 0 < len(shifts) <= _CLOSED_STEPS:
                 return False
             paths, exact = self._steps(shifts).transitive_closure()
@@ -217,10 +217,6 @@ class _Hunt:
         if cycle := find_cycle(list(taps)):
             steps = zip(cycle, cycle[1:] + cycle[:1], strict=True)
             raise _cycle_error([(value, taps[value, read]) for value, read in steps], sizes)
-
-
-def _is_shift(relation: isl.Map) -> bool:
-    return relation.dim(IN) == relation.dim(OUT) and relation.deltas().is_singleton()
 
 
 def _spell(value: Value) -> str:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
 
 import islpy as isl
 
+from sure_ir.analysis.atlas import FEW, Atlas
 from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.planning.rows import span
-from sure_ir.analysis.sets import IN, OUT
-from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
+from sure_ir.analysis.sets import IN, OUT, Forms
+from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain, variables
 from sure_ir.dialects.model import System
+
+_Order = tuple[tuple[str, ...], Forms]
+"""Indices, and an order in terms of them."""
 
 
 class Timeline:
@@ -25,6 +29,7 @@ class Timeline:
         self.flow = flow
         self.system = ordered
         self._not_before: dict[tuple[int, int], isl.Map] = {}
+        self._atlases: dict[tuple[int, ...], Atlas] = {}
 
     def not_before(self, first: int, second: int) -> isl.Map:
         """The pairs of distinct points of two definitions of which the first may run after the second."""
@@ -34,34 +39,66 @@ class Timeline:
 
     def _compare(self, first: int, second: int) -> isl.Map:
         one, other = self.system.definitions[first], self.system.definitions[second]
-        primed = {name: Affine.of(f"{name}'") for name in other.indices}
+        pairs = self._may_follow(
+            (one.indices, one.order or ()),
+            (other.indices, other.order or ()),
+            one.parallel + other.parallel,
+            ties=first != second,
+        )
+        return pairs.intersect_domain(self.flow.points[first]).intersect_range(self.flow.points[second])
+
+    def _may_follow(self, first: _Order, second: _Order, parallel: Sequence[int], ties: bool) -> isl.Map:
+        primed = {name: Affine.of(f"{name}'") for name in second[0]}
         pieces: list[Conjunction] = []
         tied: Conjunction = ()
-        for position, (a, b) in enumerate(
-            zip_longest(one.order or (), other.order or (), fillvalue=Affine())
-        ):
+        for position, (a, b) in enumerate(zip_longest(first[1], second[1], fillvalue=Affine())):
             lead = a - b.substitute(primed)
-            leads = [lead, -lead] if position in one.parallel + other.parallel else [lead]
+            leads = [lead, -lead] if position in parallel else [lead]
             pieces += [(*tied, Constraint(lead - 1)) for lead in leads]
             if lead.is_constant and lead.constant:
                 break
             tied += (Constraint(lead, is_equality=True),)
         else:
-            pieces += [tied] if first != second else []
-        names = (*one.indices, *(f"{name}'" for name in other.indices))
+            pieces += [tied] if ties else []
+        names = (*first[0], *(f"{name}'" for name in second[0]))
         pairs = isl.Map.from_range(self.flow.polyhedra.set(names, Domain(tuple(pieces))))
-        pairs = pairs.move_dims(IN, 0, OUT, 0, len(one.indices))
-        return pairs.intersect_domain(self.flow.points[first]).intersect_range(self.flow.points[second])
+        return pairs.move_dims(IN, 0, OUT, 0, len(first[0]))
 
-    def rivals(self, writer: int, others: Iterable[int]) -> list[int]:
-        """Of `others`, those that do not plainly stand before `writer` or after all its readers."""
+    def rivals(self, writer: int, others: Sequence[int]) -> list[int]:
+        """Of `others`, at least those that may run between a point of `writer` and one that reads it."""
         readers = [use.sink for use in self.flow.uses[writer]]
         return [
             other
-            for other in others
+            for other in (others if len(others) <= FEW else self._meanwhile(writer, tuple(others)))
             if not self._stands_before(other, writer)
             and not all(self._stands_before(r, other) for r in readers)
         ]
+
+    def _meanwhile(self, writer: int, others: tuple[int, ...]) -> list[int]:
+        if others not in self._atlases:
+            self._atlases[others] = Atlas([self._times(other).range() for other in others])
+        found: set[int] = set()
+        for use in self.flow.uses[writer]:
+            lives = use.relation.apply_domain(self._times(writer)).apply_range(self._times(use.sink))
+            found.update(self._atlases[others].near(lives.wrap().apply(self._between)))
+        return [others[n] for n in sorted(found)]
+
+    def _times(self, position: int) -> isl.Map:
+        """From the points of a definition to their orders, which here all have one length."""
+        order = self.system.definitions[position].order or ()
+        return self.flow.image(position, order + (Affine(),) * (self._length - len(order)))
+
+    @cached_property
+    def _length(self) -> int:
+        return max(len(definition.order or ()) for definition in self.system.definitions)
+
+    @cached_property
+    def _between(self) -> isl.Map:
+        """From [a time -> another] to the times that may come after the first and before the second."""
+        names = tuple(f"time {n}" for n in range(self._length))
+        parallel = [position for d in self.system.definitions for position in d.parallel]
+        follows = self._may_follow((names, variables(names)), (names, variables(names)), parallel, ties=True)
+        return follows.reverse().domain_product(follows)
 
     def _stands_before(self, first: int, second: int) -> bool:
         parallel = self.system.definitions[first].parallel + self.system.definitions[second].parallel
