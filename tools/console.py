@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import stat
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
 
 from sure_ir.diagnostics import Diagnostic, SureError, UsageError, unforeseen
 
 INTERRUPTED = 130
 CLOSED_PIPE = 141
+_Handler = Callable[[int, FrameType | None], object] | signal.Handlers
 
 
 def add_program_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,13 +78,32 @@ def write_output(path: str, content: bytes) -> None:
 
 
 def _replace_file(path: str, content: bytes) -> None:
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".sure-") as folder:
+    with (
+        _on_ctrl_c(signal.default_int_handler, instead_of=signal.SIG_DFL),
+        tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".sure-") as folder,
+    ):
         draft = os.path.join(folder, "draft")
         with open(draft, "wb") as file:
             file.write(content)
         if os.path.exists(path):
             os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
         os.replace(draft, path)
+
+
+@contextmanager
+def _on_ctrl_c(handler: _Handler, instead_of: _Handler) -> Iterator[None]:
+    """Any other handler is the caller's choice, and stays."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) != instead_of
+    ):
+        yield
+        return
+    signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, instead_of)
 
 
 def wants_traceback() -> bool:
@@ -90,7 +113,9 @@ def wants_traceback() -> bool:
 def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
     """Run `tool`. An error in the program gives `failure` and a bad call 2; none gives a traceback."""
     try:
-        status = tool()
+        # Python's handler would wait for isl or LLVM to return. Only a half-written file needs tidying.
+        with _on_ctrl_c(signal.SIG_DFL, instead_of=signal.default_int_handler):
+            status = tool()
         print(end="", flush=True)
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain.

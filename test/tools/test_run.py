@@ -253,7 +253,7 @@ def test_a_bad_file(program):
     assert re.search(r"program.sure:2:\d+: error: .*\n  system", run.err)
 
 
-@pytest.mark.parametrize(("interrupt", "status"), [(False, 141), (True, 130)], ids=["closed pipe", "ctrl-c"])
+@pytest.mark.parametrize(("interrupt", "status"), [(False, 141), (True, -signal.SIGINT)], ids=["closed pipe", "ctrl-c"])
 def test_a_run_that_is_cut_short_ends_quietly(interrupt, status):
     # A test runner in the background may have been started with SIGINT ignored.
     script = """import signal, sys; from sure_ir.tools.run import main
