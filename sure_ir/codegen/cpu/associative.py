@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
-from xdsl.dialects import arith, builtin, vector
+from xdsl.dialects import arith
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import SSAValue
 
@@ -18,7 +19,6 @@ from sure_ir.codegen.cpu.vectors import LANE, Lanes, operate
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.arithmetic import arithmetic_op
-from sure_ir.dialects.vector_arith import on_vectors
 
 if TYPE_CHECKING:
     from sure_ir.codegen.cpu.tile import Tile
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _SUMS_IN_FLIGHT = 4
 """Enough independent accumulators to hide the latency of an addition."""
 _NO_NAN = arith.FastMathFlagsAttr([FastMathFlag.NO_NANS])
-_UNORDERED = builtin.IntegerAttr(arith.CMPF_COMPARISON_OPERATIONS.index("uno"), builtin.i64)
 
 
 def fold_across(tile: Tile, node: ex.Reduce) -> Values:
@@ -75,39 +74,33 @@ def extremes_unless_nan(
 ) -> Values:
     """Minima or maxima of floats, on vectors, taken as if there were no NaN. If one turns up, `careful`.
 
-    Letting NaN through triples the cost of a step, while one comparison watches two terms.
+    Letting NaN through triples the cost of a step. A sum of all the terms shows one, and so does a sum of
+    what they add up, which is far shorter. It may also raise a false alarm, which costs only time.
     """
-    machine, split, width = tile.machine, node.split_step(), vectors.width_of(seeds[0])
+    machine, split, element = tile.machine, node.split_step(), node.type
     assert split is not None
     op, term = split
+    watched = term.operands if isinstance(term, ex.Apply) and term.op == "add" else (term,)
 
-    def watch(seen: SSAValue, values: Values) -> SSAValue:
-        for pair in zip(values[::2], [*values[1::2], values[-1]], strict=False):
-            test = arith.CmpfOp.create(
-                operands=pair, result_types=[seen.type], properties={"predicate": _UNORDERED}
-            )
-            seen = machine.value(arith.OrIOp(seen, machine.value(on_vectors(test))))
-        return seen
+    def add(left: SSAValue, right: SSAValue) -> SSAValue:
+        return operate(machine, "add", [left, right], element, element)
 
-    start = [watch(vectors.below(machine, Affine(), width), list(dict.fromkeys(seeds))), *seeds]
+    start = [reduce(add, dict.fromkeys(seeds)), *seeds]
     with machine.loop(name := machine.fresh(node.axis), *bounds, 1, start) as loop:
-        seen, *so_far = loop.values
-        instances = [
-            i.step(node, Affine.of(name), value) for i, value in zip(tile.instances, so_far, strict=True)
-        ]
-        stepping, results, terms = replace(tile, instances=instances), [], []
-        for instance, value in zip(instances, so_far, strict=True):
-            terms.append(vectors.spread(machine, stepping.value(term, instance), width))
-            results.append(
-                machine.value(arithmetic_op(op, [value, terms[-1]], node.type, node.type, _NO_NAN))
-            )
-            if len(terms) % 2 == 0 or len(terms) == len(instances):
-                seen = watch(seen, terms[-2:])
-        loop.values = [seen, *results]
-    any_lane = vector.CombiningKindAttr(vector.CombiningKindFlag.OR)
-    has_nan = machine.value(
-        vector.ReductionOp.build(
-            operands=[loop.values[0], None], result_types=[builtin.i1], properties={"kind": any_lane}
-        )
+        total, *so_far = loop.values
+        steps = [i.step(node, Affine.of(name), v) for i, v in zip(tile.instances, so_far, strict=True)]
+        stepping, results = replace(tile, instances=steps), []
+        counted: set[SSAValue] = set()
+        sums: list[SSAValue] = []
+        for instance, value in zip(steps, so_far, strict=True):
+            for part in (stepping.value(operand, instance) for operand in watched):
+                if part not in counted:
+                    counted.add(part)
+                    sums = [reduce(add, [*sums, vectors.spread(machine, part, vectors.width_of(value))])]
+            new = vectors.spread(machine, stepping.value(term, instance), vectors.width_of(value))
+            results.append(machine.value(arithmetic_op(op, [value, new], element, element, _NO_NAN)))
+        loop.values = [add(total, *sums), *results]
+    total = vectors.folded(machine, "add", loop.values[0], element)
+    return machine.branch(
+        operate(machine, "ne", [total, total], element, "i1"), careful, lambda: loop.values[1:]
     )
-    return machine.branch(has_nan, careful, lambda: loop.values[1:])
