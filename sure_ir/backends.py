@@ -62,6 +62,8 @@ def simulated(function: Function, signature: Signature, target: str, cores: int)
 
     def run(call: Call) -> None:
         arrays = [*call.inputs.values(), *(call.outputs[name] for name in signature.updated)]
+        # NKI has no tensors of rank 0.
+        arrays = [array.reshape(array.shape or (1,)) for array in arrays]
         returned = simulate(source(**call.sizes), "kernel", *arrays, target=target, cores=cores)
         results = returned if isinstance(returned, tuple | list) else [returned]
         for output, values in zip(call.outputs.values(), results, strict=True):

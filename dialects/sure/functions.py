@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from math import prod
 
@@ -132,7 +133,8 @@ class _FunctionReader:
         self._sizes.declare(value, tensor.extents)
 
     def _new(self, like: Tensor) -> Tensor:
-        self._names.append(fresh_name(like.name, self._names))
+        stem = re.sub(r"(?<=.)_\d+$", "", like.name) if like.name in self._names else like.name
+        self._names.append(fresh_name(stem, self._names))
         return Tensor(self._names[-1], like.element, like.extents)
 
     def _buffer(self, value: SSAValue, declared: Tensor, user: Operation) -> Tensor:

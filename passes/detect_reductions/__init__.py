@@ -51,7 +51,8 @@ def _tidied(system: System) -> System:
             return node
         parts = list(ex.walk(node.step))
         varies = any(isinstance(part, ex.If) and node.axis in part.condition.names for part in parts)
-        if node.trip_count is not None and node.trip_count <= (_UNROLLED_STEPS if varies else 1):
+        longest = _UNROLLED_STEPS if varies and not _sums_products(node) else 1
+        if node.trip_count is not None and node.trip_count <= longest:
             return ex.unrolled(node)
         index = node.axis.rpartition("_")[0]
         return node.renamed(index) if index in system.indices and index not in taken else node
@@ -63,6 +64,14 @@ def _tidied(system: System) -> System:
         return replace(definition, body=ex.rewrite(definition.body, lambda node: tidy(node, taken)))
 
     return system.with_definitions(map(tidied, system.definitions))
+
+
+def _sums_products(fold: ex.Reduce) -> bool:
+    """Whether this is a contraction, as a padded window of two taps is, which back ends want whole."""
+    while isinstance(fold.step, ex.Reduce):
+        fold = fold.step
+    operation, term = fold.split_step() or ("", fold.step)
+    return operation == "add" and isinstance(term, ex.Apply) and term.op == "mul"
 
 
 def _nested_axes(body: ex.Expr) -> Iterator[str]:

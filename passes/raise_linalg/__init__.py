@@ -63,7 +63,8 @@ class RaiseLinalg(ModulePass):
 
 def _raise(op: Operation) -> None:
     if (view := structured(op)) is None:
-        raise SureError("it does not spell out its indexing maps", hint=_GENERALIZE)
+        # Only the named ops that have a body can be generalized.
+        raise SureError("it does not spell out its indexing maps", hint=_GENERALIZE if op.regions else None)
     reader = NestReader(op, view)
     system = _with_provable_reads(uniform_system(reader.read()))
     check_system(system)

@@ -48,7 +48,9 @@ class NestReader:
         self._extents = {index: self._loop_extent(index) for index in self._indices}
         operands = zip(view.inputs + view.outputs, self._subscripts, strict=True)
         pairs = zip(view.body.args if view.body else (), operands, strict=False)
-        self._arguments: dict[SSAValue, Callable[[], ex.Expr]] = {argument: partial(self._operand, *operand) for argument, operand in pairs}
+        self._arguments: dict[SSAValue, Callable[[], ex.Expr]] = {
+            argument: partial(self._operand, *operand) for argument, operand in pairs
+        }
         self._scalars = Scalars(view.body, self._arguments, self._indices, self.sizes, self._extracted)
 
     def read(self) -> LoopNest:

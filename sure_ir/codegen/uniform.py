@@ -7,7 +7,7 @@ several points update travels between them along a chain, in the order of the lo
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from math import gcd
 from string import ascii_lowercase
@@ -184,6 +184,15 @@ class _Construction:
         plane = next((index for index in ends if self._fits(index, 1)), next(reversed(ends), None))
         body = ex.convert(result, update.tensor.element)
         self._define("output", update.tensor.name, ends, body, plane, update.subscripts)
+        # A loop that is empty at some sizes leaves the initial values.
+        face = self._definitions.pop()
+        for index in (index for index in ends if not _is_positive(self._extents[index])):
+            is_empty = Domain.where(Constraint(-self._extents[index]))
+            points = face.domain & is_empty & Domain.where(*([face.plane] if face.plane else []))
+            initial = ex.convert(update.initial, update.tensor.element)
+            self._definitions.append(replace(face, domain=points, plane=None, body=initial))
+            face = replace(face, domain=face.domain & Domain.where(Constraint(self._last(index))))
+        self._definitions.append(face)
 
     def _define(
         self,
@@ -229,6 +238,18 @@ class _Construction:
     def _fresh(self, wanted: str) -> str:
         self._taken.add(name := fresh_name(wanted, self._taken))
         return name
+
+
+def _is_positive(extent: Affine) -> bool:
+    """Whether it is plain that `extent` is at least 1 at all sizes."""
+
+    def grows(form: Affine) -> bool:
+        return all(
+            factor > 0 and (isinstance(atom, str) or (not atom.remainder and grows(atom.numerator)))
+            for atom, factor in form.terms
+        )
+
+    return grows(extent) and bool(extent.evaluate(dict.fromkeys(extent.names, 1)) >= 1)
 
 
 def _replaced(root: ex.Expr, values: Mapping[ex.Read, ex.Expr]) -> ex.Expr:

@@ -35,13 +35,13 @@ def operands(shapes, dtype=np.float32):
 @pytest.mark.parametrize("subscripts", CASES)
 def test_values(subscripts):
     arrays = operands(CASES[subscripts])
-    np.testing.assert_array_equal(einsum(subscripts, *arrays), np.einsum(subscripts, *arrays), strict=True)
+    np.testing.assert_array_equal(
+        einsum(subscripts, *arrays, backend="reference"), np.einsum(subscripts, *arrays), strict=True
+    )
 
 
-@pytest.mark.parametrize(
-    "how", [{"backend": "reference"}, {"backend": "nki-sim"}, {"threads": 1, "fast_math": True}]
-)
-@pytest.mark.parametrize("subscripts", ["bqd, bkd -> bqk", "ab,bc,cd,d->a", "ii"])
+@pytest.mark.parametrize("how", [{"backend": "nki-sim"}, {"threads": 1, "fast_math": True}])
+@pytest.mark.parametrize("subscripts", ["bqd, bkd -> bqk", "ab,bc,cd,d->a", ",i->i"])
 def test_back_ends(subscripts, how):
     arrays = operands(CASES[subscripts])
     np.testing.assert_array_equal(
@@ -76,7 +76,7 @@ def test_a_chain_of_matrices_is_multiplied_in_pairs():
 
 
 def test_symbolic_sizes():
-    kernel = einsum_program("ijk,jk->i", ("i", "N", "K"), ("N", "K")).compile()
+    kernel = einsum_program("ijk,jk->i", ("i", "N", "K"), ("N", "K")).compile("reference")
     for shape in [(1, 1, 1), (3, 4, 5)]:
         a, b = operands([shape, shape[1:]])
         np.testing.assert_array_equal(kernel(A=a, B=b)["Y"], np.einsum("ijk,jk->i", a, b))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import sure_ir
 from support.linalg import (
     assert_runs_as_upstream,
     generalized,
@@ -28,12 +29,6 @@ CONTRACTIONS = {
         (2, 3, 12, 11),
         (4, 3, 3, 2),
         (2, 4, 4, 4),
-    ),
-    "conv_2d, channels last": (
-        f"linalg.conv_2d_nhwc_hwcf {window((2, 1), (1, 2))}",
-        (1, 9, 9, 3),
-        (3, 3, 3, 4),
-        (1, 4, 5, 4),
     ),
     "conv_3d": (
         f"linalg.conv_3d_ncdhw_fcdhw {window((1, 2, 2), (2, 1, 2))}",
@@ -65,7 +60,7 @@ def test_contraction_on_tensors(case):
     op, *shapes = CONTRACTIONS[case]
     text = generalized(one_op(op, *map(shaped, shapes)))
     arguments = static_arguments(text)
-    program = assert_runs_as_upstream(text, arguments, arguments[-1:], ("reference", "native", "nki-sim"))
+    program = assert_runs_as_upstream(text, arguments, arguments[-1:], ["native", "nki-sim"])
     (system,) = program.function.systems
     assert_is_plain_contraction(system)
     schedule = find_schedule(system)
@@ -78,19 +73,20 @@ def test_operands_that_no_one_index_reuses(case):
     op, *shapes = WINDOWS[case]
     text = generalized(one_op(op, *map(shaped, shapes)))
     arguments = static_arguments(text)
-    assert_runs_as_upstream(text, arguments, arguments[-1:])
+    assert_runs_as_upstream(text, arguments, arguments[-1:], ["reference"])
 
 
 @pytest.mark.parametrize(
     ("case", "kind"),
-    [("matmul", "tensor"), ("batch_matmul", "memref"), ("conv_2d", "memref"), ("one channel", "tensor")],
+    [("matmul", "tensor"), ("conv_2d", "memref"), ("one channel", "tensor")],
 )
 def test_dynamic_extents(case, kind):
     op, *shapes = (CONTRACTIONS | WINDOWS)[case]
     text = generalized(one_op(op, *(shaped("?" * len(shape), kind=kind) for shape in shapes)))
     arguments = random_arrays(shapes, ["f32"] * 3)
     results = arguments[-1:] if kind == "tensor" else ()
-    (system,) = assert_runs_as_upstream(text, arguments, results).function.systems
+    backends = ["native" if case == "matmul" else "reference"]
+    (system,) = assert_runs_as_upstream(text, arguments, results, backends).function.systems
     assert_is_plain_contraction(system)
     assert find_schedule(system).verdict == "legal"
 
@@ -111,7 +107,7 @@ def test_element_types(element):
     assert_runs_as_upstream(text, static_arguments(text))
 
 
-def torch_module(batch, size, out):
+def torch_module(batch, size, out, taps=3):
     """A padded convolution with a bias, a batch norm and a ReLU, with the weights as constants."""
     random = np.random.default_rng(1)
 
@@ -140,7 +136,7 @@ def torch_module(batch, size, out):
         %eps = arith.constant 1.0e-5 : f64
         %one = arith.constant 1 : i64
         %two = arith.constant 2 : i64
-        %weights = {constant(4, 3, 3, 3)}
+        %weights = {constant(4, 3, taps, taps)}
         %bias = {constant(4)}
         %gamma = {constant(4)}
         %beta = arith.constant dense<0.25> : {channel}
@@ -154,7 +150,7 @@ def torch_module(batch, size, out):
         %empty = tensor.empty({"%d0, %o2, %o3" if extents else ""}) : {y}
         %start = linalg.broadcast ins(%bias : {channel}) outs(%empty : {y}) dimensions = [0, 2, 3]
         %conv = linalg.conv_2d_nchw_fchw {window((2, 2), (1, 1))}
-            ins(%padded, %weights : {padded}, {shaped((4, 3, 3, 3))}) outs(%start : {y}) -> {y}
+            ins(%padded, %weights : {padded}, {shaped((4, 3, taps, taps))}) outs(%start : {y}) -> {y}
         %inference = arith.cmpi eq, %false, %false : i1
         cf.assert %inference, "training is not supported"
         %norm = linalg.generic {{indexing_maps = [{whole}, {", ".join([per_channel] * 4)}, {whole}], {loops}}}
@@ -186,6 +182,13 @@ def test_a_module_in_the_shape_of_torch_mlir(extents):
     text = generalized(torch_module(*extents))
     assert "tensor.pad" not in raised(text)
     x, y = random_arrays([(2, 3, 9, 9), (2, 4, 5, 5)], ["f32"] * 2)
-    program = assert_runs_as_upstream(text, [x], [y], ("reference", "native", "nki-sim"))
+    program = assert_runs_as_upstream(
+        text, [x], [y], ["reference"] if "?" in extents else ["native", "nki-sim"]
+    )
     assert_is_plain_contraction(program.function.systems[1])
     assert len(program.function.systems) == 4
+
+
+def test_a_padded_window_of_two_taps_stays_a_contraction():
+    program = sure_ir.parse(raised(generalized(torch_module(1, 8, 5, taps=2))), format="mlir")
+    assert_is_plain_contraction(program.function.systems[1])

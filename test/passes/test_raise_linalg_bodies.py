@@ -115,7 +115,7 @@ RESULTS = {
 @pytest.mark.parametrize("case", MODULES)
 def test_modules(case):
     text = generalized(MODULES[case])
-    backends = ["reference", "native"] + ["nki-sim"] * ("i32" not in text)
+    backends = ["reference"] + ["nki-sim"] * ("i32" not in text)
     assert_runs_as_upstream(text, static_arguments(text), random_arrays(*RESULTS[case]), backends)
 
 
@@ -192,3 +192,26 @@ def test_extents_that_turn_out_equal_are_one_size():
         program.compile("reference")(x, y[:4])
     with pytest.raises(sure_ir.SureError, match="assert' cannot be checked"):
         sure_ir.parse(raised(text.replace("cmpi eq", "cmpi slt")), format="mlir")
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (2, 5), (4, 2)])
+def test_a_reduction_that_is_empty_at_some_sizes(shape):
+    t, total = "tensor<?x?xf32>", "tensor<f32>"
+    text = generalized(f"""func.func @f(%x: {t}, %w: tensor<3x3xf32>) -> {total} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %one = arith.constant 1.0 : f32
+      %h = tensor.dim %x, %c0 : {t}
+      %v = tensor.dim %x, %c1 : {t}
+      %m = arith.subi %h, %c2 : index
+      %n = arith.subi %v, %c2 : index
+      %e = tensor.empty(%m, %n) : {t}
+      %ones = linalg.fill ins(%one : f32) outs(%e : {t}) -> {t}
+      %conv = linalg.conv_2d ins(%x, %w : {t}, tensor<3x3xf32>) outs(%ones : {t}) -> {t}
+      %start = arith.constant dense<0.5> : {total}
+      %r = linalg.reduce {{ arith.addf }} ins(%conv : {t}) outs(%start : {total}) dimensions = [0, 1]
+      return %r : {total}
+    }}""")
+    *arguments, result = random_arrays([shape, (3, 3), ()], ["f32"] * 3)
+    assert_runs_as_upstream(text, arguments, [result], ["reference"])

@@ -42,6 +42,7 @@ class Buffers:
         self._polyhedra = polyhedra
         self._declared = declared
         self._values = dict(given)
+        self._allocated: list[SSAValue] = []
 
     def __getitem__(self, name: str) -> SSAValue:
         if name not in self._values:
@@ -151,16 +152,6 @@ class Tensors(Buffers):
 
 
 class MemRefs(Buffers):
-    def __init__(
-        self,
-        builder: Builder,
-        polyhedra: Polyhedra,
-        declared: Mapping[str, Tensor],
-        given: Mapping[str, SSAValue],
-    ) -> None:
-        super().__init__(builder, polyhedra, declared, given)
-        self._allocated: list[SSAValue] = []
-
     def new(self, element: str, extents: Forms) -> SSAValue:
         sizes = self._sizes(extents)
         allocation = memref.AllocOp(_dynamic(sizes), [], builtin.MemRefType(TYPES[element], _static(sizes)))
