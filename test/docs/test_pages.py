@@ -19,6 +19,7 @@ PAGES = [
     "python",
     "writing-a-pass",
     "loops",
+    "linalg",
 ]
 
 
