@@ -62,7 +62,7 @@ def box_for(
         cell.append(Affine.of(name) - start)
         extents.append(periods.get(position, stop - start))
     if len(extents) > 1:
-        extents[-1] = _padded(extents[-1], first.body.type)
+        extents[-1] = padded(extents[-1], first.body.type)
     _check_size(first, extents)
     with machine.scratch(first.target, first.body.type, tuple(extents), tuple(wrapped)) as array:
         yield Storage(first.target, first.indices, tuple(cell), tensor=array)
@@ -78,7 +78,7 @@ def enclosing(span: Range) -> tuple[Affine, Affine]:
     ) if stops else span.stops[0]
 
 
-def _padded(length: Affine, element: str) -> Affine:
+def padded(length: Affine, element: str) -> Affine:
     """An odd number of cache lines, so that rows start aligned and neighbours use different sets."""
     line = LINE_BYTES // ex.ELEMENT_BYTES[element]
     if length.is_constant and length.constant < 4 * line:

@@ -70,17 +70,18 @@ def trips(node: ex.Reduce) -> int:
     return max(0, min((n.constant for n in lengths if n.is_constant), default=USUAL_EXTENT // 4))
 
 
-def outermost_reductions(body: ex.Expr) -> list[ex.Reduce]:
-    """Those that are evaluated once at every point."""
-    found, stack, seen = [], [body], set()
+def always_evaluated(body: ex.Expr) -> Iterator[ex.Expr]:
+    """The nodes that lie under nothing but arithmetic."""
+    stack, seen = [body], set()
     while stack:
         if (node := stack.pop()) not in seen:
             seen.add(node)
-            if isinstance(node, ex.Reduce):
-                found.append(node)
-            elif isinstance(node, ex.Apply):
-                stack += node.operands
-    return found
+            yield node
+            stack += node.operands if isinstance(node, ex.Apply) else ()
+
+
+def outermost_reductions(body: ex.Expr) -> list[ex.Reduce]:
+    return [node for node in always_evaluated(body) if isinstance(node, ex.Reduce)]
 
 
 def work_of(body: ex.Expr) -> int:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from math import isqrt, prod
 
 from sure_ir.codegen.cpu.arrays import Homes, box_for, union_of
+from sure_ir.codegen.cpu.diagonals import crosses_diagonally, through_copies
 from sure_ir.codegen.cpu.independent import build_independent
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.pointwise import block_of
@@ -39,6 +40,10 @@ class _Tiling:
     slabs: int
 
 
+_TABLE_TILING = _Tiling(steps=64, sizes=(128,), slabs=4)
+"""Small enough for the tile's copies of the tensors to stay near."""
+
+
 def build_sweeps(machine: Machine, plan: Wavefronts) -> None:
     points = union_of(plan.definitions)
     region = Region(machine, plan.indices, points)
@@ -61,7 +66,11 @@ def build_sweeps(machine: Machine, plan: Wavefronts) -> None:
         homes, indices = Homes(storage), plan.indices[plan.free :]
         needed = (_while_unwritten(d, indices[0], depths) for d in plan.definitions)
         assignments = [replace(homes.assignment(d).substitute(values), indices=indices) for d in needed]
-        _Sweeps(machine, plan, assignments).build(_tiling(machine, plan, extents, point_bytes))
+        if len(indices) == 2 and any(map(crosses_diagonally, assignments)):
+            tiling: _Tiling | None = _TABLE_TILING
+        else:
+            tiling = _tiling(machine, plan, extents, point_bytes)
+        _Sweeps(machine, plan, assignments).build(tiling)
 
 
 def _depths(plan: Wavefronts) -> dict[str, int]:
@@ -141,7 +150,7 @@ class _Sweeps:
         machine, (time, *space), (times, *_) = self._machine, self._indices, self._ranges
         if tiling is None:
             with machine.each(time, times.starts, times.stops) as now:
-                self._step(now, [Domain()] * len(self._assignments))
+                self._step(now, self._assignments, [Domain()] * len(self._assignments))
             return
         count = len(tiling.sizes)
         lags = [_lags(self._plan, axis) for axis in range(count)]
@@ -164,20 +173,28 @@ class _Sweeps:
             values = _enter(machine, loops, [waves, bands] if machine.is_threaded else [waves], {})
             if _BAND not in values:
                 values |= loops.enter_context(tasks(machine, [(bands.at(values), 1)]))
-            values = _enter(machine, loops, inner, values)
+            values = _enter(machine, loops, inner[:-1], values)
+            start = values[_BAND] * tiling.steps
 
             def slab_of(position: int) -> Domain:
                 firsts = (
-                    values[slab] * size - values[time] * step_lag - own[position]
+                    values[slab] * size - t * step_lag - own[position]
                     for slab, size, (own, step_lag) in zip(_SLABS, tiling.sizes, lags, strict=False)
                 )
-                return block_of(
-                    dict(zip(space, firsts, strict=False)), dict(zip(space, tiling.sizes, strict=False))
-                )
+                corner = {time: start, **dict(zip(space, firsts, strict=False))}
+                return block_of(corner, dict(zip(corner, (tiling.steps, *tiling.sizes), strict=True)))
 
-            self._step(values[time], [slab_of(position) for position in range(len(self._assignments))])
+            assignments, tiles = self._assignments, [slab_of(n) for n in range(len(self._assignments))]
+            if len(space) == 1:
+                ((own, step_lag),), (rows,) = lags, tiling.sizes
+                behind = (tiling.steps - 1) * step_lag + max(own)
+                top = values[_SLABS[0]] * rows - start * step_lag - behind
+                box = {space[0]: (top, rows + behind), time: (start, tiling.steps)}
+                assignments = loops.enter_context(through_copies(machine, assignments, tiles, box))
+            now = _enter(machine, loops, inner[-1:], values)[time]
+            self._step(now, assignments, [tile.substitute({time: now}) for tile in tiles])
 
-    def _step(self, now: Affine, slabs: Sequence[Domain]) -> None:
+    def _step(self, now: Affine, assignments: Sequence[Definition], slabs: Sequence[Domain]) -> None:
         machine, (time, row, *_), timed = self._machine, self._indices, self._plan.timed
         values = {time: now}
         with ExitStack() as loops:
@@ -185,6 +202,6 @@ class _Sweeps:
                 within = Domain.where(*self._ranges[1].at(values).constraints) & slabs[0]
                 values = _enter(machine, loops, [Region(machine, [row], within).bounds(row)], values)
                 slabs = [Domain()] * len(slabs)
-            for assignment, slab in zip(self._assignments, slabs, strict=True):
+            for assignment, slab in zip(assignments, slabs, strict=True):
                 part = replace(assignment, indices=self._indices[timed:], domain=assignment.domain & slab)
                 build_independent(machine, part.substitute(values))

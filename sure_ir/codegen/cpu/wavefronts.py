@@ -87,7 +87,7 @@ def find_wavefronts(machine: Machine, system: System) -> Wavefronts | None:
             _runs_along(d, indices[-1]) for d in changed if ex.taps(d.body) and not d.is_output
         ):
             continue
-        if plane and any(_shares_one_set(machine, d, indices[-1]) for d in changed):
+        if timed == 2 and any(_shares_one_set(machine, d, indices[-1]) for d in changed):
             continue
         placed = [Link(order.index(link.source), order.index(link.reader), link.offset) for link in moved]
         if timed == 1:
@@ -234,7 +234,7 @@ def _runs_along(definition: Definition, name: str) -> bool:
 def _shares_one_set(machine: Machine, definition: Definition, name: str) -> bool:
     """Whether the elements along a diagonal of some tensor would all compete for one place in the cache.
 
-    That is so for a table of 4097 columns. A steeper diagonal has no such trouble.
+    That is so for a grid of 2048 columns inside a border. A steeper diagonal has no such trouble.
     """
     cells = [(read.source, read.indices) for read in ex.reads(definition.body)]
     cells += [(definition.target, definition.subscripts)] if definition.is_output else []
