@@ -19,12 +19,15 @@ def main() -> None:
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["SURE_IR_CACHE"] = cache
-        from benchmarks import convolutions, dense, harness, recurrences
+        from benchmarks import compilers, convolutions, dense, harness, recurrences
 
-        print(harness.HEADER)
+        peak = compilers.peak_flops()
+        print(
+            f"One core's peak is {peak / 1e9:.0f} GFLOP/s in f32, and half that in f64.\n\n{harness.HEADER}"
+        )
         for title, make in (dense.CASES | convolutions.CASES | recurrences.CASES).items():
             if re.search(arguments.pattern, title):
-                for row in harness.measure(title, make(), arguments.threads, arguments.rounds):
+                for row in harness.measure(title, make(), arguments.threads, arguments.rounds, peak):
                     print(row, flush=True)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 import tempfile
+import timeit
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -21,19 +22,27 @@ _BUILDS = {
 }
 
 
+def _build(command: list[str], source: str) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "library.so")
+        subprocess.run(
+            [command[0], Path(__file__).with_name(source), *_FLAGS, *command[1:], "-o", library], check=True
+        )
+        return ctypes.CDLL(str(library))
+
+
 @cache
 def _libraries() -> dict[str, ctypes.CDLL]:
-    libraries = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, (compiler, *flags) in _BUILDS.items():
-            if shutil.which(compiler) is None:
-                print(f"{compiler} is not installed, so {name} is left out")
-                continue
-            library = Path(folder, f"{name}.so")
-            source = Path(__file__).with_name("peers.c")
-            subprocess.run([compiler, *_FLAGS, source, *flags, "-o", library], check=True)
-            libraries[name] = ctypes.CDLL(str(library))
-    return libraries
+    for name in (name for name, command in _BUILDS.items() if shutil.which(command[0]) is None):
+        print(f"{name} is not installed, and is left out")
+    return {name: _build(command, "peers.c") for name, command in _BUILDS.items() if shutil.which(command[0])}
+
+
+def peak_flops() -> float:
+    """Of one core, in f32."""
+    multiply_adds = _build(["gcc", "-ffp-contract=fast"], "peak.c").multiply_adds
+    multiply_adds.restype = ctypes.c_long
+    return multiply_adds() / min(timeit.repeat(multiply_adds, number=1, repeat=100))
 
 
 def compiled_peers(

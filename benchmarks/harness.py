@@ -14,7 +14,7 @@ import sure_ir
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 HEADER = (
-    "| Program | Threads | Ours, ms | Best peer | Peer, ms | Ratio | GFLOP/s | Compile, s |\n"
+    "| Program | Threads | Ours, ms | Best peer | Peer, ms | Ratio | Of peak | Compile, s |\n"
     "|---|--:|--:|---|--:|--:|--:|--:|"
 )
 _TURN_SECONDS = 0.2
@@ -55,22 +55,24 @@ def current_threads() -> int:
     return torch.get_num_threads()
 
 
-def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int) -> Iterator[str]:
+def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int, peak: float) -> Iterator[str]:
     start = perf_counter()
     case.program.compile(fast_math=case.fast_math)
     compile_seconds = perf_counter() - start
     for threads in thread_counts:
         kernel = case.program.compile(fast_math=case.fast_math, threads=threads)
         outputs = kernel(**case.inputs)
+        result = next(iter(outputs.values()))
         torch.set_num_threads(threads)
         with threadpool_limits(threads), torch.no_grad():
             for peer in case.peers:
-                _check(title, next(iter(outputs.values())), peer, case.tolerance)
+                _check(title, result, peer, case.tolerance)
             contenders = [Peer("ours", partial(kernel, **case.inputs, out=outputs)), *case.peers]
             turns = [[_turn(contender) for contender in contenders] for _ in range(rounds)]
         ours, *others = np.min(turns, axis=0)
         best = int(np.argmin(others))
-        rate = f"{case.flops / ours / 1e9:.0f}" if case.flops else ""
+        attainable = peak * threads * 4 / result.itemsize
+        rate = f"{case.flops / ours / attainable:.0%}" if case.flops else ""
         yield (
             f"| {title} | {threads} | {ours * 1e3:.2f} | {case.peers[best].name} | {others[best] * 1e3:.2f} "
             f"| {others[best] / ours:.2f} | {rate} | {compile_seconds:.1f} |"
