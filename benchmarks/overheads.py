@@ -34,9 +34,10 @@ print(peak())
 """
 _GROWTH = """
 import sure_ir
-kernel = sure_ir.load("{stem}.sure", params=dict({params}), dtype="{dtype}").compile(fast_math=True)
-inputs, outputs = ({{t.name: np.ones([n.constant for n in t.extents], "f" + str(int(t.element[1:]) // 8)) for t in tensors}}
-                   for tensors in (kernel.signature.inputs, kernel.signature.outputs))
+kernel = sure_ir.load("{stem}.sure", params=dict({params}), dtype="f{bits}").compile(fast_math=True)
+def arrays(tensors):
+    return {{t.name: np.ones([n.constant for n in t.extents], "float{bits}") for t in tensors}}
+inputs, outputs = arrays(kernel.signature.inputs), arrays(kernel.signature.outputs)
 before = peak()
 kernel(**inputs, out=outputs)
 print(peak() - before)
@@ -63,27 +64,23 @@ def seconds(tool: str, example: str, flags: str) -> float:
 
 
 def main() -> None:
-    lowering = "--verify-uniform --lower-to-affine"
-    growths = [
-        ("matmul f32 1024^3", "matmul", "M=1024, N=1024, K=1024", "f32"),
-        ("conv3d f32, 64 to 64, 16x28x28", "conv3d", "C=64, F=64, D=16, H=28, W=28", "f32"),
-        ("Jacobi f64 1300^2, 10 sweeps", "jacobi2d", "N=1300, T=10", "f64"),
-        ("Jacobi f64 1300^2, 1000 sweeps", "jacobi2d", "N=1300, T=1000", "f64"),
-    ]
     print("| What | Measured |\n|---|--:|")
     for size in (4, 100000):
-        print(
-            f"| `sure-opt` of conv2d to affine, N = {size} | {seconds('sure-opt', 'conv2d.sure', f'-D N={size} {lowering}'):.2f} s |"
-        )
+        lowering = seconds("sure-opt", "conv2d.sure", f"-D N={size} --verify-uniform --lower-to-affine")
+        print(f"| `sure-opt` of conv2d to affine, N = {size} | {lowering:.2f} s |")
     report = seconds("sure-run", "matmul.sure", "-D M=128 -D N=128 -D K=128 --random 0 --quiet")
     print(f"| `sure-run` of matmul 128^3 with its report, nothing cached | {report:.1f} s |")
     print(f"| Importing `sure_ir` and loading a cached kernel | {printed(_SECOND_LOAD, _REPEATS):.0f} ms |")
     print(f"| A call with next to no work | {printed(_CALL):.1f} µs |")
     print(f"| dtw f32 65536^2, the whole process at its peak, kernel cached | {printed(_DTW):.0f} MiB |")
-    for title, stem, params, dtype in growths:
-        print(
-            f"| {title}, memory taken by a call | {printed(_GROWTH.format(stem=stem, params=params, dtype=dtype)):.0f} MiB |"
-        )
+    for title, stem, params, bits in (
+        ("matmul f32 1024^3", "matmul", "M=1024, N=1024, K=1024", 32),
+        ("conv3d f32, 64 to 64, 16x28x28", "conv3d", "C=64, F=64, D=16, H=28, W=28", 32),
+        ("Jacobi f64 1300^2, 10 sweeps", "jacobi2d", "N=1300, T=10", 64),
+        ("Jacobi f64 1300^2, 1000 sweeps", "jacobi2d", "N=1300, T=1000", 64),
+    ):
+        growth = printed(_GROWTH.format(stem=stem, params=params, bits=bits))
+        print(f"| {title}, memory taken by a call | {growth:.0f} MiB |")
 
 
 if __name__ == "__main__":
