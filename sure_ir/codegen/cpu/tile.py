@@ -161,9 +161,14 @@ class Tile:
 
             return build
 
-        if condition.is_universe or not condition.pieces:
-            return arm(node.then if condition.pieces else node.otherwise)(self)
-        return replace(self, runs={})._choose(node, condition, arm(node.then), arm(node.otherwise))
+        # A transposed load takes a whole run, though the condition may hold for only a part of it.
+        is_settled = condition.is_universe or not condition.pieces
+        runs = {
+            name: first
+            for name, first in self.runs.items()
+            if is_settled and name not in node.condition.names
+        }
+        return replace(self, runs=runs)._choose(node, condition, arm(node.then), arm(node.otherwise))
 
     def _choose(self, node: ex.If, condition: Domain, then: _Arm, otherwise: _Arm) -> Values:
         if condition.is_universe or not condition.pieces:
