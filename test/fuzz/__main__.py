@@ -22,7 +22,9 @@ from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import verdict
 
 _BATCH = 100
-_PATIENCE_SECONDS = 60
+_SLOW_SECONDS = 2
+_PATIENCE_SECONDS = 20
+"""Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
 _ON_EVERY_PROGRAM = ("lean", "native")
 FAILS = "FAILS"
 
@@ -30,7 +32,9 @@ FAILS = "FAILS"
 def _attempt(seed, road, action, options, pipe):
     """The road is announced first, so that the parent can tell which one crashed or hung."""
     pipe.send((seed, road, None))
-    signal.alarm(_PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, _PATIENCE_SECONDS)
+    signal.alarm(10 * _PATIENCE_SECONDS)
+    start = time.process_time()
     try:
         return action()
     except (Exception, pytest.fail.Exception) as error:
@@ -38,6 +42,9 @@ def _attempt(seed, road, action, options, pipe):
         print(f"seed {seed}, {road}: {traceback.format_exc() if options.show else brief}", flush=True)
         pipe.send((seed, road, FAILS))
         return None
+    finally:
+        if (seconds := time.process_time() - start) > _SLOW_SECONDS:
+            print(f"seed {seed}, {road}: slow, {seconds:.0f} s", flush=True)
 
 
 def _try_seed(seed, options, pipe):
@@ -96,6 +103,7 @@ def main():
     os.environ["SURE_IR_VERIFY"] = "1"
     warnings.simplefilter("ignore")
     faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
     gc.freeze()
     gc.set_threshold(50_000)
     counts, seed, stop = Counter(), options.first, options.first + options.count

@@ -26,7 +26,7 @@ _LOWERED = {
     "pointwise._VECTORS_WORTH_ALIGNING": (1, 16),
     "shapes._LEAST_CYCLES": (0,),
     "shapes._LARGEST_TILE": (60, 150),
-    "sweeps._SLAB_ROWS": (2, 3),
+    "sweeps._SLAB_ROWS": (4,),
     "sweeps._FIRST_LEVEL_BYTES": (16,),
     "sweeps._TILE_POINTS": (1, 200),
     "tasks.TASK_CYCLES": (5, 100, 20_000),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.planning.fallback import outer_rows
@@ -87,22 +88,28 @@ class Tiling:
         self, leader: int, cycle: Sequence[int], edges: Sequence[Dependence]
     ) -> Iterator[tuple[str, Axis]]:
         """The candidates for the next tile loop of a cycle, each with the index whose size it takes:
-        plain ones, then those skewed by the loops around them, then isl's."""
+        plain ones, those skewed by the loops around them, isl's, and last those slanted by another index."""
         yield from both_ways(self.untiled(leader))
         depth = len(self._band[leader])
         choices = [tuple(int(m == n) for m in range(depth)) for n in range(depth)]
         choices += [(1,) * depth] if depth > 1 else []
-        for name in self.pending(leader):
-            for factor in self._skew_factors(name, edges):
+        for name, axis in both_ways(self.pending(leader)):
+            for factor in self._skew_factors(axis.form, edges):
                 for choice in choices:
-                    yield name, Axis(Affine.of(name), tuple(factor * used for used in choice))
+                    yield name, Axis(axis.form, tuple(factor * used for used in choice))
         for row in (outer_rows(self._flow, cycle, edges) or {}).get(leader, ()):
             if row.is_linear and self._untiled[leader].moves(row):
                 yield self.pending(leader)[0], Axis(row)
+        for name, axis in both_ways(self.pending(leader)):
+            for other, factor in product(self._flow.definitions[leader].indices, (1, -1, 2, -2)):
+                if other != name and self._untiled[leader].moves(
+                    row := axis.form + Affine.of(other) * factor
+                ):
+                    yield from ((name, Axis(row, (skew,) * depth)) for skew in ((0, 1, 3) if depth else (0,)))
 
-    def _skew_factors(self, name: str, edges: Sequence[Dependence]) -> list[int]:
+    def _skew_factors(self, row: Affine, edges: Sequence[Dependence]) -> list[int]:
         """Small ones, and those that would undo a tap at a constant distance ahead."""
-        spans = (distances(self._flow, edge, rows) for edge, rows in self._along(Affine.of(name), edges))
+        spans = (distances(self._flow, edge, rows) for edge, rows in self._along(row, edges))
         return sorted({1, 2, 3} | {int(-least) for least, greatest in spans if least == greatest < 0})
 
     def _along(self, row: Affine, edges: Sequence[Dependence]) -> Iterator[tuple[Dependence, Rows]]:
