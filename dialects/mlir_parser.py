@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,10 +14,10 @@ from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, AttributeInvT, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef
-from xdsl.parser import AttrParser, Parser, UnresolvedOperand
+from xdsl.parser import AttrParser, Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Span
-from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from sure_ir import limits
 from sure_ir.diagnostics import Location, Source, SureError, suggest
@@ -36,6 +37,18 @@ def first_line(error: BaseException) -> str:
     """xDSL's messages may go on to print whole modules."""
     message = error.msg if isinstance(error, ParseError) else str(error)
     return " ".join(message.strip().split("\n\n")[0].split("\n")[:2])[:400]
+
+
+class _Utf8Lexer(MLIRLexer):
+    """MLIR escapes what is not ASCII, as in the name of a file. xDSL would take such a string for bytes."""
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        token = super()._lex_string_literal(start_pos)
+        if token.kind == MLIRTokenKind.BYTES_LIT:
+            with suppress(UnicodeDecodeError):
+                StringLiteral.from_span(token.span).bytes_contents.decode()
+                return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
+        return token
 
 
 class MlirParser(Parser):
@@ -59,6 +72,7 @@ class MlirParser(Parser):
         self._array_element: Attribute | None = None
         try:
             super().__init__(context, source.text, source.name)
+            self._parser_state = ParserState(_Utf8Lexer(self.lexer.input))
         except ParseError as error:
             raise self._located(error) from None
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 import islpy as isl
 
+from sure_ir.analysis.atlas import Atlas
 from sure_ir.analysis.checks import check_system
+from sure_ir.analysis.dependences import Dataflow, effort
+from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.sets import OUT, Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
@@ -16,7 +20,16 @@ from sure_ir.dialects.model import Definition, System, Tensor
 
 def to_lean(system: System) -> System:
     """Check `system`, and give it in the lean form."""
-    check_system(system)
+    is_acyclic = check_system(system)
+    lean = _lean(system)
+    if not is_acyclic and not lean.is_planned:
+        # Loops for every value rule a cycle out. Later, pruning might hide one.
+        with effort("plan loops for", lean):
+            order_loops(Dataflow(lean))
+    return lean
+
+
+def _lean(system: System) -> System:
     has_values = len(system.symbols) < len(system.parameters)
     if (
         system.is_lean
@@ -55,13 +68,17 @@ def _on(polyhedra: Polyhedra, definition: Definition, points: isl.Set) -> Iterat
 
 def _disjoint(system: System, polyhedra: Polyhedra, definitions: list[Definition]) -> Iterator[Definition]:
     """An equation hides a face. No tap reads where two faces overlap, so either may keep those points."""
-    covered = polyhedra.set(definitions[0].indices, Domain(()))
-    for definition in sorted(definitions, key=lambda d: d.kind != "equation"):
-        points = polyhedra.set(definition.indices, system.domain_of(definition))
-        yield from _on(
-            polyhedra, definition, points.subtract(covered) if definition.kind == "input" else points
-        )
-        covered = covered.union(points).coalesce()
+    ordered = sorted(definitions, key=lambda d: d.kind != "equation")
+    sets = [polyhedra.set(definition.indices, system.domain_of(definition)) for definition in ordered]
+    atlas = Atlas(sets)
+    for position, (definition, points) in enumerate(zip(ordered, sets, strict=True)):
+        with bounded("separate its faces", definition.location):
+            if definition.kind == "input" and (
+                earlier := [sets[n] for n in atlas.near(points) if n < position]
+            ):
+                points = points.subtract(reduce(isl.Set.union, earlier).coalesce())
+            kept = list(_on(polyhedra, definition, points))
+        yield from kept
 
 
 def _single_writers(system: System, polyhedra: Polyhedra, tensor: Tensor) -> Iterator[Definition]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from sure_ir.diagnostics import Source, SureError, UsageError
+from sure_ir.diagnostics import Location, Source, SureError, UsageError
 from sure_ir.lang.files import function_name
 
 if TYPE_CHECKING:
@@ -71,6 +72,11 @@ def read_program(source: Source, reading: Reading) -> Function:
     if reading.format == "sure":
         from sure_ir.lang.elaborate import elaborate
 
+        if re.search(r'^[ \t]*"?(builtin\.module|func\.func)\b', source.text, re.MULTILINE):
+            hint = "name the file .mlir, or give -f mlir (format= in Python)"
+            raise SureError(
+                "this is MLIR, but it is being read as a .sure program", Location(source.name, 1, 1), hint
+            )
         name = reading.name or function_name(source)
         return elaborate(source, name, reading.params, reading.dtype, reading.symbolic)
 

@@ -9,8 +9,8 @@ import stat
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
 from sure_ir.diagnostics import Diagnostic, SureError, UsageError, unforeseen
@@ -57,37 +57,55 @@ def report(diagnostic: Diagnostic) -> None:
     print(f"{diagnostic}\n", end="", file=sys.stderr)
 
 
-def write_output(path: str, content: bytes) -> None:
-    """Write all of `content`, or leave the file as it was. `-` is the standard output."""
+def write_outputs(contents: Mapping[str, bytes]) -> None:
+    """Write all of the files, or leave them all as they were. `-` is the standard output."""
+    streams = [
+        path for path in contents if path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+    ]
+    with _on_ctrl_c(signal.default_int_handler, instead_of=signal.SIG_DFL), ExitStack() as tidying:
+        drafts = {path: _draft(path, contents[path], tidying) for path in contents if path not in streams}
+        for path in streams:
+            with _writing(path):
+                _write_stream(path, contents[path])
+        for path, draft in drafts.items():
+            with _writing(path):
+                os.replace(draft, os.path.realpath(path))
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
     try:
-        if path == "-":
-            if sys.stdout is None:
-                raise UsageError("the standard output is closed", hint="give -o FILE")
-            sys.stdout.flush()
-            sys.stdout.buffer.write(content)
-            sys.stdout.buffer.flush()
-        elif os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as device:
-                device.write(content)
-        else:
-            _replace_file(os.path.realpath(path), content)
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
         raise UsageError(f"cannot write '{path}': {error.strerror}") from None
 
 
-def _replace_file(path: str, content: bytes) -> None:
-    with (
-        _on_ctrl_c(signal.default_int_handler, instead_of=signal.SIG_DFL),
-        tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".sure-") as folder,
-    ):
-        draft = os.path.join(folder, "draft")
+def _draft(path: str, content: bytes, tidying: ExitStack) -> str:
+    """A file beside `path` that can take its place."""
+    if not os.path.basename(path):
+        raise UsageError(f"cannot write '{path}': that is not the name of a file")
+    with _writing(path):
+        folder = tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.realpath(path)), prefix=".sure-")
+        draft = os.path.join(tidying.enter_context(folder), "draft")
         with open(draft, "wb") as file:
             file.write(content)
         if os.path.exists(path):
             os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
-        os.replace(draft, path)
+    return draft
+
+
+def _write_stream(path: str, content: bytes) -> None:
+    if path != "-":
+        with open(path, "wb") as device:
+            device.write(content)
+        return
+    if sys.stdout is None:
+        raise UsageError("the standard output is closed", hint="give -o FILE")
+    sys.stdout.flush()
+    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.flush()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from sure_ir.diagnostics import Diagnostic, Source, SureError, UsageError, handling
 from sure_ir.lang.files import read_source
 from sure_ir.loading import Reading, load_module
-from sure_ir.tools.console import exit_status, report, wants_traceback, write_output
+from sure_ir.tools.console import exit_status, report, wants_traceback, write_outputs
 
 if TYPE_CHECKING:
     from xdsl.universe import Universe
@@ -40,7 +40,7 @@ def _run(argv: Sequence[str]) -> int:
     outputs = [run_part(part, reading, args, universe) for part in _parts(source, args.split_input_file)]
     failed = None in outputs
     if not failed or (args.output == "-" and len(outputs) > 1):
-        write_output(args.output, f"{_SPLIT_MARKER}\n".encode().join(output or b"" for output in outputs))
+        write_outputs({args.output: f"{_SPLIT_MARKER}\n".encode().join(output or b"" for output in outputs)})
     return int(failed)
 
 

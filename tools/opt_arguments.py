@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import SourceFileLoader
+from itertools import pairwise
 from pathlib import Path
 
 from xdsl.passes import ModulePass
@@ -17,7 +18,7 @@ from xdsl.universe import Universe
 
 import sure_ir
 from sure_ir.diagnostics import Location, UsageError, suggest
-from sure_ir.emitting import EMITTERS
+from sure_ir.emitting import EMITTERS, LOWERINGS
 from sure_ir.loading import FORMATS
 from sure_ir.passes import PASSES, load_pass
 from sure_ir.passes.pipeline import PassTable, options_of, parse_passes
@@ -34,12 +35,25 @@ def parse_arguments(argv: Sequence[str], universe: Universe) -> argparse.Namespa
     argv = ["-" + word if "-" + word.partition("=")[0] in flags else word for word in argv]
     for path in _plugin_paths(argv):
         known.update(_passes_in(path, known))
+    for word, following in pairwise(argv):
+        if word.startswith("--") and word[2:] in PASSES and _is_option(following, load_pass(word[2:])):
+            raise UsageError(f"'{following}' must be joined to its pass", hint=f'write {word}="{following}"')
     args = parser.parse_args([_as_pipeline(word, flags, known) for word in argv])
     if args.help:
         print(parser.format_help() + _describe_passes(known, universe))
         parser.exit()
     args.passes = [each for pipeline in args.pipelines for each in parse_passes(pipeline, known)]
     return args
+
+
+def _is_option(word: str, pass_type: type[ModulePass]) -> bool:
+    return "=" in word and word.partition("=")[0] in options_of(pass_type)
+
+
+def _target(name: str) -> str:
+    if name not in EMITTERS and (lowering := LOWERINGS.get(name)):
+        raise argparse.ArgumentTypeError(f"{name} is written as MLIR: give --{lowering} in place of -t")
+    return name
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -78,7 +92,14 @@ def _parser() -> argparse.ArgumentParser:
         help="passes as one list: first{key=value},second",
     )
     _add_plugin_argument(parser)
-    add("-t", "--target", choices=["mlir", *EMITTERS], default="mlir", help="what to write (default: mlir)")
+    add(
+        "-t",
+        "--target",
+        type=_target,
+        choices=["mlir", *EMITTERS],
+        default="mlir",
+        help="what to write (default: mlir)",
+    )
     add(
         "-o",
         "--output",
@@ -123,6 +144,9 @@ def _as_pipeline(word: str, flags: set[str], known: PassTable) -> str:
         options = options[1:-1] if len(options) > 1 and options[0] == options[-1] == '"' else options
         return f"--pass-pipeline={name}{{{options}}}"
     if flag.startswith("--"):
+        if owners := [own for own in PASSES if name in options_of(load_pass(own))]:
+            spelt = " or ".join(f'--{owner}="{name}={options or "..."}"' for owner in owners)
+            raise UsageError(f"'{name}' is an option of a pass, not a flag", hint=f"write {spelt}")
         ours = [f"--{name}" for name in PASSES]
         hint = suggest(flag, [*flags, *ours, *(f"--{name}" for name in known)])
         raise UsageError(f"there is no flag or pass '{flag}'", hint=hint or "--help lists them")

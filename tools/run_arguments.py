@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -27,6 +28,11 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("give one file, as FILE or as --sure FILE")
     args.file = args.sure if args.file is None else args.file
     args.format = args.format or ("mlir" if args.file.lower().endswith(".mlir") else "sure")
+    written = [path for path in (args.output, args.emit_schedule, args.emit_rdg, args.view) if path]
+    if len(set(map(os.path.realpath, written))) < len(written):
+        parser.error("--output, --emit-schedule, --emit-rdg and --view each need a file of their own")
+    if args.file != "-" and os.path.realpath(args.file) in map(os.path.realpath, written):
+        parser.error(f"this would overwrite the program, '{args.file}'")
     if args.projection is None:
         args.schedule = args.schedule or "free"
     elif args.schedule == "free" and args.tau is None:

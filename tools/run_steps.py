@@ -20,7 +20,7 @@ from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
 from sure_ir.tools import run_results, run_tensors
-from sure_ir.tools.console import write_output
+from sure_ir.tools.console import write_outputs
 from sure_ir.tools.report import exports
 from sure_ir.tools.report.findings import Findings, Times
 from sure_ir.tools.report.summary import summary
@@ -157,7 +157,5 @@ def _files(findings: Findings, args: argparse.Namespace) -> list[str]:
     if wanted and not findings.succeeded:
         remark(f"the run failed, so it did not write {', '.join(path for path, _ in wanted)}")
         return []
-    # All are made before any is written, so that an error in making one leaves none.
-    for path, content in [(path, make(findings)) for path, make in wanted]:
-        write_output(path, content)
+    write_outputs({path: make(findings) for path, make in wanted})
     return [path for path, _ in wanted]

@@ -35,7 +35,10 @@ def emit_nki(module: builtin.ModuleOp, name: str | None = None) -> str:
     """A Python module with one `@nki.jit` function for each kernel. `name` renames the first."""
     kernels = [op for op in module.walk() if isinstance(op, func.FuncOp) and TARGET in op.attributes]
     if not kernels:
-        raise SureError("there is no tile kernel to print as NKI", hint="run --lower-to-tiles first")
+        raise SureError(
+            "there is no tile kernel to print as NKI",
+            hint="give sure.system ops, or what --lower-to-tiles makes of them",
+        )
     if name is not None and _identifier(name) != name:
         raise UsageError(f"{name!r} cannot name an NKI kernel", hint=f"use a name like '{_identifier(name)}'")
     module.verify()

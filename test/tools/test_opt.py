@@ -56,6 +56,10 @@ def opt(capsys, tmp_path, monkeypatch):
         (["--dtype", "f8"], "unknown element type"),
         (["-f", "mlir", "-D", "N=3"], "only for a .sure program"),
         (["-t", "wasm"], "invalid choice"),
+        (["-t", "affine"], "give --lower-to-affine in place of -t"),
+        (["--plan-loops", "tile=2,2"], 'write --plan-loops="tile=2,2"'),
+        (["--tau=1,1"], 'write --assign-schedule="tau=1,1"'),
+        (["-o", "folder/"], "not the name of a file"),
         (["-o", "missing/out.mlir"], "cannot write 'missing/out.mlir'"),
         (["--load-pass-plugin", "missing.py"], "cannot load the plug-in 'missing.py'"),
     ],
@@ -196,6 +200,10 @@ def test_a_faulty_plugin_is_reported(opt, tmp_path, plugin, status, message):
     result = opt(COPY, "--mine", "--load-pass-plugin=mine.py")
     assert result.status == status
     assert message in result.err
+
+
+def test_mlir_in_a_sure_file_is_recognised(opt):
+    assert "give -f mlir" in opt(text=opt(text=GOOD).out).err
 
 
 def test_a_closed_pipe_is_quiet():

@@ -238,6 +238,8 @@ def test_a_view_that_is_too_large_is_refused_with_sizes_that_do(tmp_path):
         ([COPY, "-D", "M=1"], "no parameter 'M'"),
         ([COPY, "-D", "N=5"], "X[5] needs 5 values, but its data has 4"),
         ([COPY, "--output", EXAMPLES / "absent" / "y.npz"], "cannot write"),
+        ([COPY, "--output", "-", "--view", "-"], "each need a file of their own"),
+        (["absent.sure", "--view", "./absent.sure"], "would overwrite the program"),
         ([EXAMPLES / "dtw.sure", "--schedule", "linear"], "needs a tau"),
     ],
 )
@@ -247,13 +249,20 @@ def test_a_bad_call(arguments, message):
     assert message in run.err
 
 
+def test_one_file_that_cannot_be_written_leaves_none(tmp_path):
+    run = sure_run(COPY, "--output", tmp_path / "y.npz", "--emit-rdg", tmp_path / "absent" / "graph.json")
+    assert (run.status, list(tmp_path.iterdir())) == (2, [])
+
+
 def test_a_bad_file(program):
     run = sure_run(program(SAME_POINT.replace("x(i-1)", "x(i-2)")))
     assert (run.status, run.out) == (2, "")
     assert re.search(r"program.sure:2:\d+: error: .*\n  system", run.err)
 
 
-@pytest.mark.parametrize(("interrupt", "status"), [(False, 141), (True, -signal.SIGINT)], ids=["closed pipe", "ctrl-c"])
+@pytest.mark.parametrize(
+    ("interrupt", "status"), [(False, 141), (True, -signal.SIGINT)], ids=["closed pipe", "ctrl-c"]
+)
 def test_a_run_that_is_cut_short_ends_quietly(interrupt, status):
     # A test runner in the background may have been started with SIGINT ignored.
     script = """import signal, sys; from sure_ir.tools.run import main

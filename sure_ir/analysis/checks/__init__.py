@@ -18,15 +18,19 @@ from sure_ir.dialects.model import Function, System
 __all__ = ["check_function", "check_system", "warn_about"]
 
 _REMEMBERED = 64
-_sound: set[Hashable] = set()
+_sound: dict[Hashable, bool] = {}
+"""The systems that passed, each with whether it is proved to have no cycle."""
 
 
-def check_system(system: System) -> None:
-    """Raise a `SureError` for the first fault of a system, lean or not. Asking again costs little."""
+def check_system(system: System) -> bool:
+    """Raise a `SureError` for the first fault of a system, lean or not. Asking again costs little.
+
+    Gives False if the system may yet have a cycle, as neither one nor a proof against one was found.
+    """
     limits.allow_deep_expressions()
     key = _meaning(system)
-    if key in _sound:
-        return
+    if (is_acyclic := _sound.get(key)) is not None:
+        return is_acyclic
     with bounded("check", system.location):
         geometry = Geometry(system)
         tensors.check_extents(geometry)
@@ -38,10 +42,11 @@ def check_system(system: System) -> None:
         tensors.check_subscripts(geometry)
         if system.is_lean:
             tensors.check_single_writers(geometry)
-        cycles.check_acyclic(geometry)
+        is_acyclic = cycles.check_acyclic(geometry)
     if len(_sound) >= _REMEMBERED:
         _sound.clear()
-    _sound.add(key)
+    _sound[key] = is_acyclic
+    return is_acyclic
 
 
 def check_function(function: Function) -> None:

@@ -32,7 +32,8 @@ _TARGETS = 4
 _WAY_OUT = "make a tap read an earlier point, or restrict an equation and feed the gap from an input face"
 
 
-def check_acyclic(geometry: Geometry) -> None:
+def check_acyclic(geometry: Geometry) -> bool:
+    """Whether it is proved that there is no cycle."""
     for dependence in geometry.dependences:
         if dependence.reader == dependence.source:
             with bounded("check", dependence.equation.location):
@@ -41,8 +42,8 @@ def check_acyclic(geometry: Geometry) -> None:
                 if not fixed.is_empty():
                     point, _, sizes = geometry.sample_pair(fixed)
                     raise _cycle_error([((dependence.reader, point), dependence)], sizes)
-    for knot in knots(geometry):
-        _Hunt(geometry, knot).run()
+    proved = [_Hunt(geometry, knot).run() for knot in knots(geometry)]
+    return all(proved)
 
 
 def knots(geometry: Geometry) -> Iterator[list[Dependence]]:
@@ -102,11 +103,12 @@ class _Hunt:
             self._by_reader.setdefault(dependence.reader, []).append(dependence)
         self._labels = {variable: f"S{n}" for n, variable in enumerate(self._by_reader)}
 
-    def run(self) -> None:
+    def run(self) -> bool:
         for attempt in (self._walk_nearby, self._schedule, self._compose, self._close, self._walk_everywhere):
             with suppress(EffortError):
                 if attempt():
-                    return
+                    return True
+        return False
 
     def _walk_nearby(self) -> bool:
         first = self._knot[0]

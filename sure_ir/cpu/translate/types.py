@@ -25,7 +25,7 @@ def unsupported(op: Operation | None, what: str) -> SureError:
     return SureError(
         f"native code cannot be built for {what}",
         location_of(op) if op else None,
-        hint="use --lower-to-scf and compile the result with upstream MLIR",
+        hint="give the systems before any lowering but --lower-for-cpu, or compile this with upstream MLIR",
     )
 
 
