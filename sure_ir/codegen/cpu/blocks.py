@@ -192,7 +192,8 @@ def _build_steps(machine: Machine, steps: Steps, homes: Homes) -> None:
                     ),
                 )
             rests[position] = homes.assignment(_simplified(machine, rest))
-        with machine.each("step", [first, start], [*span.stops, first + size]) as step:
+        # A step is too short to share, and its panel stays in one core's cache.
+        with machine.each("step", [first, start], [*span.stops, first + size]) as step, machine.alone():
             for position, time in steps.times.items():
                 (name,), rest = time.names, rests[position]
                 others = tuple(index for index in rest.indices if index != name)

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import permutations
 from math import prod
 
+from sure_ir.codegen.cpu.interior import without_padding
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.packing import (
     COLUMN,
@@ -123,7 +124,9 @@ def _options(
             return
         is_contiguous = all(stride_of(read.indices, column) is not None for read in ex.reads(operand.value))
         packing += count * (8 / width if is_contiguous else 1)
-    draining = prod(extents.values()) * (3 if stride_of(definition.subscripts, column) == 1 else 8) / width
+    results = prod(extents.values()) / width
+    along = [stride_of(definition.subscripts, name) == 1 for name in (column, row)]
+    draining = results * (3 if along[0] else 8 if along[1] else 4 * width)
     cell = variables([column])
     reads = [
         ex.Read(str(n), variables(o.indices(definition, column)) + cell, type=o.value.type)
@@ -132,13 +135,18 @@ def _options(
     kernel = replace(
         reduction, seed=ex.Const(0, type=reduction.type), step=with_reads(reduction.step, operands, reads)
     )
-    costs = Costs(machine, replace(definition, body=kernel, subscripts=cell), extents)
+    plain = without_padding(kernel, {})[1] if machine.fast_math else kernel
+    costs = Costs(machine, replace(definition, body=plain, subscripts=cell), extents)
     window = _window(reduction, row)
     for vectors in range(1, 5):
         spare = machine.target.vector_registers - vectors * len(operands) - max(2, window - 1)
         fitting = max(0, spare) // (vectors * _live_levels(reduction) + bool(window))
         if rows := min(_TALLEST_WINDOW if window else _TALLEST_TILE, extents[row], fitting):
+            # A panel that the first cache cannot hold is fetched again for each tile. A window saves loads.
+            is_far = vectors * machine.target.vector_bytes * work_of(reduction) > _CACHED_BYTES
+            each_step = is_far * -(-extents[row] // rows) / extents[row] - bool(window) / (12 * vectors)
             cycles = costs.cycles(Shape(column, vectors, row, rows)) + packing + draining
+            cycles += results * work_of(reduction) * each_step
             yield Contraction(
                 definition, written, reduction, operands, column, row, vectors, rows, width, extents, cycles
             )
@@ -251,8 +259,8 @@ class _Strips:
         with (
             tasks(machine, [(region.bounds(name), size) for name, size in sizes.items()]) as corner,
             machine.scratch("tile", self._reduction.type, shape) as array,
+            machine.alone(),
         ):
-            was_threaded, machine.is_threaded = machine.is_threaded, True
             if not isinstance(self._reduction.seed, ex.Const):
                 cell = variables([row, COLUMN])
                 zero = ex.Const(0, type=self._reduction.type)
@@ -262,7 +270,6 @@ class _Strips:
             self._loops(
                 Region(machine, (*order, column), domain & block_of(corner, sizes)).ranges(order), {}, array
             )
-            machine.is_threaded = was_threaded
 
     def _loops(self, ranges: Sequence[Range], values: dict[str, Affine], array: str) -> None:
         span = ranges[0].at(values)

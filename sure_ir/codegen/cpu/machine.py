@@ -158,6 +158,13 @@ class Machine(Builder):
             self.add(scf.ReduceOp())
 
     @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep the enclosed ops on one thread."""
+        was_threaded, self.is_threaded = self.is_threaded, True
+        yield
+        self.is_threaded = was_threaded
+
+    @contextmanager
     def scratch(
         self, name: str, element: str, extents: Forms, wrapped: tuple[int, ...] = (), is_packed: bool = False
     ) -> Iterator[str]:

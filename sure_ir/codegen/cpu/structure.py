@@ -9,7 +9,7 @@ from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 
-UNROLLED_STEPS = 3
+UNROLLED_STEPS = 5
 """An innermost reduction this short is written out."""
 _STEPS_WORTH_LANES = 8
 
