@@ -331,6 +331,8 @@ def substitute(
         inner_values = {name: value for name, value in values.items() if name in free}
         inner_accumulators = {name: value for name, value in accumulators.items() if name in free}
         incoming = [v.names for v in inner_values.values()] + [v.names for v in inner_accumulators.values()]
+        # `range` would confuse the axis with a name of the bounds, too.
+        incoming += [bound.substitute(values).names for bound in node.starts + node.stops]
         taken = {name.lstrip("@") for name in free.union(*incoming)}
         if node.axis in taken:
             node = node.renamed(fresh_name(node.axis, taken))

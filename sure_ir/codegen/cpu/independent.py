@@ -16,7 +16,7 @@ from sure_ir.codegen.cpu.regrouping import replaced, with_short_sums_merged
 from sure_ir.codegen.cpu.streaming import build_stream, find_stream
 from sure_ir.codegen.cpu.structure import is_associative, neutral, outermost_reductions, work_of
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain
+from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition
 
 _STEPS_OF_A_PART = 2**16
@@ -25,7 +25,7 @@ _PART = "part%"
 
 
 def build_independent(machine: Machine, assignment: Definition) -> None:
-    body = ex.rewrite(assignment.body, _from_zero)
+    body = ex.rewrite(assignment.body, lambda node: _from_zero(_apart_from(assignment.indices, node)))
     with bounded("generate code for", assignment.location):
         for part in Region(machine, assignment.indices, assignment.domain).convex_parts():
             has_points = Region(machine, assignment.indices, part).shadow([])
@@ -47,6 +47,13 @@ def _build_convex(machine: Machine, assignment: Definition) -> None:
         for node in () if machine.is_threaded or assignment.indices else outermost_reductions(body):
             body = replaced(body, node, arrays.enter_context(_in_parts(machine, assignment, node)))
         build_pointwise(machine, replace(assignment, body=body))
+
+
+def _apart_from(indices: tuple[str, ...], node: ex.Expr) -> ex.Expr:
+    """Indices get new names on their way here, and sets and tiles tell an axis from an index by its name."""
+    if isinstance(node, ex.Reduce) and node.axis in indices:
+        return node.renamed(fresh_name(node.axis, {*indices, *(name.lstrip("@") for name in node.names)}))
+    return node
 
 
 def _from_zero(node: ex.Expr) -> ex.Expr:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import ne
 
 from xdsl.dialects import arith, builtin
 from xdsl.ir import SSAValue
@@ -65,6 +66,8 @@ class Tile:
     """The indices that take as many consecutive values as there are lanes, each with its first."""
     across: bool = False
     """Whether the steps of associative reductions may be the lanes."""
+    reads_ahead: bool = True
+    """Whether some instance takes each step, so that what it reads of a packed array lies within that."""
     identity: object = field(default_factory=object)
 
     def values(self, node: ex.Expr) -> list[SSAValue]:
@@ -147,7 +150,7 @@ class Tile:
 
     def _if(self, node: ex.If, condition: Domain) -> Values:
         widths = [self._width(node, instance) for instance in self.instances]
-        for read in ex.reads(node):
+        for read in ex.reads(node) if self.reads_ahead else ():
             # Built before the branch, these serve every group of instances.
             if self.machine.arrays[read.source].is_packed and read.names <= self.instances[0].forms.keys():
                 self.values(read)
@@ -224,12 +227,14 @@ class Tile:
             return self._steps(node, late_starts, early_stops, values)
         # Between the last start and the first stop every instance takes the step.
         guarded = replace(node, step=ex.choose(node.range, node.step, node.accumulator))
+        moving = sum(map(ne, early_starts + early_stops, late_starts + late_stops))
+        edge = replace(self, reads_ahead=self.reads_ahead and moving == 1)
         first = machine.greatest(late_starts)
         if early_starts != late_starts:
-            values = self._loop(guarded, early_starts, (first, *late_stops), values)
+            values = edge._loop(guarded, early_starts, (first, *late_stops), values)
         values = self._steps(node, (first,), early_stops, values)
         if early_stops != late_stops:
-            values = self._loop(guarded, (first, machine.least(early_stops)), late_stops, values)
+            values = edge._loop(guarded, (first, machine.least(early_stops)), late_stops, values)
         return values
 
     def _extremes(self, bounds: Forms) -> tuple[Forms, Forms]:

@@ -1,0 +1,67 @@
+"""Factorisations and solves, in blocks of steps."""
+
+import numpy as np
+
+from support import random_inputs
+from support.cpu import example, lowered
+
+LU = """N = 45;
+system ((i,j,k) | 0 <= i,j < N, 0 <= k <= i, j >= k) {
+    a(i,j,k | k < i, j > k) = a(i,j,k-1) - l(i,k,k) * u(k,j,k);
+    u(i,j,k | k = i) = a(i,j,k-1);
+    l(i,j,k | k = j, i > k) = a(i,j,k-1) / u(k,k,k);
+}
+input A[N][N] ((i,j,k) | 0 <= i,j < N, k = -1) : a(i,j,k) = A[i][j];
+output L[N][N] region ((i,j,k) | 0 <= i < N, 0 <= j < i, k = j) : L[i][j] = l(i,j,k);
+output U[N][N] region ((i,j,k) | 0 <= j < N, 0 <= i <= j, k = i) : U[i][j] = u(i,j,k);"""
+
+BACKWARDS = """N = 43; M = 19;
+system ((i,j,k) | 0 <= i < N, 0 <= j < M, i <= k < N) {
+    s(i,j,k | k > i) = s(i,j,k+1) - a(i,j,k) * x(k,j,k);
+    x(i,j,k | k = i) = s(i,j,k+1) / a(i,j,k);
+}
+input A[N][N] region ((i,j,k) | 0 <= i < N, 0 <= j < M, i <= k < N) : a(i,j,k) = A[i][k];
+input B[N][M] ((i,j,k) | 0 <= i < N, 0 <= j < M, k = N) : s(i,j,k) = B[i][j];
+output X[N][M] region ((i,j,k) | 0 <= i < N, 0 <= j < M, k = i) : X[i][j] = x(i,j,k);"""
+
+
+def check_well_posed(kernel, **sizes):
+    inputs = random_inputs(kernel.function, sizes=sizes)
+    matrix = inputs[kernel.function.inputs[0]]
+    matrix += 3 * len(matrix) * np.eye(len(matrix))
+    kernel.check(inputs, tolerance=1e-12, **sizes)
+
+
+def test_cholesky_at_any_size():
+    kernel = example("cholesky", symbolic="N").by("blocks", "contraction")
+    for size in (1, 2, 32, 33, 71):
+        check_well_posed(kernel, N=size)
+
+
+def test_lu_takes_a_row_and_a_column_in_each_step():
+    check_well_posed(lowered(LU).by("blocks"))
+
+
+def test_a_backward_solve_with_fast_math():
+    check_well_posed(lowered(BACKWARDS, fast_math=True).by("blocks"))
+
+
+def test_a_solve_for_one_vector():
+    kernel = example("trsolve", symbolic="N").by("blocks")
+    for size in (1, 32, 75):
+        check_well_posed(kernel, N=size)
+
+
+def test_a_sum_that_starts_from_another_waits_for_it():
+    text = """N = 40;
+    system ((i,k) | 1 <= i < N, 0 <= k < i) {
+        first(i,k) = first(i,k-1) + 0.01 * x(k,0);
+        entry(i,k | k = 0) = first(i,i-1);
+        entry(i,k | k > 0) = second(i,k-1);
+        second(i,k) = entry(i,k) - 0.02 * x(k,0);
+        x(i,k | k = 0) = 0.5 * second(i,i-1);
+    }
+    input B[N] region ((i,k) | 0 <= i < N, k = -1) : first(i,k) = B[i];
+    input region ((i,k) | i = 0, k = 0) : x(i,k) = 1;
+    output X[N] region ((i,k) | 1 <= i < N, k = 0) : X[i] = x(i,k);"""
+    lowered(text).check()
