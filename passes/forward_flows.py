@@ -21,6 +21,8 @@ from sure_ir.passes.to_lean import to_lean
 
 _MOST_CASES = 12
 """A tap with more sources than this is cheaper to follow through its copies."""
+_MOST_MERGED = 64
+"""Cases are compared in pairs to see whether they merge, so more than this are not tried."""
 _CLOSURE_OPERATIONS = 300_000
 
 
@@ -195,6 +197,8 @@ class _Flows:
 
     def _forward(self, tap: ex.Expr, place: Place) -> ex.Expr:
         if not isinstance(tap, ex.Tap) or tap.source not in self._forwardable:
+            return tap
+        if len(self._near(tap, place)) > _MOST_MERGED:
             return tap
         origins = self._origins(tap, place)
         values: list[Case] = []

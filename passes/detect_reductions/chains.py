@@ -18,6 +18,9 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, vari
 from sure_ir.dialects.model import Definition, System
 from sure_ir.passes.forward_flows import offset_of, seeds_of
 
+_MOST_STEPS = 32
+"""A chain of more equations stays a recurrence: as one reduction it would test for each at every step."""
+
 
 def fold_chains(system: System) -> System:
     chains = _Chains(system)
@@ -60,10 +63,10 @@ class _Chains:
         """The variable's definitions, with its chain of taps at `offset` as a reduction."""
         polyhedra = self._polyhedra
         steps = [d for d in definitions if any(offset_of(tap, d) == offset for tap in ex.taps(d.body))]
-        others = [d for d in definitions if d not in steps]
-        chain = self._joined(steps)
+        chain = self._joined(steps) if len(steps) <= _MOST_STEPS else None
         if chain is None:
             return None
+        others = [d for d in definitions if d not in steps]
         place = Place.of(polyhedra, chain)
         link = next(tap for tap in ex.taps(chain.body) if offset_of(tap, chain) == offset)
         passed_on = place.map(link.indices).range().intersect(place.points)

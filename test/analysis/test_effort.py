@@ -4,6 +4,8 @@ import os
 import random
 import sys
 import threading
+from contextlib import nullcontext
+from dataclasses import replace
 
 import islpy as isl
 import numpy as np
@@ -13,7 +15,6 @@ import sure_ir
 from support import assert_same_bits, parse_function
 from sure_ir import limits
 from sure_ir.analysis.atlas import Atlas
-from sure_ir.analysis.planning.timeline import Timeline
 from sure_ir.analysis.sets import bounded
 from sure_ir.passes.forward_flows import forward_flows
 from sure_ir.passes.plan_loops import plan
@@ -98,5 +99,8 @@ def test_many_pieces_are_folded_as_if_all_were_compared(tap, monkeypatch):
         output f32 Y[4][24] region ((i,j) | 0 <= i < 4, 0 <= j < 24) : Y[i][j] = x(i,j);""")
     planned = plan(function.systems[0])
     assert np.prod([extent.constant for extent in planned.storage[0].extents]) < 4 * 24
-    monkeypatch.setattr(Timeline, "_meanwhile", lambda self, writer, others: others)
+    cramped = replace(planned, storage=(replace(planned.storage[0], cell=(), extents=()),))
+    with nullcontext() if tap == "x(i,j-1)" else pytest.raises(sure_ir.SureError, match="may overwrite"):
+        verify_plan(cramped)
+    monkeypatch.setattr(Atlas, "near", lambda self, points: range(len(self._sets)))
     verify_plan(planned)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
 import islpy as isl
 
+from sure_ir.analysis.atlas import FEW
 from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.planning.rows import span
 from sure_ir.analysis.planning.timeline import Timeline
@@ -65,15 +66,21 @@ def folded(timeline: Timeline, variable: str) -> Storage:
 
 def _conflicts(timeline: Timeline, writers: Sequence[int], points: isl.Set) -> isl.Set:
     """The differences, at any size, between a value and those written while it is still to be read."""
-    differences = isl.Set.empty(points.get_space())
+    if len(writers) > FEW:
+        found = [pairs.deltas() for pairs in timeline.written_while_needed(writers)]
+    else:
+        found = list(_differences(timeline, writers))
+    differences = reduce(isl.Set.union, found, isl.Set.empty(points.get_space()))
+    return differences.project_out(PARAM, 0, differences.dim(PARAM))
+
+
+def _differences(timeline: Timeline, writers: Sequence[int]) -> Iterator[isl.Set]:
     for writer in writers:
         for other in timeline.rivals(writer, writers):
             if (later := timeline.written_later(writer, other)).is_empty():
                 continue
             for use in timeline.flow.uses[writer]:
-                pairs = timeline.while_needed(use, other, later).range_factor_range()
-                differences = differences.union(pairs.deltas())
-    return differences.project_out(PARAM, 0, differences.dim(PARAM))
+                yield timeline.while_needed(use, other, later).range_factor_range().deltas()
 
 
 def _fold(

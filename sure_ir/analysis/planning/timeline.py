@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import zip_longest
 
 import islpy as isl
 
 from sure_ir.analysis.atlas import FEW, Atlas
+from sure_ir.analysis.covers import Cover
 from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.planning.rows import span
 from sure_ir.analysis.sets import IN, OUT, Forms
@@ -29,7 +30,6 @@ class Timeline:
         self.flow = flow
         self.system = ordered
         self._not_before: dict[tuple[int, int], isl.Map] = {}
-        self._atlases: dict[tuple[int, ...], Atlas] = {}
 
     def not_before(self, first: int, second: int) -> isl.Map:
         """The pairs of distinct points of two definitions of which the first may run after the second."""
@@ -69,19 +69,39 @@ class Timeline:
         readers = [use.sink for use in self.flow.uses[writer]]
         return [
             other
-            for other in (others if len(others) <= FEW else self._meanwhile(writer, tuple(others)))
+            for other in (others if len(others) <= FEW else self._meanwhile(writer, others))
             if not self._stands_before(other, writer)
             and not all(self._stands_before(r, other) for r in readers)
         ]
 
-    def _meanwhile(self, writer: int, others: tuple[int, ...]) -> list[int]:
-        if others not in self._atlases:
-            self._atlases[others] = Atlas([self._times(other).range() for other in others])
-        found: set[int] = set()
-        for use in self.flow.uses[writer]:
-            lives = use.relation.apply_domain(self._times(writer)).apply_range(self._times(use.sink))
-            found.update(self._atlases[others].near(lives.wrap().apply(self._between)))
-        return [others[n] for n in sorted(found)]
+    def _meanwhile(self, writer: int, others: Sequence[int]) -> list[int]:
+        near = {n for use in self.flow.uses[writer] for n in self._atlas.near(self._lives(use).range())}
+        return sorted(near.intersection(others))
+
+    def written_while_needed(self, writers: Sequence[int]) -> Iterator[isl.Map]:
+        """From the values of a variable to at least those that are written before they are read.
+
+        It takes the `writers` as a whole, so it suits a variable that has too many to take in pairs.
+        """
+        written = Cover.of([self._times(writer).reverse().wrap() for writer in writers])
+        anywhere = isl.Set.universe(self.flow.points[writers[0]].get_space())
+        own = set(writers)
+        for use in (use for writer in writers for use in self.flow.uses[writer]):
+            lives = self._lives(use)
+            nearby = written.near(isl.Map.from_domain_and_range(lives.range(), anywhere).wrap())
+            pairs = lives.apply_range(nearby.unwrap())
+            yield (
+                pairs.subtract(use.relation) if use.sink in own and use.relation.is_single_valued() else pairs
+            )
+
+    def _lives(self, use: Dependence) -> isl.Map:
+        """From each value to the times that may lie between its own and its reader's."""
+        ends = self._times(use.source).range_product(use.relation.apply_range(self._times(use.sink)))
+        return ends.apply_range(self._between)
+
+    @cached_property
+    def _atlas(self) -> Atlas:
+        return Atlas([self._times(position).range() for position in range(len(self.system.definitions))])
 
     def _times(self, position: int) -> isl.Map:
         """From the points of a definition to their orders, which here all have one length."""

@@ -8,6 +8,7 @@ from functools import reduce
 
 import islpy as isl
 
+from sure_ir.analysis.atlas import Atlas
 from sure_ir.analysis.dependences import Dataflow, without_identity
 from sure_ir.analysis.planning.memory import Buffer, Memory
 from sure_ir.analysis.planning.timeline import Timeline
@@ -88,12 +89,17 @@ class _BufferCheck:
         }
         """For each definition that is kept here, from its points to their cells."""
         self._stores = [p for p in self._cells if not memory.is_idle(flow.polyhedra, flow.definitions[p])]
+        self._atlas = Atlas([self._cells[position].range() for position in self._stores])
 
     def _fault(self, words: str, positions: tuple[int, ...], points: isl.Set) -> Iterator[SureError]:
         if not points.is_empty():
             described, sizes = self._flow.witness(positions, points)
             location = self._flow.definitions[positions[-1]].location
             yield SureError(words.format(*described) + sizes, location, _PLAN_AGAIN)
+
+    def _sharing(self, position: int) -> list[int]:
+        """At least the definitions that store into a cell of this one."""
+        return [self._stores[n] for n in self._atlas.near(self._cells[position].range())]
 
     def _later_in_same_cell(self, writer: int, other: int) -> isl.Map:
         same = self._cells[writer].apply_range(self._cells[other].reverse())
@@ -116,7 +122,7 @@ class _BufferCheck:
 
     def lost_values(self) -> Iterator[SureError]:
         for writer in self._values:
-            for other in self._timeline.rivals(writer, self._stores):
+            for other in self._timeline.rivals(writer, self._sharing(writer)):
                 if (later := self._later_in_same_cell(writer, other)).is_empty():
                     continue
                 for use in self._flow.uses[writer]:
@@ -134,6 +140,6 @@ class _BufferCheck:
 
     def lost_results(self) -> Iterator[SureError]:
         for result in self._results:
-            for other in (position for position in self._values if position in self._stores):
+            for other in (position for position in self._sharing(result) if position not in self._results):
                 pairs = self._later_in_same_cell(result, other)
                 yield from self._fault("{1} may overwrite the result {0}", (result, other), pairs.wrap())
