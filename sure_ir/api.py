@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -60,6 +61,8 @@ def parse(
     """Like `load`, for text. `format="mlir"` reads MLIR."""
     if not isinstance(text, str):
         raise UsageError(f"expected the text of a program as a str, not {type(text).__name__}")
+    if re.fullmatch(r".*\w\.(sure|mlir)", text):
+        raise UsageError("parse takes the text of a program", hint="for a file, use sure_ir.load")
     return Program._read(text_source(text, "<text>"), _reading(format, name, params, dtype, symbolic))
 
 
@@ -140,17 +143,18 @@ class Program:
             raise UsageError(
                 f"the {backend} backend takes no target and no cores", hint="they are for nki-sim"
             )
+        remake = partial(self.compile, backend, threads, fast_math, target=target, cores=cores)
         with self._reporting():
             if backend == "native":
                 signature, run = backends.native(self._key, lambda: self.function, bool(fast_math), threads)
-                return Kernel(signature, run, self._constants())
+                return Kernel(signature, run, self._constants(), remake)
             if backend == "reference":
                 run = backends.reference(self.function)
             else:
                 target = "trn2" if target is None else target
                 run = backends.simulated(self.function, self.signature, target, cores or 1)
             # These two find faults of the program as they run.
-            return Kernel(self.signature, self._reporting()(run), self._constants())
+            return Kernel(self.signature, self._reporting()(run), self._constants(), remake)
 
     def _constants(self) -> dict[str, NDArray[Any]]:
         if self._reading is not None and self._reading.format == "sure":
@@ -182,7 +186,7 @@ class Program:
             loading.check_name(name)
         with self._reporting():
             function = self.function if name is None else replace(self.function, name=name)
-            return emitting.emit_function(function, format, options)
+            return emitting.emit_function(function, format, {key: _plain(v) for key, v in options.items()})
 
     def __repr__(self) -> str:
         return f"<Program {_spell(self.signature)}>"
@@ -192,12 +196,21 @@ class Kernel:
     """A compiled program. Any number of threads may call it at once."""
 
     def __init__(
-        self, signature: Signature, run: backends.Run, constants: Mapping[str, NDArray[Any]]
+        self,
+        signature: Signature,
+        run: backends.Run,
+        constants: Mapping[str, NDArray[Any]],
+        remake: Callable[[], Kernel],
     ) -> None:
         self.signature = signature
         self._constants = constants
         self._bind = Binder(signature).bind
         self._run = run
+        self._remake = remake
+
+    def __reduce__(self) -> tuple[Callable[[], Kernel], tuple[()]]:
+        """Another process compiles the program again, for its own processor."""
+        return self._remake, ()
 
     def __call__(
         self,
@@ -262,6 +275,13 @@ def _number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise UsageError(f"the parameter '{name}' must be a number, not {value!r}")
     return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _plain(option: object) -> object:
+    """NumPy's numbers and arrays as Python's. An empty list is no option."""
+    if isinstance(option, np.ndarray | np.generic):
+        option = option.tolist()
+    return (tuple(map(_plain, option)) or None) if isinstance(option, list | tuple | range) else option
 
 
 def _count(name: str, value: object) -> int | None:

@@ -31,6 +31,8 @@ def read_source(path: str | os.PathLike[str]) -> Source:
             return decode_source(sys.stdin.buffer.read(limits.FILE_BYTES + 1), STDIN_NAME)
         with open(name, "rb") as file:
             return decode_source(file.read(limits.FILE_BYTES + 1), name)
+    except UnicodeEncodeError:
+        raise UsageError(f"no file can have the name {name!r}") from None
     except OSError as error:
         raise UsageError(f"cannot read '{name}': {error.strerror}") from None
 

@@ -1,5 +1,6 @@
 """load, parse, Program and Kernel."""
 
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -145,3 +146,18 @@ print(c.sum(), sorted({{"xdsl", "islpy"}} & sys.modules.keys()))
 def test_a_bad_call_is_a_sure_error(matmul, call, message):
     with pytest.raises(SureError, match=message):
         call(matmul)
+
+
+def test_a_pickled_kernel_gives_the_same_bits(matmul):
+    kernel, inputs = matmul.compile(threads=1), random_inputs(matmul.function)
+    assert_same_bits(pickle.loads(pickle.dumps(kernel))(inputs), kernel(inputs))
+
+
+@pytest.mark.parametrize("tile", [np.arange(2, 5), range(2, 5), [np.int32(2), 3, 4]])
+def test_options_may_be_numpy_values(matmul, tile):
+    assert matmul.emit("scf", tile=tile) == matmul.emit("scf", tile=(2, 3, 4))
+
+
+def test_a_path_in_place_of_text_is_recognised():
+    with pytest.raises(SureError, match=r"use sure_ir\.load"):
+        sure_ir.parse(str(MATMUL))
