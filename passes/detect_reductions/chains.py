@@ -9,7 +9,7 @@ from functools import reduce
 
 import islpy as isl
 
-from sure_ir.analysis.accesses import Site, sites
+from sure_ir.analysis.accesses import Site, sites, unconditional
 from sure_ir.analysis.bodies import Case, Place, is_cheap, simplified, variable_sources
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Polyhedra, bounded
@@ -174,6 +174,9 @@ def _entry(chain: Definition, link: ex.Tap, own: Sequence[Site], place: Place) -
         ):
             choices.append(node)
     entry = choices[-1]
+    # It becomes the seed, which is evaluated whether or not the first step would have.
+    if entry not in unconditional(chain.body):
+        return None
     rest = ex.rewrite(chain.body, lambda node: ex.constant(0, "f32") if node == entry else node)
     return entry if link not in ex.taps(rest) and place.within(follows).agree(entry, link) else None
 

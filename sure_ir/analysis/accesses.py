@@ -40,7 +40,7 @@ def sites(polyhedra: Polyhedra, definition: Definition, points: isl.Set | None =
         points = polyhedra.set(definition.indices, definition.domain)
 
     def visit(root: ex.Expr, indices: tuple[str, ...], where: isl.Set) -> Iterator[Site]:
-        for node in _unconditional(root):
+        for node in unconditional(root):
             if isinstance(node, ex.Access):
                 touched = polyhedra.map(indices, node.indices).intersect_domain(where)
                 yield Site(node, indices, where, rank, touched)
@@ -62,7 +62,7 @@ def with_axis(polyhedra: Polyhedra, points: isl.Set, indices: tuple[str, ...], e
     return points.add_dims(DIM, 1).intersect(polyhedra.set(indices, extent))
 
 
-def _unconditional(root: ex.Expr) -> Iterator[ex.Expr]:
+def unconditional(root: ex.Expr) -> Iterator[ex.Expr]:
     """The nodes that are evaluated just once whenever `root` is, from left to right."""
     seen: set[ex.Expr] = set()
     stack = [root]

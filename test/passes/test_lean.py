@@ -135,3 +135,16 @@ def test_a_fill_is_rounded_as_its_tensor_would_hold_it(element, program):
     input {element} X[N] fill {7 if element == "i32" else 0.1} ((i,j) | -2 <= i < N+2, j = -1) : x(i,j) = X[i];
     output Y[N+4] ((i,j) | -2 <= i < N+2, j = 0) : Y[i+2] = x(i,j);"""
     assert transformed(parse_function(text), make_lean).inputs[0].fill is None
+
+
+@pytest.mark.parametrize("first", ["x(i,k)", "7"])
+def test_a_chain_whose_first_step_needs_no_seed_gets_none(first):
+    text = f"""M = 4; N = 6;
+    system ((i,k) | 0 <= i < M, 0 <= k < N) {{
+        e(i,k | k = 0) = {first};
+        e(i,k | k > 0) = s(i,k-1) + x(i,k);
+        s(i,k) = 2 * e(i,k);
+    }}
+    input X[M][N] region ((i,k) | 0 <= i < M, 0 <= k < N) : x(i,k) = X[i][k];
+    output Y[M] ((i,k) | 0 <= i < M, k = N-1) : Y[i] = s(i,k);"""
+    assert transformed(parse_function(text), make_lean).is_lean
