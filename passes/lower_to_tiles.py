@@ -22,7 +22,7 @@ from sure_ir.targets import trainium_target
 
 @dataclass(frozen=True)
 class LowerToTiles(ModulePass):
-    """Turns each function of systems into a Trainium kernel in the `tile` dialect.
+    """Turn each function of systems into a Trainium kernel in the `tile` dialect.
 
     Sums of products go to the tensor engine, and all else to the vector and scalar engines. The kernel
     takes the inputs and returns the outputs, on one core or on two. It chooses its own order, for sums too,

@@ -13,7 +13,7 @@ from sure_ir.diagnostics import SureError, remark
 from sure_ir.dialects.builtin import integers
 from sure_ir.dialects.model import System
 from sure_ir.dialects.sure import EquationOp, SystemOp, TapOp, read_system
-from sure_ir.dialects.sure.ops import scope_around
+from sure_ir.dialects.sure.scopes import scope_around
 from sure_ir.passes.base import system_ops
 
 

@@ -1,19 +1,8 @@
 """The `sure` dialect. `read_system` and `replace_system` go between an op and its plain data."""
 
+from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.definition_ops import DefinitionOp, EquationOp, InputOp, OutputOp, StorageOp
 from sure_ir.dialects.sure.functions import read_function
-from sure_ir.dialects.sure.ops import (
-    DefinitionOp,
-    EquationOp,
-    IfOp,
-    IndexOp,
-    InputOp,
-    OutputOp,
-    ReadOp,
-    ReduceOp,
-    StorageOp,
-    TapOp,
-    YieldOp,
-)
 from sure_ir.dialects.sure.reader import read_system
 from sure_ir.dialects.sure.system_op import Sure, SystemOp
 from sure_ir.dialects.sure.writer import build_module, build_system, replace_system

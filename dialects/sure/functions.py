@@ -16,21 +16,13 @@ from sure_ir.dialects.builtin import element_of, identifier, location_of, memref
 from sure_ir.dialects.constants import constant_values
 from sure_ir.dialects.integers import DIMS, producer
 from sure_ir.dialects.model import Definition, Function, System, Tensor
+from sure_ir.dialects.sure.bookkeeping import ALLOCATIONS, is_bookkeeping, origin, reaches_return
 from sure_ir.dialects.sure.reader import read_system
+from sure_ir.dialects.sure.renaming import with_sizes, with_tensor_names
 from sure_ir.dialects.sure.sizes import FunctionSizes, uncast
 from sure_ir.dialects.sure.system_op import SystemOp
 
-_ALLOCATIONS = ("memref.alloc", "memref.alloca", "tensor.empty")
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
-_BOOKKEEPING = (
-    *_ALLOCATIONS,
-    *DIMS,
-    "memref.dealloc",
-    "memref.cast",
-    "tensor.cast",
-    "affine.apply",
-    "cf.assert",
-)
 
 
 def read_function(op: func.FuncOp) -> Function:
@@ -80,7 +72,7 @@ class _FunctionReader:
             elif isinstance(child, func.ReturnOp):
                 for value in child.arguments:
                     returned.append(self._returned(value, returned, child))
-            elif not _is_bookkeeping(child):
+            elif not is_bookkeeping(child):
                 raise SureError(
                     f"'{name_of(child)}' cannot be run or printed as part of a program",
                     location_of(child),
@@ -121,7 +113,7 @@ class _FunctionReader:
                 self._hold(result, buffers[tensor.name])
             self._written.add(buffers[tensor.name].name)
         names = {name: buffer.name for name, buffer in buffers.items()}
-        self._systems.append(_with_tensor_names(_with_sizes(system, sizes), names, op))
+        self._systems.append(with_tensor_names(with_sizes(system, sizes), names, op))
 
     def _size(self, value: SSAValue, wanted: str, user: Operation) -> Affine:
         if (size := self._sizes.size(value, wanted)) is None:
@@ -138,7 +130,7 @@ class _FunctionReader:
         return Tensor(self._names[-1], like.element, like.extents)
 
     def _buffer(self, value: SSAValue, declared: Tensor, user: Operation) -> Tensor:
-        value = _origin(value)
+        value = origin(value)
         if value not in self._tensors:
             if isinstance(value.type, builtin.MemRefType) and not isinstance(
                 value.type.layout, builtin.NoneAttr
@@ -147,7 +139,7 @@ class _FunctionReader:
                     f"'{declared.name}' must be a memref in plain row-major layout", location_of(user)
                 )
             self._tensors[value] = self._new(declared)
-            if isinstance(value.owner, Operation) and value.owner.name not in _ALLOCATIONS:
+            if isinstance(value.owner, Operation) and value.owner.name not in ALLOCATIONS:
                 self._add_constant(value.owner, self._tensors[value])
         tensor = self._tensors[value]
         if not self._sizes.declare(value, declared.extents):
@@ -167,7 +159,7 @@ class _FunctionReader:
 
     def _completed(self, system: System) -> System:
         """With the values of its constants, and without the sizes that have turned out to equal others."""
-        system = _with_sizes(system, {name: self._sizes.resolved(Affine.of(name)) for name in system.symbols})
+        system = with_sizes(system, {name: self._sizes.resolved(Affine.of(name)) for name in system.symbols})
         data = {t.name: self._constants[t.name] for t in system.inputs if t.name in self._constants}
         return replace(system, data={**system.data, **data}) if data else system
 
@@ -179,11 +171,11 @@ class _FunctionReader:
         buffer = self._tensors[initial]
         uses = [] if is_cast else [use for use in initial.uses if use.operation.name not in DIMS]
         is_ours = initial not in self._arguments and buffer.name not in self._constants
-        if len(uses) == 1 and (is_ours or (initial in self._arguments and _reaches_return(result))):
+        if len(uses) == 1 and (is_ours or (initial in self._arguments and reaches_return(result))):
             return buffer
         copy = self._new(replace(buffer, name=tensor.name))
         is_read = any(read.source == tensor.name for d in system.definitions for read in ex.reads(d.body))
-        if not producer(initial, *_ALLOCATIONS) and (is_read or not tensor.zeroed):
+        if not producer(initial, *ALLOCATIONS) and (is_read or not tensor.zeroed):
             self._add_filling(copy, buffer, op)
         return copy
 
@@ -267,79 +259,9 @@ def _groups(reshape: Operation) -> list[list[int]]:
     return [[axis.value.data for axis in group] for group in groups]
 
 
-def _origin(value: SSAValue) -> SSAValue:
-    """A scalar argument reaches a system as a tensor or memref of rank 0, and is an input of that rank."""
-    users = [use.operation for use in value.uses]
-    wrappers = [op for op in (producer(value, "tensor.from_elements"), *users) if op and _wraps_scalar(op)]
-    return wrappers[0].operands[0] if wrappers else uncast(value)
-
-
-def _wraps_scalar(op: Operation) -> bool:
-    if op.name == "memref.store":
-        buffer = op.operands[1]
-        others = [use.operation for use in buffer.uses if use.operation is not op]
-        is_only_read = all(
-            o.name == "memref.dealloc" or (isinstance(o, SystemOp) and buffer not in o.outs) for o in others
-        )
-        is_wrapper = len(op.operands) == 2 and is_only_read and bool(producer(buffer, *_ALLOCATIONS))
-    else:
-        wrapper = op.results[0].type if op.name == "tensor.from_elements" else None
-        is_wrapper = isinstance(wrapper, builtin.TensorType) and not wrapper.get_shape()
-    return is_wrapper and not isinstance(op.operands[0].owner, Operation)
-
-
-def _is_bookkeeping(op: Operation) -> bool:
-    is_scalar = op.dialect_name() == "arith" and not isinstance(op.results[0].type, builtin.ShapedType)
-    return op.name in (*_BOOKKEEPING, "arith.constant") or is_scalar or _wraps_scalar(op)
-
-
 def _bound_names(op: Operation) -> list[str]:
     """The indices, axes and fixed parameters that `op` declares."""
     indices, axis = op.properties.get("indices"), op.properties.get("axis")
     names = [name.data for name in indices] if isinstance(indices, builtin.ArrayAttr) else []
     names += [axis.data] if isinstance(axis, builtin.StringAttr) else []
     return names + (list(op.values.data) if isinstance(op, SystemOp) else [])
-
-
-def _reaches_return(value: SSAValue) -> bool:
-    """Whether the buffer of `value` is returned, perhaps after further systems have updated it."""
-    users = [use.operation for use in value.uses if use.operation.name not in DIMS]
-    if len(users) == 1 and isinstance(users[0], SystemOp) and value in users[0].outs:
-        tensors = [out for out in users[0].outs if isinstance(out.type, builtin.TensorType)]
-        return _reaches_return(users[0].results[tensors.index(value)])
-    return any(isinstance(user, func.ReturnOp) for user in users)
-
-
-def _with_sizes(system: System, sizes: dict[str, Affine]) -> System:
-    if all(size.name == name for name, size in sizes.items()):
-        return system
-    fixed = {name: value for name, value in system.parameters.items() if value is not None}
-    symbols = dict.fromkeys(sorted({name for size in sizes.values() for name in size.names}))
-    return replace(system.substitute(sizes), parameters={**fixed, **symbols})
-
-
-def _with_tensor_names(system: System, names: dict[str, str], op: Operation) -> System:
-    if all(old == new for old, new in names.items()):
-        return system
-
-    def rename(node: ex.Expr) -> ex.Expr:
-        return replace(node, source=names[node.source]) if isinstance(node, ex.Read) else node
-
-    inputs: dict[str, Tensor] = {}
-    for tensor in system.inputs:
-        renamed = replace(tensor, name=names[tensor.name])
-        if inputs.setdefault(renamed.name, renamed).fill is None:
-            inputs[renamed.name] = renamed
-        elif tensor.fill is not None and repr(inputs[renamed.name].fill) != repr(tensor.fill):
-            raise SureError(f"'{renamed.name}' is passed twice, with different fills", location_of(op))
-    return replace(
-        system,
-        inputs=tuple(inputs.values()),
-        outputs=tuple(replace(t, name=names[t.name]) for t in system.outputs),
-        definitions=tuple(
-            replace(d, target=names[d.target] if d.is_output else d.target, body=ex.rewrite(d.body, rename))
-            for d in system.definitions
-        ),
-        data={names[name]: values for name, values in system.data.items()},
-        storage=tuple(replace(s, tensor=s.tensor and names[s.tensor]) for s in system.storage),
-    )

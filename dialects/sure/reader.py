@@ -17,7 +17,8 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.arithmetic import read_arithmetic
 from sure_ir.dialects.builtin import Scope, element_of, location_of
 from sure_ir.dialects.model import Definition, Storage, System, Tensor
-from sure_ir.dialects.sure import ops
+from sure_ir.dialects.sure.body_ops import AccessOp, IfOp, IndexOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.definition_ops import DefinitionOp, StorageOp
 from sure_ir.dialects.sure.system_op import SystemOp
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -64,7 +65,7 @@ def read_system(op: SystemOp) -> System:
         for child in op.body.ops:
             with _blaming(child):
                 _require(
-                    isinstance(child, ops.DefinitionOp | ops.StorageOp),
+                    isinstance(child, DefinitionOp | StorageOp),
                     f"a system holds equations, faces and storage, not '{child.name}'",
                 )
         _require(not op.body.block.args, "the body of a system takes no arguments")
@@ -85,7 +86,7 @@ def read_system(op: SystemOp) -> System:
     return replace(
         system,
         definitions=tuple(map(reader.definition, op.definitions)),
-        storage=tuple(reader.storage(child) for child in op.body.ops if isinstance(child, ops.StorageOp)),
+        storage=tuple(reader.storage(child) for child in op.body.ops if isinstance(child, StorageOp)),
     )
 
 
@@ -166,7 +167,7 @@ class _BodyReader:
                         found[1] in ("f64", "f32", "i32"), f"a variable is f64, f32 or i32, not {found[1]}"
                     )
 
-    def definition(self, op: ops.DefinitionOp) -> Definition:
+    def definition(self, op: DefinitionOp) -> Definition:
         system, scope = self._system, op.scope
         with _blaming(op):
             _require_names([op.target.data], "target")
@@ -204,7 +205,7 @@ class _BodyReader:
                 self._check_tensor(op.target.data, len(definition.subscripts), definition.body.type)
             return definition
 
-    def _plane(self, op: ops.DefinitionOp, scope: Scope) -> Constraint | None:
+    def _plane(self, op: DefinitionOp, scope: Scope) -> Constraint | None:
         if op.plane is None:
             return None
         plane = scope.from_set(op.plane)
@@ -218,7 +219,7 @@ class _BodyReader:
         )
         return plane[0]
 
-    def storage(self, op: ops.StorageOp) -> Storage:
+    def storage(self, op: StorageOp) -> Storage:
         with _blaming(op):
             scope, name = op.scope, op.variable.data
             _require_names([*scope.dims, *scope.symbols], "indices and parameters")
@@ -256,7 +257,7 @@ class _BodyReader:
         _require(element == expected_type, f"'{name}' is {expected_type}, not {element}")
 
     def _block(
-        self, block: Block, scope: Scope, owner: ops.DefinitionOp, outer: dict[SSAValue, ex.Expr]
+        self, block: Block, scope: Scope, owner: DefinitionOp, outer: dict[SSAValue, ex.Expr]
     ) -> ex.Expr:
         result, values = _yielded(block), dict(outer)
         for op in block.ops:
@@ -270,16 +271,16 @@ class _BodyReader:
         return values[result]
 
     def _value(
-        self, op: Operation, scope: Scope, owner: ops.DefinitionOp, values: dict[SSAValue, ex.Expr]
+        self, op: Operation, scope: Scope, owner: DefinitionOp, values: dict[SSAValue, ex.Expr]
     ) -> ex.Expr:
         element = element_of(op.results[0].type)
-        if isinstance(op, ops.AccessOp):
+        if isinstance(op, AccessOp):
             return self._access(op, scope.from_map(op.map), element, owner)
-        if not isinstance(op, ops.IfOp | ops.ReduceOp):
+        if not isinstance(op, IfOp | ReduceOp):
             return read_arithmetic(op, [values[operand] for operand in op.operands])
         _require(self._system.is_lean, f"only the lean form has '{op.name}'")
         _require(element in ex.ELEMENT_BYTES, f"'{op.name}' cannot give {element}")
-        if isinstance(op, ops.IfOp):
+        if isinstance(op, IfOp):
             _require(not any(region.block.args for region in op.regions), "its regions take no arguments")
             then, otherwise = (self._block(region.block, scope, owner, values) for region in op.regions)
             _require(then.type == otherwise.type == element, f"both regions must yield {element}")
@@ -297,16 +298,14 @@ class _BodyReader:
         _require(starts and stops, "a reduction needs a start and a stop")
         return ex.Reduce(axis, starts, stops, values[op.seed], step, type=element)
 
-    def _access(
-        self, op: ops.AccessOp, forms: tuple[Affine, ...], element: str, owner: ops.DefinitionOp
-    ) -> ex.Expr:
-        if isinstance(op, ops.IndexOp):
+    def _access(self, op: AccessOp, forms: tuple[Affine, ...], element: str, owner: DefinitionOp) -> ex.Expr:
+        if isinstance(op, IndexOp):
             _require(len(forms) == 1 and op.source is None, "sure.index takes just one expression")
             _require(element in ("f64", "f32", "i32"), f"sure.index gives f64, f32 or i32, not {element}")
             return ex.IndexValue(forms[0], type=element)
         if op.source is None:
             raise VerifyException(f"'{op.name}' needs the name of what it reads")
-        if isinstance(op, ops.TapOp):
+        if isinstance(op, TapOp):
             _require(owner.KIND != "input", "an input face reads tensors, not variables")
             self._check_variable(op.source.data, len(forms), element)
             return ex.Tap(op.source.data, forms, location_of(op), type=element)
@@ -325,6 +324,6 @@ def _outer_constant(value: SSAValue) -> ex.Expr:
 
 
 def _yielded(block: Block) -> SSAValue:
-    if not isinstance(block.last_op, ops.YieldOp):
+    if not isinstance(block.last_op, YieldOp):
         raise VerifyException("a body must end in sure.yield")
     return block.last_op.value

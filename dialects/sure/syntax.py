@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from xdsl.ir import Attribute
 from xdsl.parser import Parser
 
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
@@ -139,3 +140,8 @@ def _parse_chain(parser: Parser, scope: Scope) -> list[Constraint]:
         constraints.append(compare(left, operator, right))
         left = right
     return constraints or parser.raise_error("expected a comparison")
+
+
+def parse_attributes(parser: Parser) -> dict[str, Attribute]:
+    attributes = parser.parse_optional_attr_dict_with_keyword()
+    return dict(attributes.data) if attributes else {}

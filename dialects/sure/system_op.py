@@ -36,7 +36,9 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 
 from sure_ir.dialects.builtin import Scope, integers, strings
-from sure_ir.dialects.sure import ops, syntax
+from sure_ir.dialects.sure import syntax
+from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.definition_ops import DefinitionOp, EquationOp, InputOp, OutputOp, StorageOp
 
 
 @irdl_op_definition
@@ -83,8 +85,8 @@ class SystemOp(IRDLOperation):
         return Scope([name.data for name in self.indices], [name.data for name in self.parameters])
 
     @property
-    def definitions(self) -> list[ops.DefinitionOp]:
-        return [op for op in self.body.ops if isinstance(op, ops.DefinitionOp)]
+    def definitions(self) -> list[DefinitionOp]:
+        return [op for op in self.body.ops if isinstance(op, DefinitionOp)]
 
     @property
     def tensor_operands(self) -> dict[str, SSAValue]:
@@ -246,15 +248,15 @@ Sure = Dialect(
     "sure",
     [
         SystemOp,
-        ops.EquationOp,
-        ops.InputOp,
-        ops.OutputOp,
-        ops.StorageOp,
-        ops.TapOp,
-        ops.ReadOp,
-        ops.IndexOp,
-        ops.IfOp,
-        ops.ReduceOp,
-        ops.YieldOp,
+        EquationOp,
+        InputOp,
+        OutputOp,
+        StorageOp,
+        TapOp,
+        ReadOp,
+        IndexOp,
+        IfOp,
+        ReduceOp,
+        YieldOp,
     ],
 )

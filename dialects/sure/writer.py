@@ -14,10 +14,11 @@ from sure_ir.dialects.affine import Affine, Constraint, fresh_name
 from sure_ir.dialects.arithmetic import arithmetic_op, constant_op
 from sure_ir.dialects.builtin import TYPES, Scope, integers, location_attr, memref_type, named, strings
 from sure_ir.dialects.model import Definition, Function, Storage, System
-from sure_ir.dialects.sure import ops
+from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.definition_ops import EquationOp, InputOp, OutputOp, StorageOp
 from sure_ir.dialects.sure.system_op import SystemOp
 
-_DEFINITION_OPS = {op.KIND: op for op in (ops.EquationOp, ops.InputOp, ops.OutputOp)}
+_DEFINITION_OPS = {op.KIND: op for op in (EquationOp, InputOp, OutputOp)}
 
 
 def build_module(function: Function) -> builtin.ModuleOp:
@@ -106,7 +107,7 @@ def _domain(system: System, scope: Scope) -> Attribute | None:
 
 
 def _storage(storage: Storage, outer: Scope) -> Operation:
-    return ops.StorageOp.build(
+    return StorageOp.build(
         properties={
             "variable": StringAttr(storage.variable),
             "indices": strings(storage.indices),
@@ -145,7 +146,7 @@ class _BodyWriter:
         self._block = Block()
 
     def region(self, result: ex.Expr) -> Region:
-        self._block.add_op(ops.YieldOp.create(operands=[self._value(result)]))
+        self._block.add_op(YieldOp.create(operands=[self._value(result)]))
         return Region(self._block)
 
     def _value(self, node: ex.Expr) -> SSAValue:
@@ -165,17 +166,15 @@ class _BodyWriter:
             operands = [self._value(operand) for operand in node.operands]
             return arithmetic_op(node.op, operands, node.operands[-1].type, node.type)
         if isinstance(node, ex.IndexValue):
-            return ops.IndexOp.create(
-                properties={"map": scope.to_map([node.index])}, result_types=result_types
-            )
+            return IndexOp.create(properties={"map": scope.to_map([node.index])}, result_types=result_types)
         if isinstance(node, ex.Access):
-            op_type = ops.TapOp if isinstance(node, ex.Tap) else ops.ReadOp
+            op_type = TapOp if isinstance(node, ex.Tap) else ReadOp
             properties = {"source": StringAttr(node.source), "map": scope.to_map(node.indices)}
             return op_type.create(properties=properties, result_types=result_types)
         if isinstance(node, ex.If):
             regions = [_BodyWriter(scope, self.location, self._values).region(c) for c in node.children]
             condition = {"condition": scope.to_sets(node.condition)}
-            return ops.IfOp.create(properties=condition, regions=regions, result_types=result_types)
+            return IfOp.create(properties=condition, regions=regions, result_types=result_types)
         assert isinstance(node, ex.Reduce)
         return self._reduce(node)
 
@@ -185,7 +184,7 @@ class _BodyWriter:
             node = node.renamed(fresh_name(node.axis, taken))
         step = _BodyWriter(scope.with_dims((*scope.dims, node.axis)), self.location, self._values)
         step._values[node.accumulator] = named(step._block.insert_arg(seed.type, 0), "acc")
-        return ops.ReduceOp.create(
+        return ReduceOp.create(
             operands=[seed],
             properties={
                 "axis": StringAttr(node.axis),
