@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import combinations
@@ -21,7 +21,7 @@ from sure_ir.diagnostics import UsageError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, fresh_name
 from sure_ir.dialects.model import Function, System, Tensor
-from sure_ir.ops.layer import wrong
+from sure_ir.ops.arguments import require_hashable, wrong
 from sure_ir.ops.subscripts import Extent, Labels, Subscripts, read_subscripts
 
 _KEPT_KERNELS = 256
@@ -47,9 +47,7 @@ def einsum(
     """
     arrays, elements, element = _typed(operands)
     how = {"backend": backend, "threads": threads, "fast_math": fast_math, "target": target, "cores": cores}
-    for name, choice in {"subscripts": subscripts, **how}.items():
-        if not isinstance(choice, Hashable):
-            raise wrong(name, "a single value", choice)
+    require_hashable(subscripts=subscripts, **how)
     shapes = tuple(array.shape for array in arrays)
     if not all(array.size for array in arrays):
         read = read_subscripts(subscripts, shapes)

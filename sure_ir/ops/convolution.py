@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sure_ir.api import Kernel, Program, parse
 from sure_ir.diagnostics import UsageError
+from sure_ir.ops.arguments import flag, integers, member, real, require_hashable, wrong
 from sure_ir.ops.layer import (
     ELEMENTS,
     FILTER_AXES,
@@ -19,11 +20,6 @@ from sure_ir.ops.layer import (
     BatchNormMode,
     Layer,
     ResidualAddLoc,
-    flag,
-    integers,
-    member,
-    real,
-    wrong,
 )
 from sure_ir.ops.recurrences import conv3d_text
 
@@ -100,9 +96,7 @@ def conv3d(
             "residuals_in", residuals_in, [dtype], layer.y_shape, "that of the output"
         )
     how = {"backend": backend, "threads": threads, "fast_math": fast_math, "target": target, "cores": cores}
-    for name, choice in how.items():
-        if not isinstance(choice, Hashable):
-            raise wrong(name, "a single value", choice)
+    require_hashable(**how)
     outputs = tuple(_kernel(layer, **how)(inputs).values())
     return outputs if layer.batch_norm is BatchNormMode.TRAINING else outputs[0]
 
