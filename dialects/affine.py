@@ -233,6 +233,13 @@ class Domain:
     def __and__(self, other: Domain) -> Domain:
         return Domain(tuple(tuple(dict.fromkeys(a + b)) for a in self.pieces for b in other.pieces))
 
+    def complement(self) -> Domain:
+        """The points outside. Its pieces may overlap."""
+        outside = Domain()
+        for piece in self.pieces:
+            outside &= Domain(tuple((Constraint(-side - 1),) for c in piece for side in c.inequalities()))
+        return outside
+
     def substitute(self, values: Mapping[str, Affine]) -> Domain:
         """Substitute, and settle the constraints that become constant."""
         if self.names.isdisjoint(values):

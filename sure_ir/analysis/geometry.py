@@ -150,6 +150,12 @@ def linear_form(space: isl.Space, factors: Sequence[int], constant: int = 0) -> 
     return form
 
 
+def extremes(values: isl.Set) -> tuple[isl.Val, isl.Val]:
+    """The least and the greatest integer of a set of one dimension. Either may be infinite."""
+    value = linear_form(values.get_space(), [1])
+    return values.min_val(value), values.max_val(value)
+
+
 def least_point(points: isl.Set) -> Point:
     """The lexicographic minimum, which must exist, with any parameters fixed.
 

@@ -8,7 +8,7 @@ from itertools import product
 
 import islpy as isl
 
-from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.constraints import compare
 
 Cases = list[tuple[Domain, Affine]]
@@ -62,7 +62,7 @@ class Expressions:
         arguments = operands(expression)
         if operator in ("cond", "select"):
             test = self.condition(arguments[0])
-            sides = zip((test, _complement(test)), arguments[1:], strict=True)
+            sides = zip((test, test.complement()), arguments[1:], strict=True)
             return [(side & where, form) for side, value in sides for where, form in self.cases(value)]
         values = [self.cases(argument) for argument in arguments]
         if operator == "minus":
@@ -89,13 +89,5 @@ def _extreme(first: Cases, second: Cases, wins: str) -> Cases:
     cases = []
     for (p, a), (q, b) in product(first, second):
         test = Domain.where(compare(a, wins, b))
-        cases += [(p & q & test, a), (p & q & _complement(test), b)]
+        cases += [(p & q & test, a), (p & q & test.complement(), b)]
     return cases
-
-
-def _complement(domain: Domain) -> Domain:
-    outside = (
-        Domain(tuple((Constraint(-side - 1),) for constraint in piece for side in constraint.inequalities()))
-        for piece in domain.pieces
-    )
-    return reduce(Domain.__and__, outside, Domain())

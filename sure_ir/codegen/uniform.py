@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from math import gcd
 from string import ascii_lowercase
 
 import numpy as np
 
+from sure_ir.analysis.vectors import level_step
 from sure_ir.arguments import numpy_dtype
 from sure_ir.diagnostics import Location
 from sure_ir.dialects import expressions as ex
@@ -137,7 +137,7 @@ class _Construction:
         for outer, inner in combinations(linear, 2):
             pairs = [(s.coefficient(outer), s.coefficient(inner)) for s in subscripts]
             a, b = next(pair for pair in pairs if any(pair))
-            forward, across = abs(b) // gcd(a, b), (-a if b > 0 else a) // gcd(a, b)
+            forward, across = level_step(a, b)
             is_reuse = a and b and all(x * forward + y * across == 0 for x, y in pairs)
             if is_reuse and self._fits(outer, forward) and self._fits(inner, across):
                 yield {outer: forward, inner: across}

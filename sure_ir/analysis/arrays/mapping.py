@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
-from math import gcd
 
 from sure_ir import limits
 from sure_ir.analysis.arrays.placement import Placement
@@ -12,10 +11,11 @@ from sure_ir.analysis.arrays.ports import input_ports, output_ports
 from sure_ir.analysis.arrays.result import ProcessorArray
 from sure_ir.analysis.geometry import Geometry, Point, spell, when
 from sure_ir.analysis.schedule import TIMINGS, Schedule, Timing, find_schedule
-from sure_ir.analysis.schedule.linear import Space, dot
+from sure_ir.analysis.schedule.linear import Space
 from sure_ir.analysis.schedule.search import best_linear
 from sure_ir.analysis.sets import bounded
 from sure_ir.analysis.uniformity import classify_taps
+from sure_ir.analysis.vectors import dot, primitive
 from sure_ir.diagnostics import SureError, UsageError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
@@ -75,7 +75,7 @@ def map_to_array(system: System, projection: Sequence[int] | None = None) -> Pro
     with bounded("map to an array", system.location):
         geometry = Geometry(system)
         tau, offsets = _clock(geometry)
-        direction = _best(system, tau, offsets) if projection is None else _primitive(projection)
+        direction = _best(system, tau, offsets) if projection is None else primitive(projection)
         placement = Placement(geometry, tau, offsets, direction)
         _check_delays(placement)
         if placement.period == 0 and geometry.equations:
@@ -132,9 +132,9 @@ def _way_to_a_tau(system: System) -> str:
     seen: dict[Point, ex.Tap] = {}
     for each in classify_taps(system):
         if each.vector and any(each.vector) and each.tap.source == each.equation.target:
-            if other := seen.get(_primitive([-entry for entry in each.vector])):
+            if other := seen.get(primitive([-entry for entry in each.vector])):
                 return f"there is none: the taps {other} and {each.tap} look opposite ways"
-            seen.setdefault(_primitive(each.vector), each.tap)
+            seen.setdefault(primitive(each.vector), each.tap)
     return "there is none, as no one direction of time follows all the taps"
 
 
@@ -196,8 +196,4 @@ def _candidates(system: System) -> Iterator[Point]:
         ):
             entries = dict(zip(axes, (*signs, 1), strict=True))
             yield tuple(entries.get(axis, 0) for axis in range(rank))
-    yield from (_primitive(each.vector) for each in classify_taps(system) if each.vector and any(each.vector))
-
-
-def _primitive(vector: Sequence[int]) -> Point:
-    return tuple(entry // gcd(*vector) for entry in vector)
+    yield from (primitive(each.vector) for each in classify_taps(system) if each.vector and any(each.vector))

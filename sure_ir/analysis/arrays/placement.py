@@ -9,10 +9,10 @@ from functools import cached_property, reduce
 import islpy as isl
 
 from sure_ir.analysis.arrays.result import Link, Span
-from sure_ir.analysis.geometry import Geometry, Point, linear_form
+from sure_ir.analysis.geometry import Geometry, Point, extremes
 from sure_ir.analysis.schedule.formulas import count_formula
-from sure_ir.analysis.schedule.linear import dot
 from sure_ir.analysis.sets import Forms
+from sure_ir.analysis.vectors import dot
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, variables
 
@@ -78,9 +78,8 @@ class Placement:
     def span(self, cycle: Affine, points: isl.Set) -> Span | None:
         if self.geometry.polyhedra.symbols or points.is_empty():
             return None
-        cycles = points.apply(self._function([cycle]))
-        value = linear_form(cycles.get_space(), [1])
-        return cycles.min_val(value).to_python(), cycles.max_val(value).to_python()
+        first, last = extremes(points.apply(self._function([cycle])))
+        return first.to_python(), last.to_python()
 
     def _function(self, forms: Iterable[Affine]) -> isl.Map:
         return self.geometry.map(self.geometry.system.indices, forms)

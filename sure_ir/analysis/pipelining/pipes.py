@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
-from math import gcd
 
 import islpy as isl
 
 from sure_ir.analysis.geometry import Point
 from sure_ir.analysis.pipelining.family import Family
 from sure_ir.analysis.sets import Forms
+from sure_ir.analysis.vectors import level_step
 from sure_ir.dialects.affine import Affine, Constraint
 from sure_ir.dialects.model import Definition
 
@@ -94,5 +94,4 @@ def _directions(indices: Sequence[str], carried: Forms, axes: Sequence[int]) -> 
     for form, support in product(carried, combinations(axes, 2)):
         first, second = (form.coefficient(indices[axis]) for axis in support)
         if first and second:
-            factor = gcd(first, second) * (1 if second > 0 else -1)
-            yield vector(support, (second // factor, -first // factor))
+            yield vector(support, level_step(first, second))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import gcd
 
 import islpy as isl
 
 from sure_ir.analysis.sets import DIM
+from sure_ir.analysis.vectors import primitive
 from sure_ir.dialects.affine import Affine
 
 
@@ -61,5 +61,5 @@ class Freedom:
             if n != pivot:
                 pairs = zip(direction, self.directions[pivot], strict=True)
                 combined = [a * slopes[pivot] - b * slopes[n] for a, b in pairs]
-                directions.append(tuple(entry // gcd(*combined) for entry in combined))
+                directions.append(primitive(combined))
         return Freedom(self.indices, tuple(directions))

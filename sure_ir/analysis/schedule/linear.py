@@ -12,6 +12,7 @@ from sure_ir.analysis.geometry import Dependence, Geometry, Point, linear_form, 
 from sure_ir.analysis.normals import describe_face, face_normals
 from sure_ir.analysis.schedule.result import Schedule, Timing
 from sure_ir.analysis.sets import DIM, PARAM, bounded
+from sure_ir.analysis.vectors import dot
 from sure_ir.diagnostics import Diagnostic
 from sure_ir.dialects.affine import Affine, Domain, variables
 from sure_ir.dialects.model import Definition, System
@@ -64,10 +65,6 @@ class Space(Geometry):
     def flat(self, points: isl.Set) -> isl.Set:
         """With the symbolic sizes as the first dimensions."""
         return points.move_dims(DIM, 0, PARAM, 0, len(self.polyhedra.symbols))
-
-
-def dot(left: Sequence[int], right: Sequence[int]) -> int:
-    return sum(a * b for a, b in zip(left, right, strict=True))
 
 
 def linear_schedule(space: Space, tau: Point, offsets: Mapping[str, Affine], timing: Timing) -> Schedule:

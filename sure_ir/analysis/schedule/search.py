@@ -11,16 +11,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from math import gcd
 
 import islpy as isl
 
 from sure_ir.analysis.geometry import Point
 from sure_ir.analysis.graphs import component_numbers
-from sure_ir.analysis.schedule.linear import Space, dot, linear_schedule
+from sure_ir.analysis.schedule.linear import Space, linear_schedule
 from sure_ir.analysis.schedule.program import ForAll, Program, Solution, rays, total
 from sure_ir.analysis.schedule.result import Schedule, Timing
 from sure_ir.analysis.sets import DIM, PARAM, bounded
+from sure_ir.analysis.vectors import dot, primitive
 from sure_ir.dialects.affine import Affine
 
 
@@ -29,7 +29,7 @@ def best_linear(
 ) -> Schedule | None:
     with bounded("search for a schedule", space.system.location):
         problem = _Problem(space, timing, offsets)
-        flows = Counter(tuple(entry // gcd(*flow) for entry in flow) for _, flow in space.flows if flux)
+        flows = Counter(primitive(flow) for _, flow in space.flows if flux)
         solution = problem.solve(flows, across)
     if solution is None:
         return None

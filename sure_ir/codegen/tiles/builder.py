@@ -11,7 +11,7 @@ from xdsl.dialects import affine, arith, builtin, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
-from sure_ir.codegen.tiles.intervals import complement, interval, settled
+from sure_ir.codegen.tiles.intervals import interval, settled
 from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.builtin import Scope, integers, location_attr, named
@@ -182,7 +182,7 @@ class Builder:
         """The opposite of `when`. Straight after one on the same condition, this is its `else`."""
         condition, last = settled(condition, self._ranges), self._last_test
         if last is None or last[0] != condition or last[1] is not self._block.last_op:
-            with self.when(complement(condition)):
+            with self.when(condition.complement()):
                 yield
             return
         self._last_test = None

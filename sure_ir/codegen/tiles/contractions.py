@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import gcd
 
+from sure_ir.analysis.vectors import primitive
 from sure_ir.codegen.tiles.intervals import Ranges, where
 from sure_ir.codegen.tiles.nodes import (
     Fold,
@@ -95,7 +95,7 @@ class Contraction:
         pairs = {(form.coefficient(axis), form.coefficient(tap)) for form in forms_in(self.moving)} - {(0, 0)}
         if not all(along and across for along, across in pairs):
             return None
-        ratios = {(abs(a) // gcd(a, b), b * (1 if a > 0 else -1) // gcd(a, b)) for a, b in pairs}
+        ratios = {primitive((a, b) if a > 0 else (-a, -b)) for a, b in pairs}
         return Window(axis, tap, *ratios.pop()) if len(ratios) == 1 else None
 
 

@@ -47,13 +47,6 @@ def where(forms: Iterable[Affine]) -> Domain:
     return Domain.where(*map(Constraint, dict.fromkeys(forms)))
 
 
-def complement(domain: Domain) -> Domain:
-    outside = Domain()
-    for piece in domain.pieces:
-        outside &= Domain(tuple((Constraint(-form - 1),) for form in inequalities(piece)))
-    return outside
-
-
 def settled(domain: Domain, ranges: Ranges) -> Domain:
     """`domain` without the constraints and pieces that `ranges` decide."""
 
