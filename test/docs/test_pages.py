@@ -1,32 +1,28 @@
 """The code blocks of the manual do what its pages show."""
 
+import re
+import shutil
+
 import pytest
 
-from support import ROOT
-from support.pages import run_page
+from support.pages import PAGES, run_page
 
-PAGES = [
-    "tutorial",
-    "language",
-    "checks",
-    "schedules",
-    "arrays",
-    "operators",
-    "nki-simulator",
-    "trainium",
-    "sure-opt",
-    "sure-run",
-    "python",
-    "writing-a-pass",
-    "loops",
-    "linalg",
+RUNNABLE = [
+    page
+    for page in PAGES
+    if re.search(r"^```(sure|console|python|pycon)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    and page.stem != "pytorch-layer"  # It has a test of its own, which does without PyTorch.
 ]
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_a_page(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
+def test_a_page(page, tmp_path, monkeypatch):
+    commands = re.findall(r"^\$ .*", page.read_text(encoding="utf-8"), re.MULTILINE)
+    for tool in re.findall(r"\b(?:mlir-\w+-22|gcc)\b", " ".join(commands)):
+        if shutil.which(tool) is None:
+            pytest.skip(f"{tool} is not installed")
     monkeypatch.chdir(tmp_path)
-    run_page(ROOT / "docs" / f"{name}.md")
+    run_page(page)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Runs the code blocks of a Markdown page, in order, in the current folder.
 
-- A `sure` or `mlir` block whose first line is a comment such as `// copy.sure` is saved under that name.
+- A `sure`, `mlir` or `c` block whose first line is a comment such as `// copy.sure` is saved under that name.
   A `sure` block must be a whole program that passes its checks, unless that line ends in `(wrong)`.
 - A `python` block is executed, and a `pycon` block is a doctest. They share their names.
 - In a `console` block each `$ ` line is a command, and the lines up to the next are what it prints, with
@@ -21,10 +21,11 @@ from importlib import import_module
 from pathlib import Path
 
 import sure_ir
-from support import EXAMPLES
+from support import EXAMPLES, ROOT
 
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-_FILE_NAME = re.compile(r"// (\S+\.(?:sure|mlir))( \(wrong\))?\n")
+_FILE_NAME = re.compile(r"// (\S+\.(?:sure|mlir|c))( \(wrong\))?\n")
 _LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 _TOOLS = {"sure-opt": "sure_ir.tools.opt", "sure-run": "sure_ir.tools.run"}
 
@@ -36,7 +37,7 @@ def run_page(page):
     for block in _BLOCK.finditer(text):
         language, code = block.groups()
         line = text.count("\n", 0, block.start(2))
-        if language in ("sure", "mlir"):
+        if language in ("sure", "mlir", "c"):
             _save(language, code)
         elif language == "python":
             exec(compile("\n" * line + code, page, "exec"), names)
