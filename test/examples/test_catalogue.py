@@ -9,7 +9,7 @@ import scipy.linalg
 import scipy.special
 
 import sure_ir
-from support import EXAMPLES, data_inputs, load_function, random_inputs
+from support import EXAMPLES, data_inputs, load_example, load_function, random_inputs
 from support.conv3d import numpy_conv3d
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.ops import ActFnType
@@ -130,5 +130,5 @@ def test_an_example_agrees_with_its_definition(name, params, backend):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_an_example_is_uniform(name):
-    (system,) = load_function(EXAMPLES / f"{name}.sure").systems
+    (system,) = load_example(name).systems
     assert uniformity(system) == ("hand-off" if name == "softmax" else "uniform")

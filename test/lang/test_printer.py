@@ -10,6 +10,7 @@ from support import (
     assert_same_bits,
     corpus_files,
     data_inputs,
+    load_example,
     load_function,
     parse_function,
     random_inputs,
@@ -57,6 +58,6 @@ def test_infinity_is_printed_even_where_a_name_hides_the_word():
 
 
 def test_the_lean_form_is_refused():
-    function = load_function(EXAMPLES / "dot.sure")
+    function = load_example("dot")
     with pytest.raises(sure_ir.SureError, match="the lean form cannot be printed"):
         print_function(replace(function, systems=(make_lean(function.systems[0]),)))

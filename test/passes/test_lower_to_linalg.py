@@ -6,7 +6,7 @@ from xdsl.dialects import builtin, func
 from xdsl.ir import Block, Region
 
 import sure_ir
-from support import DTYPES, EXAMPLES, load_function, parse_function, random_inputs, shape_of
+from support import DTYPES, load_example, parse_function, random_inputs, shape_of
 from support.linalg import after, generalized, one_op, shaped, static_arguments, upstream_results, window
 from support.upstream import Upstream, lowered, mlir_opt
 from sure_ir.dialects.builtin import memref_type
@@ -57,7 +57,7 @@ module attributes {transform.with_named_sequence} {
 def program(case, **reading):
     if case in PROGRAMS:
         return parse_function(PROGRAMS[case], **reading)
-    return load_function(EXAMPLES / f"{case}.sure", **reading)
+    return load_example(case, **reading)
 
 
 def assert_close(actual, wanted, tolerance=1e-5):

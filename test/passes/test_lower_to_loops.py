@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import support
-from support import EXAMPLES, assert_same_bits, load_function, parse_function, random_inputs
+from support import assert_same_bits, load_example, load_function, parse_function, random_inputs
 from support.upstream import BothLowerings, Upstream, lowered, mlir_opt, run_upstream
 from sure_ir.diagnostics import Source
 from sure_ir.dialects.sure import read_function
@@ -22,7 +22,7 @@ both = pytest.mark.parametrize("lowering", [LowerToAffine, LowerToScf], ids=["af
 
 
 def example(stem, symbolic=(), **params):
-    return load_function(EXAMPLES / f"{stem}.sure", params, symbolic=symbolic)
+    return load_example(stem, params, symbolic=symbolic)
 
 
 def inputs_for(function, sizes=None):

@@ -7,12 +7,12 @@ from itertools import product
 import pytest
 
 from support import EXAMPLES, ROOT, assert_same_bits, corpus_file, load_function
+from support.run import sure_run
 from support.systolic import Machine, dominant_inputs
 from sure_ir.analysis.arrays import Link, map_to_array, schedule_for_array
 from sure_ir.analysis.schedule import check_tau
 from sure_ir.passes.uniformize import uniformize
 from sure_ir.reference import evaluate
-from sure_ir.tools import run
 
 INPUTS = ROOT / "test" / "passes" / "uniformize" / "Inputs"
 MATMUL = EXAMPLES / "matmul.sure"
@@ -145,13 +145,8 @@ def test_one_index_and_no_dependences_take_one_processor(tmp_path):
     assert (array.processors, array.cycles, array.links) == (1, 4, ())
 
 
-def sure_run(capsys, path, *flags):
-    status = run.main([str(path), "--backend", "reference", "--quiet", *flags])
-    return status, *capsys.readouterr()
-
-
-def test_the_report_as_json(capsys):
-    status, out, _ = sure_run(capsys, MATMUL, "--projection", "-1,0,0", "--symbolic", "M", "--json")
+def test_the_report_as_json():
+    status, out, _ = sure_run(MATMUL, "--projection", "-1,0,0", "--symbolic", "M", "--json")
     array = json.loads(out)["array"]
     assert (status, array["processors"], array["stationary"], array["moving"]) == (0, 12, ["b"], ["a", "c"])
     assert array["utilisation"] == 24 / (12 * 7)
@@ -161,14 +156,14 @@ def test_the_report_as_json(capsys):
     ]
 
 
-def test_the_search_suits_the_projection(capsys):
-    status, out, _ = sure_run(capsys, MATMUL, "--schedule", "auto", "--projection", "1,-1,0", "--json")
+def test_the_search_suits_the_projection():
+    status, out, _ = sure_run(MATMUL, "--schedule", "auto", "--projection", "1,-1,0", "--json")
     report = json.loads(out)
     assert (status, report["schedule"]["tau"], report["array"]["period"]) == (0, [2, 1, 1], 1)
 
 
-def test_an_illegal_tau_has_no_array(capsys):
-    status, out, _ = sure_run(capsys, MATMUL, "--tau", "1,1,-1", "--projection", "auto")
+def test_an_illegal_tau_has_no_array():
+    status, out, _ = sure_run(MATMUL, "--tau", "1,1,-1", "--projection", "auto")
     assert (status, "ILLEGAL" in out, "Array" in out) == (1, True, False)
 
 
@@ -182,8 +177,8 @@ def test_an_illegal_tau_has_no_array(capsys):
         ("conv2d", "auto", "--uniformize"),
     ],
 )
-def test_what_the_report_refuses(capsys, name, flags, message):
-    status, out, err = sure_run(capsys, EXAMPLES / f"{name}.sure", "--projection", *flags.split())
+def test_what_the_report_refuses(name, flags, message):
+    status, out, err = sure_run(EXAMPLES / f"{name}.sure", "--projection", *flags.split())
     assert (status, out) == (2, "")
     assert message in err
 
@@ -191,7 +186,7 @@ def test_what_the_report_refuses(capsys, name, flags, message):
 @pytest.mark.parametrize(
     ("flags", "message"), [("up", "expected integers"), ("0,0,1 --schedule free", "needs a linear schedule")]
 )
-def test_bad_flags(capsys, flags, message):
-    with pytest.raises(SystemExit, match="2"):
-        sure_run(capsys, MATMUL, "--projection", *flags.split())
-    assert message in capsys.readouterr().err
+def test_bad_flags(flags, message):
+    status, _, err = sure_run(MATMUL, "--projection", *flags.split())
+    assert status == 2
+    assert message in err

@@ -8,7 +8,6 @@ from support.linalg import assert_runs_as_upstream, generalized, raised, random_
 
 V, M, R = "tensor<8xf32>", "tensor<3x4xf32>", "tensor<3xf32>"
 ALL, ROWS = "affine_map<(i,j) -> (i,j)>", "affine_map<(i,j) -> (i)>"
-BOTH = 'iterator_types = ["parallel", "parallel"]'
 ALONG_ROWS = 'iterator_types = ["parallel", "reduction"]'
 PREDICATES = [
     "false",

@@ -13,6 +13,7 @@ from support import (
     assert_same_bits,
     corpus_file,
     corpus_files,
+    load_example,
     load_function,
     parse_function,
     random_inputs,
@@ -113,7 +114,7 @@ def test_a_tau_kept_at_a_small_size_holds_at_a_larger():
 
 @pytest.mark.parametrize("name", ["conv2d", "conv2d_channels"])
 def test_a_convolution_keeps_a_linear_schedule(name):
-    assert find_schedule(uniform(load_function(EXAMPLES / f"{name}.sure")).systems[0]).kind == "linear"
+    assert find_schedule(uniform(load_example(name)).systems[0]).kind == "linear"
 
 
 def test_symbolic_sizes():

@@ -6,11 +6,11 @@ import pytest
 
 from support import (
     DTYPES,
-    EXAMPLES,
     assert_same_bits,
     corpus_files,
     data_inputs,
     expected,
+    load_example,
     load_function,
     parse_function,
     random_inputs,
@@ -34,7 +34,7 @@ def test_corpus(path):
 
 @pytest.mark.parametrize("dtype", ["f64", "f32", "i32"])
 def test_matmul_sums_in_order_across_several_batches(dtype):
-    function = load_function(EXAMPLES / "matmul.sure", {"M": 41, "N": 43, "K": 47}, dtype)
+    function = load_example("matmul", {"M": 41, "N": 43, "K": 47}, dtype)
     inputs = random_inputs(function)
     wanted = np.zeros((41, 43), DTYPES[dtype])
     for column, row in zip(inputs["A"].T, inputs["B"], strict=True):
@@ -110,7 +110,7 @@ def test_the_lexicographically_last_point_wins_across_faces():
 
 
 def test_an_empty_domain_leaves_the_outputs_to_the_input_faces():
-    function = load_function(EXAMPLES / "jacobi2d.sure", {"T": 0})
+    function = load_example("jacobi2d", {"T": 0})
     inputs = random_inputs(function)
     assert_same_bits(evaluate(function, inputs), {"V": inputs["U"][1:-1, 1:-1]})
 
@@ -175,6 +175,6 @@ def test_a_faulty_system_is_refused_with_a_point(equations, faces, message):
 
 
 def test_an_absurd_size_is_refused_before_it_is_allocated():
-    function = load_function(EXAMPLES / "matmul.sure", {"M": 10**5, "N": 10**5, "K": 10**5})
+    function = load_example("matmul", {"M": 10**5, "N": 10**5, "K": 10**5})
     with pytest.raises(SureError, match="too large for the reference evaluator"):
         evaluate(function, {"A": None, "B": None})

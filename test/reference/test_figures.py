@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from support import EXAMPLES, corpus_files, expected, load_function, random_inputs
+from support import corpus_files, expected, load_example, load_function, random_inputs
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.reference import evaluate
@@ -51,12 +51,12 @@ def test_corpus(path):
     ],
 )
 def test_copy(rows, slack, latency, peak):
-    system = only_system(load_function(EXAMPLES / "copy.sure", {"N": 4}))
+    system = only_system(load_example("copy", {"N": 4}))
     assert timeline(system, *rows).figures() == Figures(4, slack, latency, 8, peak, {"x": peak})
 
 
 def test_an_empty_domain_costs_nothing():
-    system = only_system(load_function(EXAMPLES / "jacobi2d.sure", {"T": 0}))
+    system = only_system(load_example("jacobi2d", {"T": 0}))
     for each in (timeline(system), timeline(system, [1, 0, 0])):
         assert each.figures() == Figures(0, None, 0, 0, 0, {"u": 0})
 
@@ -127,7 +127,7 @@ class Machine:
     ],
 )
 def test_running_in_schedule_order_with_eviction_reaches_the_peak(name, params, tau):
-    function = load_function(EXAMPLES / f"{name}.sure", params)
+    function = load_example(name, params)
     system, inputs = only_system(function), random_inputs(function)
     machine, known = Machine(system, inputs), {}
 

@@ -47,6 +47,10 @@ def load_function(path, params=None, dtype=None, symbolic=()):
     return parse_function(path.read_text(encoding="utf-8"), params, dtype, symbolic, path.stem)
 
 
+def load_example(stem, params=None, dtype=None, symbolic=()):
+    return load_function(EXAMPLES / f"{stem}.sure", params, dtype, symbolic)
+
+
 def shape_of(tensor, sizes=None):
     return tuple(extent.evaluate(sizes or {}) for extent in tensor.extents)
 

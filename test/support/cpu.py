@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 from xdsl.dialects import arith
 
-from support import EXAMPLES, assert_same_bits, load_function, parse_function, random_inputs
+from support import assert_same_bits, load_example, parse_function, random_inputs
 from support.guarded import GuardedKernel
 from sure_ir.codegen.cpu import independent, stages, tile, transfers, vectors
 from sure_ir.codegen.cpu.machine import Machine
@@ -100,7 +100,7 @@ def lowered(text, symbolic="", dtype=None, **options):
 
 
 def example(stem, params=None, symbolic="", dtype=None, **options):
-    return Lowered(load_function(EXAMPLES / f"{stem}.sure", params, dtype, symbolic.split()), **options)
+    return Lowered(load_example(stem, params, dtype, symbolic.split()), **options)
 
 
 def awkward_inputs(function, share, values=(np.nan, np.inf, -np.inf, 0.0, -0.0)):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from support import EXAMPLES, corpus_file, load_function, parse_function
+from support import corpus_file, load_example, load_function, parse_function
 from sure_ir import limits
 from sure_ir.analysis.planning import folding
 from sure_ir.analysis.planning.storage import fold_storage
@@ -18,7 +18,7 @@ from sure_ir.passes.verify_lowering import verify_plan
 
 
 def example(stem, symbolic=(), **params):
-    return load_function(EXAMPLES / f"{stem}.sure", params, symbolic=symbolic).systems[0]
+    return load_example(stem, params, symbolic=symbolic).systems[0]
 
 
 def proved(system, tile=()):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from support import EXAMPLES, load_function
+from support import load_example
 from sure_ir.codegen.coverage import coverage_faults
 from sure_ir.codegen.nest import loop_nest
 from sure_ir.diagnostics import SureError
@@ -16,7 +16,7 @@ i, j = variables("ij")
 
 
 def planned(stem, symbolic=()):
-    return plan(load_function(EXAMPLES / f"{stem}.sure", symbolic=symbolic).systems[0])
+    return plan(load_example(stem, symbolic=symbolic).systems[0])
 
 
 def with_main(system, change):

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from support import EXAMPLES, enumerated, load_function, parse_function
+from support import enumerated, load_example, parse_function
 from sure_ir.analysis.schedule import check_tau, find_schedule, latency_formula, work_formula
 
 
@@ -66,6 +66,6 @@ def test_what_is_no_polynomial_gets_no_formula(domain):
 
 
 def test_fixed_sizes_give_numbers():
-    system = load_function(EXAMPLES / "matmul.sure", dict.fromkeys("MNK", 10**6)).systems[0]
+    system = load_example("matmul", dict.fromkeys("MNK", 10**6)).systems[0]
     assert work_formula(system) == str(3 * 10**18)
     assert latency_formula(system, find_schedule(system)) == str(3 * 10**6 - 2)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import EXAMPLES, assert_same_bits, corpus_file, load_function, random_inputs
+from support import assert_same_bits, corpus_file, load_example, load_function, random_inputs
 from support.upstream import run_upstream
 from sure_ir.passes.assign_schedule import AssignSchedule
 from sure_ir.passes.detect_reductions import DetectReductions
@@ -35,18 +35,16 @@ def test_found_schedules(stem):
     ],
 )
 def test_given_schedules(stem, schedule):
-    assert_agrees(load_function(EXAMPLES / f"{stem}.sure"), schedule, LowerToScf())
+    assert_agrees(load_example(stem), schedule, LowerToScf())
 
 
 @pytest.mark.parametrize("stem", ["softmax", "cholesky"])
 @pytest.mark.parametrize("size", [1, 6])
 def test_symbolic_schedules(stem, size):
-    function = load_function(EXAMPLES / f"{stem}.sure", symbolic=["N"])
+    function = load_example(stem, symbolic=["N"])
     assert_agrees(function, SEARCH, LowerToScf(), sizes={"N": size})
 
 
 @pytest.mark.parametrize("stem", ["softmax", "trsolve"])
 def test_a_schedule_for_the_lean_form(stem):
-    assert_agrees(
-        load_function(EXAMPLES / f"{stem}.sure"), ForwardFlows(), DetectReductions(), SEARCH, LowerToAffine()
-    )
+    assert_agrees(load_example(stem), ForwardFlows(), DetectReductions(), SEARCH, LowerToAffine())
