@@ -192,6 +192,16 @@ def is_shift(relation: isl.Map) -> bool:
     return relation.dim(IN) == relation.dim(OUT) and unnamed.deltas().is_singleton()
 
 
+def schedule_under(constraints: isl.ScheduleConstraints) -> isl.Schedule | None:
+    """What isl's scheduler finds, or None if it finds that no affine schedule exists."""
+    try:
+        return constraints.compute_schedule()
+    except isl.Error as error:
+        if "unable to carry" not in str(error):
+            raise
+        return None
+
+
 def _tuple(name: str, rank: int) -> str:
     return f"{name}[{', '.join(f'd{n}' for n in range(rank))}]"
 

@@ -10,6 +10,7 @@ from support import (
     EXAMPLES,
     assert_same_bits,
     corpus_files,
+    load_example,
     load_function,
     parse_function,
     random_inputs,
@@ -56,7 +57,7 @@ def test_the_examples_keep_their_bits_and_settle(path):
 @pytest.mark.parametrize("size", [1, 2, 5])
 @pytest.mark.parametrize("stem", ["matmul", "conv2d", "conv2d_channels"])
 def test_a_contraction_becomes_one_output_with_no_test(stem, size):
-    function = load_function(EXAMPLES / f"{stem}.sure", symbolic=["N"])
+    function = load_example(stem, symbolic=["N"])
     (output,) = transformed(function, make_lean, {"N": size}).definitions
     assert not any(isinstance(node, ex.If | ex.Tap) for node in ex.walk(output.body))
 
@@ -103,7 +104,7 @@ def test_a_slanted_chain_keeps_its_order(step):
 
 @pytest.mark.parametrize("stem", ["scan", "dtw", "jacobi2d"])
 def test_a_recurrence_whose_every_value_is_read_stays(stem):
-    assert not reductions(transformed(load_function(EXAMPLES / f"{stem}.sure"), make_lean))
+    assert not reductions(transformed(load_example(stem), make_lean))
 
 
 def test_a_stencil_gets_no_test_in_its_body():
@@ -130,9 +131,10 @@ def test_the_last_point_wins_and_the_rest_is_zeroed():
 @pytest.mark.parametrize("element", ["f32", "bf16", "f16", "f64", "i32"])
 @pytest.mark.parametrize("program", ["f32", "f64"])
 def test_a_fill_is_rounded_as_its_tensor_would_hold_it(element, program):
+    fill = 7 if element == "i32" else 0.1
     text = f"""type {program}; N = 4;
     system ((i,j) | -2 <= i < N+2, 0 <= j < 1) {{ x(i,j) = x(i,j-1); }}
-    input {element} X[N] fill {7 if element == "i32" else 0.1} ((i,j) | -2 <= i < N+2, j = -1) : x(i,j) = X[i];
+    input {element} X[N] fill {fill} ((i,j) | -2 <= i < N+2, j = -1) : x(i,j) = X[i];
     output Y[N+4] ((i,j) | -2 <= i < N+2, j = 0) : Y[i+2] = x(i,j);"""
     assert transformed(parse_function(text), make_lean).inputs[0].fill is None
 

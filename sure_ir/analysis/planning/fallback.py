@@ -8,7 +8,7 @@ from functools import reduce
 import islpy as isl
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
-from sure_ir.analysis.sets import IN, OUT
+from sure_ir.analysis.sets import IN, OUT, schedule_under
 from sure_ir.dialects.affine import Affine
 
 
@@ -24,12 +24,9 @@ def outer_rows(
     constraints = isl.ScheduleConstraints.on_domain(reduce(isl.UnionSet.union, sets))
     dependences = reduce(isl.UnionMap.union, maps)
     constraints = constraints.set_context(flow.polyhedra.context).set_validity(dependences)
-    try:
-        node = constraints.compute_schedule().get_root().child(0)
-    except isl.Error as error:
-        if "unable to carry" not in str(error):
-            raise
+    if (schedule := schedule_under(constraints)) is None:
         return None
+    node = schedule.get_root().child(0)
     if not _is_band(node):
         return None
     while _is_band(node):

@@ -9,7 +9,7 @@ import islpy as isl
 
 from sure_ir.analysis.geometry import Geometry, Piece
 from sure_ir.analysis.schedule.result import Times
-from sure_ir.analysis.sets import IN, OUT, EffortError, Forms, Polyhedra, bounded
+from sure_ir.analysis.sets import IN, OUT, EffortError, Forms, Polyhedra, bounded, schedule_under
 from sure_ir.dialects.affine import Affine, Constraint
 
 _FEAUTRIER = 1
@@ -68,12 +68,9 @@ class _Statements:
             for label, points in self._points[dependence.source].items():
                 edge = reads.intersect_range(points).set_tuple_name(OUT, label).reverse()
                 validity = validity.union(isl.UnionMap.from_map(edge))
-        try:
-            with _feautrier():
-                schedule = isl.ScheduleConstraints.on_domain(domain).set_validity(validity).compute_schedule()
-        except isl.Error as error:
-            if "unable to carry" not in str(error):
-                raise
+        with _feautrier():
+            schedule = schedule_under(isl.ScheduleConstraints.on_domain(domain).set_validity(validity))
+        if schedule is None:
             return None
         functions = {function.get_tuple_name(IN): function for function in _maps(schedule.get_map())}
         needed = _carrying(validity.apply_domain(schedule.get_map()).apply_range(schedule.get_map()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from sure_ir.analysis.bodies import Place, variable_sources
 from sure_ir.analysis.checks.tensors import writes_all
@@ -205,17 +206,14 @@ class _Planner:
 
     def _flat(self, root: ex.Expr, stage: Stage) -> ex.Expr:
         """Put each reduction in a temporary, and read padded tensors without a test."""
-        done: dict[ex.Expr, ex.Expr] = {}
 
+        @cache
         def visit(node: ex.Expr) -> ex.Expr:
-            if node not in done:
-                if isinstance(node, ex.If):
-                    done[node] = self._padded(node, stage) or node
-                elif isinstance(node, ex.Reduce):
-                    done[node] = self._kept(node, stage)
-                else:
-                    done[node] = node.with_children(tuple(map(visit, node.children)))
-            return done[node]
+            if isinstance(node, ex.If):
+                return self._padded(node, stage) or node
+            if isinstance(node, ex.Reduce):
+                return self._kept(node, stage)
+            return node.with_children(tuple(map(visit, node.children)))
 
         return visit(root)
 

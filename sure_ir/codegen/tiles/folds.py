@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 from sure_ir.codegen.tiles.intervals import Ranges, interval, settled, solved_for
 from sure_ir.codegen.tiles.nodes import (
@@ -22,17 +23,14 @@ from sure_ir.dialects.affine import Affine, Domain, fresh_name
 
 def with_folds(root: ex.Expr, ranges: Ranges) -> ex.Expr:
     """Also drops the conditions that `ranges` decide. A reduction whose order matters stays as it is."""
-    done: dict[ex.Expr, ex.Expr] = {}
 
+    @cache
     def visit(node: ex.Expr) -> ex.Expr:
-        if node not in done:
-            if isinstance(node, ex.Reduce):
-                done[node] = _reduction(node, visit(node.seed), ranges)
-            elif isinstance(node, ex.If):
-                done[node] = ex.choose(settled(node.condition, ranges), *map(visit, node.children))
-            else:
-                done[node] = node.with_children(tuple(map(visit, node.children)))
-        return done[node]
+        if isinstance(node, ex.Reduce):
+            return _reduction(node, visit(node.seed), ranges)
+        if isinstance(node, ex.If):
+            return ex.choose(settled(node.condition, ranges), *map(visit, node.children))
+        return node.with_children(tuple(map(visit, node.children)))
 
     return visit(root)
 
