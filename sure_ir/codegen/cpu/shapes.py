@@ -9,7 +9,13 @@ from math import prod
 
 from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.cpu.machine import Machine
-from sure_ir.codegen.cpu.structure import folds_across, steers_linearly, transposes_along, trips
+from sure_ir.codegen.cpu.structure import (
+    branches_little,
+    folds_across,
+    steers_linearly,
+    transposes_along,
+    trips,
+)
 from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
@@ -98,7 +104,7 @@ class Costs:
                 for rows in (2, 4, 8)
                 if self._fits(1, rows)
             )
-        for lane in indices:
+        for lane in (name for name in indices if branches_little(definition.body, name)):
             # Each lane of a transposed load is a stream of its own, and prefetchers follow only so many.
             turns = any(use.within and transposes_along(use.within, lane, self.width) for use in self._uses)
             counts = (1,) if not self._reductions else (1, 2) if turns else (1, 2, 4, 8)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 
 from sure_ir.codegen.cpu.ranges import USUAL_EXTENT
 from sure_ir.codegen.cpu.transfers import stride_of
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Conjunction
 
 UNROLLED_STEPS = 5
 """An innermost reduction this short is written out."""
 _STEPS_WORTH_LANES = 8
+_MOST_COPIES = 16
 
 
 def steers_linearly(body: ex.Expr, name: str) -> bool:
@@ -28,6 +30,25 @@ def _steering_forms(node: ex.Expr) -> Iterator[Affine]:
         yield node.index
 
 
+def branches_little(body: ex.Expr, name: str) -> bool:
+    """Whether the code stays small with lanes along `name`.
+
+    Each cut through the lanes builds the other arm again, which in a chain of conditions multiplies.
+    """
+    copies: dict[ex.Expr, int] = {}
+    for node in ex.walk(body):
+        copies[node] = max((copies[child] for child in node.children), default=1)
+        if isinstance(node, ex.If) and name in node.condition.names:
+            cuts = prod(_ways_out(piece, name) for piece in node.condition.pieces)
+            copies[node] = max(len(node.condition.pieces) * copies[node.then], cuts * copies[node.otherwise])
+    return copies[body] <= _MOST_COPIES
+
+
+def _ways_out(piece: Conjunction, name: str) -> int:
+    cuts = sum(len(c.inequalities()) for c in piece if name in c.value.names)
+    return cuts + any(name not in c.value.names for c in piece)
+
+
 def is_associative(node: ex.Reduce, fast_math: bool) -> bool:
     """Minima, maxima and integer arithmetic give the same bits in any order."""
     split = node.split_step()
@@ -41,6 +62,7 @@ def folds_across(node: ex.Reduce, fast_math: bool) -> bool:
         and (node.trip_count is None or node.trip_count >= _STEPS_WORTH_LANES)
         and not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
         and steers_linearly(node.step, node.axis)
+        and branches_little(node.step, node.axis)
     )
 
 

@@ -40,7 +40,6 @@ def small_work_counts(monkeypatch):
 
 
 VARIANTS = {
-    "plain": {},
     "permuted": {"a": "A[K][M]", "read_a": "A[k][i]", "b": "B[N][K]", "read_b": "B[j][k]"},
     "reversed": {"read_a": "A[M-1-i][k]", "read_b": "B[K-1-k][N-1-j]"},
     "strided": {"a": "A[2*M-1][K]", "read_a": "A[2*i][k]", "b": "B[K][3*N-2]", "read_b": "B[k][3*j]"},

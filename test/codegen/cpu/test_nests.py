@@ -55,9 +55,9 @@ def test_a_schedule_is_followed(stem, params):
 
 
 @pytest.mark.parametrize(
-    ("stem", "params"), [("matmul", {"M": 9, "N": 37, "K": 18}), ("jacobi2d", {"T": 6, "N": 19})]
+    ("stem", "params"), [("matmul", {"M": 9, "N": 37, "K": 18}), ("dtw", {"M": 9, "N": 37})]
 )
 def test_a_tiled_plan_is_followed(stem, params):
-    kernel = example(stem, params, passes=[PlanLoops(tile=(4, 16, 8))]).by("nest")
+    kernel = example(stem, params, passes=[PlanLoops(tile=(4, 16, 8)[: len(params)])]).by("nest")
     assert "sweeps" not in kernel.methods
     kernel.check()

@@ -104,3 +104,17 @@ def test_a_row_that_is_one_short_of_whole_vectors_keeps_its_tail():
     kernel = lowered(text, "N").by("vectors")
     kernel.check(N=1)
     kernel.check(N=3)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_matrix_of_many_blocks_takes_little_code(rows):
+    columns = 12 // rows
+    points = f"((i,j) | 0 <= i < {20 * rows}, 0 <= j < {20 * columns})"
+    text = f"type f32; system {points} {{ y(i,j) = x(i,j) + 1; }}"
+    for block in (1, 10, 3, 8, 5, 7, 2, 9, 4, 6, 0, 11):
+        i, j = f"i - {20 * (block // columns)}", f"j - {20 * (block % columns)}"
+        face = f"((i,j) | {i} >= 0, {i} < 20, {j} >= 0, {j} < 20)"
+        text += f"input X{block}[20][20] region {face} : x(i,j) = X{block}[{i}][{j}];"
+    kernel = lowered(f"{text} output Y[{20 * rows}][{20 * columns}] region {points} : Y[i][j] = y(i,j);")
+    assert sum(1 for _ in kernel.op.walk()) < 5000
+    kernel.check()

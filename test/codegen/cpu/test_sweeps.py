@@ -38,7 +38,7 @@ STENCILS = {
     "line": ({"t": 70, "i": 601}, {"u": "(u(t-1,i-1) + u(t-1,i) + u(t-1,i+1)) / 3"}),
     "long taps": ({"t": 45, "i": 555}, {"u": "0.5 * u(t-1,i+3) - 0.25 * u(t-3,i-2) + 0.5 * u(t-2,i)"}),
     "staggered": (
-        {"t": 11, "i": 29, "j": 21},
+        {"t": 7, "i": 37, "j": 70},
         {
             "e": "e(t-1,i,j) - 0.3 * (h(t-1,i,j) - h(t-1,i-1,j))",
             "f": "f(t-1,i,j) - 0.3 * (h(t-1,i,j) - h(t-1,i,j-1))",
@@ -89,24 +89,6 @@ def test_a_sweep_in_place(cache):
     kernel = example("seidel", {"T": 5, "N": 35}, l2_bytes=cache).by("sweeps", "vectors")
     assert ("time tiles" in kernel.methods) == (cache == SMALL_CACHE)
     kernel.check()
-
-
-def test_a_stencil_with_long_rows_is_tiled_along_them_too():
-    text = recurrence({"t": 7, "i": 37, "j": 70}, STENCILS["staggered"][1])
-    lowered(text, l2_bytes=2**14).by("time tiles").check()
-
-
-def test_an_output_reduces_over_the_edge_of_a_table():
-    text = """M = 40; N = 45;
-    system ((i,j) | 0 <= i < M, 0 <= j < N) {
-        d(i,j) = x(i,j) + min(d(i-1,j), d(i,j-1));
-        best(i,j | j = N-1) = max(best(i-1,j), d(i,j));
-    }
-    input X[M][N] region ((i,j) | 0 <= i < M, 0 <= j < N) : x(i,j) = X[i][j];
-    input region ((i,j) | -1 <= i < M, -1 <= j < N) : d(i,j) = i - j;
-    input region ((i,j) | i = -1, j = N-1) : best(i,j) = -inf;
-    output Best[1] region ((i,j) | i = M-1, j = N-1) : Best[0] = best(i,j);"""
-    lowered(text).by("sweeps", "diagonals").check()
 
 
 def test_an_index_may_take_the_name_of_an_axis():

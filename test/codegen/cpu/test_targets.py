@@ -4,14 +4,14 @@ import struct
 
 import pytest
 
-from support.cpu import example
+from support.cpu import awkward_inputs, example
 from sure_ir.cpu.compile import object_code
 from sure_ir.cpu.host import cpu_target, has_feature, host_cpu
 from sure_ir.dialects.signatures import signature_of
 
 _ELF_AARCH64 = (b"\x7fELF", 183)
 PROGRAMS = {
-    "matmul": ({"M": 45, "N": 203, "K": 43}, "contraction"),
+    "maxplus": ({"M": 45, "N": 203, "K": 43}, "watched"),
     "softmax": ({"M": 5, "N": 43}, "across"),
     "dtw": ({"M": 35, "N": 43}, "sweeps"),
 }
@@ -25,7 +25,10 @@ def built_for(cpu, stem):
 @pytest.mark.skipif(not has_feature(host_cpu(), "avx2"), reason="this processor lacks AVX2")
 @pytest.mark.parametrize("stem", PROGRAMS)
 def test_avx2_gives_the_same_bits(stem):
-    built_for("avx2", stem).check()
+    kernel = built_for("avx2", stem)
+    kernel.check()
+    kernel.check(awkward_inputs(kernel.function, 0.001))
+    kernel.check(awkward_inputs(kernel.function, 1, [0.0] + [-0.0] * 99))
 
 
 @pytest.mark.parametrize("stem", PROGRAMS)
