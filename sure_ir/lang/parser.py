@@ -190,9 +190,12 @@ class _Parser(ExpressionParser):
         while operator := self._accept(*_COMPARISONS):
             middle = None if comparisons else self._index_list(lefts[0], operator.text, indices)
             rights = middle or (self._expression(),)
-            comparisons += [
-                syntax.Comparison(operator.location, operator.text, a, b) for a in lefts for b in rights
-            ]
+            links = [syntax.Comparison(operator.location, operator.text, a, b) for a in lefts for b in rights]
+            if len(comparisons) == len(lefts) == len(links):
+                # The two bounds of each index stay together, so that they print as a chain.
+                comparisons = [link for pair in zip(comparisons, links, strict=True) for link in pair]
+            else:
+                comparisons += links
             lefts = rights
         return comparisons or self._fail(
             "a comparison", "to bound several indices at once, write 0 <= i,j < N"
