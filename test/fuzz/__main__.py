@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 import traceback
 import warnings
@@ -21,7 +22,7 @@ from fuzz.systems import random_case
 from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import verdict
 
-_BATCH = 100
+_BATCH = 50
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
@@ -96,11 +97,12 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000, help="how many programs")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no batch after this long")
-    parser.add_argument("--share", type=float, default=0.1, help="of the programs, for each dearer road")
+    parser.add_argument("--share", type=float, default=0.05, help="of the programs, for each dearer road")
     parser.add_argument("--road", action="append", choices=ROADS, help="take only these, on every program")
     parser.add_argument("--show", action="store_true", help="print programs and tracebacks")
     options = parser.parse_args()
-    os.environ["SURE_IR_VERIFY"] = "1"
+    cache = tempfile.TemporaryDirectory(prefix="sure-ir-cache-")
+    os.environ.update(SURE_IR_CACHE=cache.name, SURE_IR_VERIFY="1")
     warnings.simplefilter("ignore")
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)

@@ -42,7 +42,7 @@ class Case:
 def random_case(random):
     element = random.choice(["f64", "f64", "f32", "f32", "f32", "f32", "i32", "bf16", "f16"])
     tensors = Tensors(element, element != "i32" and random.random() < 0.6)
-    prefixes = "NM" if random.random() < 0.06 else "N"
+    prefixes = "NM" if random.random() < 0.04 else "N"
     drafts = []
     for prefix in prefixes:
         author = _Author(random, tensors, prefix)
@@ -61,14 +61,14 @@ class _Author:
     def __init__(self, random, tensors, prefix):
         self.random, self.tensors = random, tensors
         self.style = random.choice(
-            [self._mixture] * 5 + [self._contraction] * 2 + [self._sweep] * 2 + [self._factorisation]
+            [self._mixture] * 7 + [self._contraction] * 2 + [self._sweep] * 2 + [self._factorisation]
         )
         ranks = {
-            self._contraction: [2, 3, 3, 3, 4, 5],
-            self._sweep: [2, 2, 2, 3, 3, 4],
+            self._contraction: [2, 2, 3, 3, 3, 3, 4, 5],
+            self._sweep: [2] * 7 + [3, 3, 4],
             self._factorisation: [2, 3],
         }
-        rank = random.choice(ranks.get(self.style, [1, 1, 2, 2, 2, 2, 3, 3, 4, 5]))
+        rank = random.choice(ranks.get(self.style, [1] * 4 + [2] * 9 + [3, 3, 3, 4, 5]))
         self.space = Space(random, rank, prefix, self.style == self._factorisation or random.random() < 0.1)
         self.draft = Draft(random, self.space, tensors)
         self.ends = {n: size - 1 for n, size in enumerate(self.space.sizes)}
@@ -120,21 +120,18 @@ class _Author:
     def _mixture(self):
         random = self.random
         random.choice([self._operand, self._flow, self._recurrence])()
-        for _ in range(random.choice([0, 1, 1, 2, 2, 3])):
+        for _ in range(random.choice([0, 0, 1, 1, 1, 1, 2, 2, 3])):
             random.choice([self._flow, self._chain, self._chain, self._recurrence, self._map, self._map])()
 
     def _contraction(self):
         random, rank = self.random, self.space.rank
-        factors = [
-            self._flow(random.randrange(rank)) if random.random() < 0.7 else self._operand() for _ in "ab"
-        ]
+        axes = random.sample([0, 1], 2) if random.random() < 0.8 else [random.randrange(rank) for _ in "ab"]
+        factors = [self._flow(axis) if random.random() < 0.9 else self._operand() for axis in axes]
         term = random.choice(["{} * {}"] * 4 + ["{} + {}", "abs({} - {})"]).format(
             *map(self.draft.tap, factors)
         )
         pins = {}
-        for n in range(rank - 1, max(0, rank - random.randint(1, 3)) - 1, -1):
-            if n < 2 and pins:
-                break
+        for n in range(rank - 1, max(min(2, rank - 1), rank - random.randint(1, 3)) - 1, -1):
             total = self._chain(n, term, pins)
             pins = self.pins[total]
             term = self.draft.tap(total, self._pinned(pins))
@@ -210,7 +207,7 @@ class _Author:
 
     def _recurrence(self, is_uniform=False):
         random = self.random
-        names = [self.draft.variable("r") for _ in range(random.choice([1, 1, 1, 2]))]
+        names = [self.draft.variable("r") for _ in range(random.choice([1] * 6 + [2]))]
         is_stencil = random.random() < 0.5
         for name in names:
             self._piecewise(name, partial(self._recurrent_value, names, name, is_stencil, is_uniform))

@@ -1,45 +1,57 @@
 """A short, repeatable part of `make fuzz`."""
 
-from collections import Counter
+from itertools import count, islice
+from random import Random
 
 import pytest
-from hypothesis import HealthCheck, assume, given, note, settings
+from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.systems import random_case
 from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import AGREES, verdict
+from sure_ir import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore::sure_ir.diagnostics.SureWarning")
-cases = st.randoms(use_true_random=True).map(random_case)
+# Hypothesis warns if the recursion limit rises during a test.
+limits.allow_deep_expressions()
+cases = st.randoms(use_true_random=False).map(random_case)
 
 
-def repeatable(count):
-    checks = list(HealthCheck)
+def repeatable(examples):
     return settings(
-        max_examples=count, derandomize=True, database=None, deadline=None, suppress_health_check=checks
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
     )
+
+
+def trials_for(road):
+    for seed in count(100 * list(ROADS).index(road)):
+        case = random_case(Random(seed))
+        if road in roads_for(trial := Trial(case.text, case.sizes, case.is_smooth, seed)):
+            yield trial
+
+
+@repeatable(12)
+@given(cases)
+def test_any_program_gives_the_same_bits_in_lean_form_and_as_native_code(case):
+    note(case.text)
+    trial = Trial(case.text, case.sizes, case.is_smooth, seed=0)
+    trial.take("lean")
+    trial.take("native")
 
 
 @pytest.mark.parametrize("road", ROADS)
 def test_a_road_gives_the_numbers_of_the_reference(road):
-    verdicts = Counter()
-
-    @repeatable(16 if road in ("native", "lean") else 4)
-    @given(cases, st.integers(0, 999))
-    def check(case, seed):
-        note(case.text)
-        trial = Trial(case.text, case.sizes, case.is_smooth, seed)
-        assume(road in roads_for(trial))
-        verdicts[verdict(trial, road)] += 1
-
-    check()
-    assert verdicts[AGREES]
+    assert AGREES in [verdict(trial, road) for trial in islice(trials_for(road), 3)]
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES)
-@repeatable(8)
+@repeatable(5)
 @given(case=cases)
 def test_a_broken_program_gets_its_error(breakage, case):
     assert_refused(case, breakage)

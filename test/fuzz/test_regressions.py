@@ -13,11 +13,12 @@ def test_a_remainder_as_a_loop_bound_survives_upstream_folding():
 def recurrence(value, domain="0 <= i,j < 6", halo="-5 <= i,j < 11", indices="i,j"):
     """One equation, fed by a halo whose values all differ, with every value written out."""
     subscripts = "".join(f"[{name}]" for name in indices.split(","))
+    extents = "[6]" * subscripts.count("[")
     seed = " + ".join(f"{name} / {n + 2}" for n, name in enumerate(indices.split(",")))
     return parse_function(f"""
         system (({indices}) | {domain}) {{ x({indices}) = {value}; }}
         input region (({indices}) | {halo}) : x({indices}) = {seed};
-        output Y{"[6]" * subscripts.count("[")} region (({indices}) | {domain}) : Y{subscripts} = x({indices});
+        output Y{extents} region (({indices}) | {domain}) : Y{subscripts} = x({indices});
     """)
 
 

@@ -1,21 +1,21 @@
 """One random program, sent down the roads of the compiler. Each must give the reference's numbers."""
 
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 
-from fuzz.machines import fenced, methods_used, small_processor
+from fuzz.machines import lowered_for_a_small_processor
 from support import assert_same_bits, parse_function, random_inputs
+from support.guarded import GuardedKernel
 from support.upstream import BothLowerings, lowered
 from sure_ir.analysis.checks import check_function
 from sure_ir.analysis.schedule import check_tau, find_schedule
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.api import Program, parse
-from sure_ir.arguments import Binder
-from sure_ir.cpu.jit import NativeFunction
-from sure_ir.emitting import loadable_code
+from sure_ir.dialects.signatures import signature_of
 from sure_ir.lang.printer import print_function
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
@@ -44,12 +44,16 @@ class Trial:
             specials = (
                 [2**31 - 1, -(2**31)] if array.dtype == np.int32 else [np.nan, np.inf, -np.inf, 0.0, -0.0]
             )
-            for _ in range(2):
+            for _ in range(min(2, array.size)):
                 array.flat[random.randrange(array.size)] = random.choice(specials)
 
     def take(self, road):
         """A road's choices do not depend on which others were taken."""
         ROADS[road](self, Random(f"{self.seed} {road}"))
+
+    @cached_property
+    def lean(self):
+        return self.transformed(make_lean)
 
     def transformed(self, transform):
         return replace(self.function, systems=tuple(map(transform, self.function.systems)))
@@ -65,17 +69,17 @@ class Trial:
             largest = np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(outputs[name].astype(np.float64), want, 0, tolerance * (1 + largest))
 
-    def natively(self, function, random, is_small, fast_math=False):
-        with small_processor(random) if is_small else nullcontext(), methods_used() as used:
-            code, signature = loadable_code(function, fast_math)
-        self.methods |= used
-        at_end = random.random() < 0.7
-        inputs = {name: fenced(array, at_end) for name, array in self.inputs.items()}
-        out = {name: fenced(np.full_like(array, _JUNK), at_end) for name, array in self.wanted.items()}
-        call = Binder(signature).bind(inputs, out, self.sizes)
-        NativeFunction(code, signature)(call, random.choice([1, 2, 3, 5]))
-        assert_same_bits(inputs, self.inputs)
-        return call.results()
+    def natively(self, function, random, fast_math=False):
+        """Most often for a small processor and between guard pages, and otherwise as a user would."""
+        if random.random() < 0.25:
+            kernel = Program(function).compile(threads=random.randint(1, 5), fast_math=fast_math)
+            return kernel(self.inputs, sizes=self.sizes)
+        code = lowered_for_a_small_processor(function, random, fast_math)
+        self.methods |= code.methods
+        kernel = GuardedKernel(code.op, signature_of(code.op), code.target)
+        one_thread, two_threads = kernel.runs(self.inputs, self.sizes)
+        assert_same_bits(two_threads, one_thread)
+        return one_thread
 
     def random_tile(self, random):
         return tuple(random.choice([1, 2, 3, 4, 7, 32]) for _ in self.function.systems[0].indices)
@@ -92,15 +96,18 @@ def _scheduled(system, random):
 
 
 def _lean(trial, random):
-    trial.assert_evaluates_alike(trial.transformed(make_lean))
+    trial.assert_evaluates_alike(trial.lean)
 
 
 def _native(trial, random):
-    assert_same_bits(trial.natively(trial.function, random, random.random() < 0.7), trial.wanted)
+    # Making the lean form a second time would add a third to the long run.
+    known = {system.name: system for system in trial.lean.systems}
+    with patch("sure_ir.passes.lower_for_cpu.make_lean", lambda system: known[system.name]):
+        assert_same_bits(trial.natively(trial.function, random), trial.wanted)
 
 
 def _fast_math(trial, random):
-    trial.assert_close(trial.natively(trial.function, random, is_small=True, fast_math=True))
+    trial.assert_close(trial.natively(trial.function, random, fast_math=True))
 
 
 def _planned_native(trial, random):
@@ -110,7 +117,7 @@ def _planned_native(trial, random):
         is_tiled = len(tile) == len(system.indices) and random.random() < 0.5
         return plan(system, tile) if is_tiled else _scheduled(system, random)
 
-    assert_same_bits(trial.natively(trial.transformed(arranged), random, random.random() < 0.5), trial.wanted)
+    assert_same_bits(trial.natively(trial.transformed(arranged), random), trial.wanted)
 
 
 def _upstream(trial, random):
