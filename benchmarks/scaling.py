@@ -53,7 +53,7 @@ def ring(count: int) -> str:
     """Each variable reads the one before, a step back, and the first reads the last."""
     names = [f"x{n}" for n in range(count)]
     equations = [f"{x}(i,j) = 0.5 * {names[n - 1]}(i,j-1) + u(i,j);" for n, x in enumerate(names)]
-    return _program(equations, names, names[-1:])
+    return _program(equations, names, names[-1:], 4 * count)
 
 
 def piecewise(count: int) -> str:
