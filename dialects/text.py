@@ -35,6 +35,7 @@ def parse_mlir(source: Source, context: Context) -> builtin.ModuleOp:
     limits.allow_deep_expressions()
     module = MlirParser(context, source).parse()
     verify(module)
+    _check_order_of_uses(module)
     for op in module.walk():
         if op.name in _AFFINE_ACCESSES:
             _turn_symbols_into_dims(op)
@@ -88,6 +89,21 @@ def verify(module: builtin.ModuleOp, preamble: str = "") -> None:
                 first_line(error) if is_explained else "it, or an op around it, is not built as it must be"
             )
             raise SureError(f"{preamble}'{op.name}' is invalid: {message}", location_of(op)) from error
+
+
+def _check_order_of_uses(module: builtin.ModuleOp) -> None:
+    """xDSL leaves this out. A module, an unknown op and a region of several blocks may have any order."""
+    done: set[Operation] = set()
+    for op in module.walk(region_first=True):
+        for owner in (operand.owner for operand in op.operands):
+            if not isinstance(owner, Operation) or owner in done or not (region := owner.parent_region()):
+                continue
+            is_graph = isinstance(region.parent, builtin.ModuleOp | builtin.UnregisteredOp)
+            if not is_graph and region.first_block is region.last_block:
+                raise SureError(
+                    f"'{op.name}' uses the result of '{owner.name}' before it is computed", location_of(op)
+                )
+        done.add(op)
 
 
 def _turn_symbols_into_dims(op: Operation) -> None:

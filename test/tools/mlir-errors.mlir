@@ -42,3 +42,12 @@ N = 4;
 %0 = "arith.addi"() : () -> i32 loc(#place)
 #inner = loc("model.py":3:4 to :9)
 #place = loc(fused<"why">["layer"(#inner)])
+
+// -----
+
+func.func @early(%x: f32) -> f32 {
+  // expected-error @+1 {{'arith.negf' uses the result of 'arith.addf' before it is computed}}
+  %0 = arith.negf %1 : f32
+  %1 = arith.addf %x, %x : f32
+  return %0 : f32
+}
