@@ -130,10 +130,10 @@ def _splits(flow: Dataflow, position: int, times: Mapping[int, Affine]) -> Itera
 
 
 def _is_fleeting(flow: Dataflow, own: Sequence[int], times: Mapping[int, Affine]) -> bool:
-    if (
-        not all(n in times for n in own)
-        or len({_time_position(flow.definitions[n], times[n]) for n in own}) > 1
-    ):
+    if not all(n in times for n in own):
+        return False
+    # Definitions that run along different indices, or in opposite directions, would meet in one cell.
+    if len({tuple(map(times[n].coefficient, flow.definitions[n].indices)) for n in own}) > 1:
         return False
     edges = (edge for edge in flow.flows if edge.source in own)
     return all(edge.sink in times and _delays(flow, edge, times).dim_max_val(0).is_zero() for edge in edges)

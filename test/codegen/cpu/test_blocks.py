@@ -65,3 +65,20 @@ def test_a_sum_that_starts_from_another_waits_for_it():
     input region ((i,k) | i = 0, k = 0) : x(i,k) = 1;
     output X[N] region ((i,k) | 1 <= i < N, k = 0) : X[i] = x(i,k);"""
     lowered(text).check()
+
+
+def test_two_fronts_that_move_apart_keep_their_own_values():
+    text = """N = 40;
+    system ((i,k) | -N <= i <= N, 0 <= k < N) {
+        s(i,k | k < i) = s(i,k-1) + 0.01 * x(k,0);
+        q(i,k | k < -i) = q(i,k-1) - 0.02 * x(-k,0);
+        r(i,k | k = 0, i > 0) = 3 * s(i,i-1);
+        r(i,k | k = 0, i < 0) = 2 * q(i,-i-1);
+        x(i,k | k = 0, i > 0) = r(i,0) - r(-i,0);
+        x(i,k | k = 0, i < 0) = r(i,0) * r(-i,0);
+        x(i,k | k = 0, i = 0) = 1;
+    }
+    input B[2*N+1] ((i,k) | -N <= i <= N, k = -1) : s(i,k) = 0.1 * B[i+N];
+    input ((i,k) | -N <= i <= N, k = -1) : q(i,k) = 0.2 * B[i+N];
+    output X[2*N+1] region ((i,k) | -N <= i <= N, k = 0) : X[i+N] = x(i,k);"""
+    lowered(text).by("blocks").check()
