@@ -133,6 +133,7 @@ def main() -> None:
         # Imports are paid for here, not by the first row.
         for flags in ROADS.values():
             _compiling(chain(1), flags, Path(folder))()
+        _tool(run.main, str(EXAMPLES / "scan.sure"), "--backend", "reference")()
         print("| Ten times the | Before (s) | After (s) | Ratio |\n|---|---|---|---|")
         for title, jobs in _rows(arguments.equations, Path(folder)):
             if re.search(arguments.pattern, title):
