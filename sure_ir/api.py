@@ -6,6 +6,7 @@ import json
 import numbers
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -274,7 +275,11 @@ def _reading(
 def _number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise UsageError(f"the parameter '{name}' must be a number, not {value!r}")
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if not isinstance(value, numbers.Integral):
+        return float(value)
+    if int(value).bit_length() > sys.float_info.max_exp:
+        raise UsageError(f"the parameter '{name}' is too large for any element type")
+    return int(value)
 
 
 def _plain(option: object) -> object:

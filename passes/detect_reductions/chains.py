@@ -111,10 +111,13 @@ class _Chains:
     def _runs_along_a_table(self, site: Site, chain: Definition, offset: tuple[int, ...]) -> bool:
         """Whether the chain reads each value of a recurrence once, in a direction in which that recurs.
 
-        As a chain it keeps pace with the recurrence. As a reduction it would wait for all of it.
+        As a chain it keeps pace with the recurrence. As a reduction it would wait for all of it, which
+        costs little only if it reads just an edge.
         """
         tap = site.access
         if not isinstance(tap, ex.Tap) or tap.source == chain.target:
+            return False
+        if any(index.names.isdisjoint(chain.indices) for index in tap.indices):
             return False
         moving = {name for name, delta in zip(chain.indices, offset, strict=True) if delta}
         positions = [n for n, index in enumerate(tap.indices) if index.names & moving]

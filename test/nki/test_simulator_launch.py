@@ -139,6 +139,7 @@ def test_doubtful_python_runs_with_a_warning(line, message):
         (lambda: simulate(COPY, "kernel", X, cores=3), "1 or 2 cores"),
         (lambda: simulate(COPY, "kernel", X, target="trn1"), "trn2 or trn3"),
         (lambda: simulate(None, "kernel", X), "the text of the kernel"),
+        (lambda: simulate(COPY, ["kernel"], X), "name must be text"),
     ],
 )
 def test_bad_calls(call, message):

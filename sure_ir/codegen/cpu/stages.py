@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from sure_ir.analysis.bodies import variable_sources
+from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.codegen.cpu.arrays import Homes, box_for
@@ -58,7 +59,7 @@ def build_system(machine: Machine, system: System, plan: Callable[[System], Syst
 
 
 def _build_recurrence(machine: Machine, system: System, plan: Callable[[System], System]) -> None:
-    with bounded("generate code for", system.location):
+    with effort("generate code for", system):
         edges = split_off_edges(machine, system)
         if wavefronts := find_wavefronts(machine, edges.system):
             with copied_edges(machine, edges, wavefronts.definitions) as definitions:

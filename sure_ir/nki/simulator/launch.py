@@ -45,6 +45,8 @@ def launch(
         raise UsageError(f"a kernel runs on 1 or 2 cores, not {cores!r}")
     if not isinstance(text, str):
         raise UsageError(f"source must be the text of the kernel, not a {type(text).__name__}")
+    if not isinstance(name, str):
+        raise UsageError(f"the kernel's name must be text, not a {type(name).__name__}")
     device = Device(Source(f"<{name}>", text), trainium_target(target), cores, computes)
     with device.source.quoting():
         code = _compile(device.source, name)

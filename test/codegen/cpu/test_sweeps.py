@@ -84,6 +84,19 @@ def test_a_table_with_steep_or_mirrored_diagonals(body):
     lowered(recurrence({"i": 35, "j": 41}, {"u": body})).by("sweeps").check()
 
 
+def test_a_table_whose_last_column_is_reduced():
+    text = """M = 40; N = 37;
+    system ((i,j) | 0 <= i < M, 0 <= j < N) {
+        d(i,j) = c(i,j) + min(d(i-1,j), d(i,j-1));
+        best(i,j) = min(best(i-1,j), d(i,j));
+    }
+    input C[M][N] region ((i,j) | 0 <= i < M, 0 <= j < N) : c(i,j) = C[i][j];
+    input region ((i,j) | -1 <= i < M, -1 <= j < N) : d(i,j) = 0;
+    input ((i,j) | i = -1, 0 <= j < N) : best(i,j) = inf;
+    output D[1] ((i,j) | i = M-1, N-1 <= j < N) : D[0] = best(i,j);"""
+    lowered(text).by("sweeps").check()
+
+
 @pytest.mark.parametrize("cache", [2**20, SMALL_CACHE])
 def test_a_sweep_in_place(cache):
     kernel = example("seidel", {"T": 5, "N": 35}, l2_bytes=cache).by("sweeps", "vectors")
