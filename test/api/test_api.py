@@ -122,6 +122,7 @@ print(c.sum(), sorted({{"xdsl", "islpy"}} & sys.modules.keys()))
         (lambda p: sure_ir.parse(b"N = 1;"), "as a str, not bytes"),
         (lambda p: sure_ir.load(MATMUL, params=[4]), "params must map names to numbers"),
         (lambda p: sure_ir.load(MATMUL, params={"M": "4"}), "'M' must be a number"),
+        (lambda p: sure_ir.load(MATMUL, params={"M": 10**5000}), "'M' is too large"),
         (lambda p: sure_ir.load(MATMUL, params={"m": 4}), "did you mean 'M'"),
         (lambda p: sure_ir.load(MATMUL, dtype=np.float32), "dtype must be a name"),
         (lambda p: sure_ir.load(MATMUL, symbolic=3), "symbolic must list names"),
