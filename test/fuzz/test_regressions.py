@@ -10,23 +10,22 @@ def test_a_remainder_as_a_loop_bound_survives_upstream_folding():
     BothLowerings(parse_function(text)).assert_agree_with_reference()
 
 
-def recurrence(value, domain="0 <= i,j < 6", halo="-5 <= i,j < 11", indices="i,j"):
-    """One equation, fed by a halo whose values all differ, with every value written out."""
-    subscripts = "".join(f"[{name}]" for name in indices.split(","))
-    extents = "[6]" * subscripts.count("[")
-    seed = " + ".join(f"{name} / {n + 2}" for n, name in enumerate(indices.split(",")))
-    return parse_function(f"""
-        system (({indices}) | {domain}) {{ x({indices}) = {value}; }}
-        input region (({indices}) | {halo}) : x({indices}) = {seed};
-        output Y{extents} region (({indices}) | {domain}) : Y{subscripts} = x({indices});
-    """)
-
-
 def test_a_tile_loop_may_be_both_reversed_and_skewed():
-    BothLowerings(recurrence("x(i-1,j-4) - x(i,j+1) + x(i-1,j+1)"), (2, 2)).assert_agree_with_reference()
+    function = parse_function("""
+        system ((i,j) | 0 <= i,j < 6) { x(i,j) = x(i-1,j-4) - x(i,j+1) + x(i-1,j+1); }
+        input region ((i,j) | -5 <= i,j < 11) : x(i,j) = i + j / 3;
+        output Y[6][6] region ((i,j) | 0 <= i,j < 6) : Y[i][j] = x(i,j);
+    """)
+    BothLowerings(function, (2, 2)).assert_agree_with_reference()
 
 
 def test_a_tile_loop_may_slant_along_an_index_that_is_not_tiled():
-    value = "x(i+4,j-2,k+1) + x(i-2,j,k-1) - x(i+2,j,k)"
-    function = recurrence(value, "0 <= i,j < 6, 0 <= k < 2", "-5 <= i,j,k < 11", "i,j,k")
+    function = parse_function("""
+        system ((i,j,k) | 0 <= 2*k - i, 2*k - i < 19, 0 <= j < 19, 0 <= k < 2) {
+            x(i,j,k | j > k) = x(i+4,j-2,k+1) + 1;
+            x(i,j,k | k >= j) = x(i+3,j-1,k+1) + x(i-2,j,k-1) - x(i+2,j,k);
+        }
+        input region ((i,j,k) | -22 <= i,j < 22, -1 <= k <= 2) : x(i,j,k) = i + j / 3 + k / 7;
+        output Y[19][19] ((i,j,k) | -16 <= i <= 2, 0 <= j < 19, k = 1) : Y[j][i+16] = x(i,j,k) * x(i+2,j,k+1);
+    """)
     BothLowerings(function, (2, 2, 4)).assert_agree_with_reference()

@@ -11,7 +11,7 @@ _JUSTIFIED = {
     "affine and scf, tiled": _UNTILED,
     "native, tiled or scheduled": _UNTILED,
     "uniformized": r"cannot make the tap .* uniform: ([^,;]*)",
-    "nki": r"cannot be mapped to Trainium: (.*)",
+    "nki": r"(?:cannot be mapped to Trainium:|(?=has 0 elements)) ?(.*)",
 }
 """The refusals that a road may make, each with a group that says what kind it is."""
 
