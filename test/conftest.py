@@ -1,5 +1,6 @@
 """The environment of all tests, the rule that CI may skip nothing, and lit's tests as pytest items."""
 
+import gc
 import os
 import tempfile
 
@@ -17,6 +18,8 @@ def pytest_configure(config):
     os.environ.update(SURE_IR_CACHE=cache.name, SURE_IR_VERIFY="1")
     # Tests start the tools many times, and each start would compile them anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # At the default, a tenth of the time goes to searching IR and collected tests for cycles.
+    gc.set_threshold(50_000)
 
 
 def pytest_collect_file(file_path, parent):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import stat
@@ -126,6 +128,14 @@ def _on_ctrl_c(handler: _Handler, instead_of: _Handler) -> Iterator[None]:
 
 def wants_traceback() -> bool:
     return bool(os.environ.get("SURE_IR_TRACEBACK"))
+
+
+def own_arguments() -> list[str]:
+    """The arguments of this process, which is then ours to tune."""
+    # Searching xDSL's many long-lived objects for cycles, above all at exit, took a fifth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    return sys.argv[1:]
 
 
 def exit_status(tool: Callable[[], int], failure: int = 1) -> int:

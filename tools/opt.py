@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from sure_ir.diagnostics import Diagnostic, Source, SureError, UsageError, handling
 from sure_ir.lang.files import read_source
 from sure_ir.loading import Reading, load_module
-from sure_ir.tools.console import exit_status, report, wants_traceback, write_outputs
+from sure_ir.tools.console import exit_status, own_arguments, report, wants_traceback, write_outputs
 
 if TYPE_CHECKING:
     from xdsl.universe import Universe
@@ -20,7 +20,7 @@ _SPLIT_MARKER = "// -----"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: _run(sys.argv[1:] if argv is None else argv))
+    return exit_status(lambda: _run(own_arguments() if argv is None else argv))
 
 
 def _run(argv: Sequence[str]) -> int:

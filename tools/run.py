@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
 from sure_ir.diagnostics import handling
-from sure_ir.tools.console import exit_status, report
+from sure_ir.tools.console import exit_status, own_arguments, report
 from sure_ir.tools.run_arguments import parse_arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # As in dfactl, status 1 is kept for an illegal schedule.
-    return exit_status(lambda: _run(sys.argv[1:] if argv is None else argv), failure=2)
+    return exit_status(lambda: _run(own_arguments() if argv is None else argv), failure=2)
 
 
 def _run(argv: Sequence[str]) -> int:
