@@ -139,7 +139,10 @@ class Draft:
         if len(forms) > 1 and random.random() < 0.12:
             forms[-2:] = [forms[-2] * random.choice([1, 1, 2]) + forms[-1]]
         ends = [self.space.extremes(form, box) for form in forms]
-        return [f - low for f, (low, _) in zip(forms, ends, strict=True)], [b - a + 1 for a, b in ends]
+        extents = [high - low + 1 for low, high in ends]
+        # A side of a halo may be empty at small sizes, but no extent may be negative.
+        extents = [e - min(0, e.evaluate(dict.fromkeys(e.names, 1))) for e in extents]
+        return [form - low for form, (low, _) in zip(forms, ends, strict=True)], extents
 
     def subscripts(self, forms):
         return "".join(f"[{self.space.form(form)}]" for form in forms)
