@@ -91,10 +91,15 @@ def gemv() -> Case:
 def cholesky() -> Case:
     root = random("f64", 1024, 1024)
     a = root @ root.T + 1024 * np.eye(1024)
-    work = np.asfortranarray(a)
-    factor = partial(lapack.dpotrf, work, lower=True, overwrite_a=True)
-    peer = Peer("dpotrf", lambda: factor()[0], partial(np.copyto, work, a))
-    return Case(example("cholesky", N=1024), True, {"A": a}, [peer], 1024**3 / 3, _TOLERANCE["f64"])
+    # Given one triangle, in either order, LAPACK needs to zero nothing. Ours writes the whole matrix.
+    half = np.tril(a)
+    columns, rows = np.asfortranarray(half), half.copy()
+    factor = partial(lapack.dpotrf, clean=False, overwrite_a=True)
+    peers = [
+        Peer("dpotrf", lambda: factor(columns, lower=True)[0], partial(np.copyto, columns, half)),
+        Peer("dpotrf", lambda: factor(rows.T, lower=False)[0].T, partial(np.copyto, rows, half)),
+    ]
+    return Case(example("cholesky", N=1024), True, {"A": a}, peers, 1024**3 / 3, _TOLERANCE["f64"])
 
 
 CASES = {
