@@ -1,6 +1,9 @@
 """Faults that the long run has found, each cut down to a small program."""
 
+import pytest
+
 from support import parse_function
+from support.cpu import Lowered
 from support.upstream import BothLowerings
 
 
@@ -29,3 +32,16 @@ def test_a_tile_loop_may_slant_along_an_index_that_is_not_tiled():
         output Y[19][19] ((i,j,k) | -16 <= i <= 2, 0 <= j < 19, k = 1) : Y[j][i+16] = x(i,j,k) * x(i+2,j,k+1);
     """)
     BothLowerings(function, (2, 2, 4)).assert_agree_with_reference()
+
+
+@pytest.mark.parametrize("size", [17, 33])
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_a_last_lane_of_bf16_is_stored_alone(size, vector_bytes):
+    """The result ends at a guard page, so a store that is too wide is a fault."""
+    points = f"((i,j) | 0 <= i < 9, 0 <= j < {size})"
+    function = parse_function(f"""type bf16;
+        system {points} {{ y(i,j) = x(i,j) * x(i,j) + 1; }}
+        input X[9][{size}] region {points} : x(i,j) = X[i][j];
+        output Y[9][{size}] region {points} : Y[i][j] = y(i,j);
+    """)
+    Lowered(function, vector_bytes=vector_bytes).by("masks").check()

@@ -8,7 +8,7 @@ from math import prod
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from sure_ir.cpu.builder import I1, I32, I64, POINTER, VOID, Value, constant
+from sure_ir.cpu.builder import I1, I32, I64, POINTER, VOID, Function, Type, Value, constant
 from sure_ir.cpu.translate.frame import PAGE_BYTES, Frame
 from sure_ir.cpu.translate.types import integer_attribute, llvm_element, llvm_type, memref_type, unsupported
 
@@ -124,8 +124,22 @@ def _masked_load(frame: Frame, op: Operation) -> Value:
 
 
 def _masked_store(frame: Frame, op: Operation) -> None:
-    operands = _masked_operands(frame, op)
-    frame.function.call(VOID, f"llvm.masked.store.{operands[0].type.suffix}.p0", *operands)
+    vector, address, alignment, mask = _masked_operands(frame, op)
+    if vector.type.scalar.byte_count == 2 and (mask.type.lanes or 1) < 64:
+        mask = _opaque(frame.function, mask)
+    frame.function.call(VOID, f"llvm.masked.store.{vector.type.suffix}.p0", vector, address, alignment, mask)
+
+
+def _opaque(function: Function, mask: Value) -> Value:
+    """The same mask, hidden from the optimiser.
+
+    When LLVM 22 knows that one lane alone is stored, it forgets a truncation that it has folded into the
+    store, and writes 4 bytes for 2.
+    """
+    packed = Type(f"i{mask.type.lanes}")
+    bits = function.cast("zext", function.emit(packed, f"bitcast {mask} to {packed}"), "i64")
+    hidden = function.cast("trunc", function.emit(I64, f'call i64 asm "", "=r,0"({bits})'), packed.element)
+    return function.emit(mask.type, f"bitcast {hidden} to {mask.type}")
 
 
 MEMORY_OPS: dict[str, Callable[[Frame, Operation], Value | None]] = {
