@@ -38,11 +38,11 @@ def _libraries() -> dict[str, ctypes.CDLL]:
     return {name: _build(command, "peers.c") for name, command in _BUILDS.items() if shutil.which(command[0])}
 
 
-def peak_flops() -> float:
-    """Of one core, in f32."""
+def peak_meter() -> Callable[[], float]:
+    """Measures what one core can do just now, in f32 operations a second."""
     multiply_adds = _build(["gcc", "-ffp-contract=fast"], "peak.c").multiply_adds
     multiply_adds.restype = ctypes.c_long
-    return multiply_adds() / min(timeit.repeat(multiply_adds, number=1, repeat=100))
+    return lambda: multiply_adds() / min(timeit.repeat(multiply_adds, number=1, repeat=5))
 
 
 def compiled_peers(

@@ -1,5 +1,6 @@
 """Convolutions, against torch and SciPy."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -48,7 +49,8 @@ def conv3d(fast_math: bool, fused: bool) -> Case:
         tensor.name: [extent.constant for extent in tensor.extents] for tensor in program.signature.inputs
     }
     inputs = {name: inputs[name].reshape(shape) for name, shape in shapes.items()}
-    return Case(program, fast_math, inputs, [Peer("torch", run)], 2 * 27 * 64 * x.size, 1e-5)
+    products = 64 * 64 * math.prod(3 * extent - 2 for extent in x.shape[2:])  # none with padding
+    return Case(program, fast_math, inputs, [Peer("torch", run)], 2 * products, 1e-5)
 
 
 def conv2d() -> Case:

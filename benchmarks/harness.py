@@ -17,7 +17,7 @@ HEADER = (
     "| Program | Threads | Ours, ms | Best peer | Peer, ms | Ratio | Of peak | Compile, s |\n"
     "|---|--:|--:|---|--:|--:|--:|--:|"
 )
-_TURN_SECONDS = 0.2
+_TURN_SECONDS = 0.1
 _QUIET_SECONDS = 0.15
 """Thread pools spin for a while after their work, and would slow the next contender."""
 
@@ -41,6 +41,26 @@ class Case:
     """Of the largest magnitude. At 0 the first output must equal each peer's result."""
 
 
+@dataclass(frozen=True)
+class Row:
+    title: str
+    threads: int
+    seconds: float
+    peer: str
+    peer_seconds: float
+    load: float
+    """Operations a second on each core, an f64 one counting twice."""
+    compile_seconds: float
+
+    def spelt(self, peak: float) -> str:
+        share = f"{self.load / peak:.0%}" if self.load else ""
+        return (
+            f"| {self.title} | {self.threads} | {self.seconds * 1e3:.2f} | {self.peer} "
+            f"| {self.peer_seconds * 1e3:.2f} | {self.peer_seconds / self.seconds:.2f} | {share} "
+            f"| {self.compile_seconds:.1f} |"
+        )
+
+
 def example(
     stem: str, dtype: str | None = None, symbolic: Sequence[str] = (), **params: int
 ) -> sure_ir.Program:
@@ -55,7 +75,7 @@ def current_threads() -> int:
     return torch.get_num_threads()
 
 
-def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int, peak: float) -> Iterator[str]:
+def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int) -> Iterator[Row]:
     start = perf_counter()
     case.program.compile(fast_math=case.fast_math)
     compile_seconds = perf_counter() - start
@@ -71,12 +91,8 @@ def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int, p
             turns = [[_turn(contender) for contender in contenders] for _ in range(rounds)]
         ours, *others = np.min(turns, axis=0)
         best = int(np.argmin(others))
-        attainable = peak * threads * 4 / result.itemsize
-        rate = f"{case.flops / ours / attainable:.0%}" if case.flops else ""
-        yield (
-            f"| {title} | {threads} | {ours * 1e3:.2f} | {case.peers[best].name} | {others[best] * 1e3:.2f} "
-            f"| {others[best] / ours:.2f} | {rate} | {compile_seconds:.1f} |"
-        )
+        load = case.flops * result.itemsize / 4 / ours / threads
+        yield Row(title, threads, ours, case.peers[best].name, others[best], load, compile_seconds)
 
 
 def _check(title: str, ours: np.ndarray, peer: Peer, tolerance: float) -> None:
