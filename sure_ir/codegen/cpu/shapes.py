@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import prod
 
@@ -196,6 +197,7 @@ def _tiles(extent: int, size: int) -> list[tuple[int, int]]:
     return [(count, tile) for count, tile in ((extent // size, size), (1, extent % size)) if count and tile]
 
 
+@lru_cache(maxsize=4096)
 def _shifted(subscripts: Forms, name: str | None, offset: int) -> Forms:
     return (
         tuple(form.substitute({name: Affine.of(name) + offset}) for form in subscripts)
