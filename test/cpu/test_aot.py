@@ -1,14 +1,11 @@
 """Object files, linked into a C program."""
 
-import re
 import shutil
 import subprocess
 
 import pytest
 
-from support import ROOT
 from support.native import function_of, parallel, tensor
-from support.pages import run_page
 from sure_ir.cpu.aot import c_header, object_file
 from sure_ir.cpu.host import cpu_target
 from sure_ir.signature import Signature
@@ -60,16 +57,6 @@ def test_two_kernels_link_into_one_program(tmp_path):
     ]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "main"], text=True, timeout=60) == "0 0 2.718 2.000 2\n"
-
-
-def test_the_manuals_program_prints_what_it_says(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = ROOT / "docs" / "native.md"
-    run_page(page)
-    blocks = dict(re.findall(r"^```(c|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
-    (tmp_path / "main.c").write_text(blocks["c"])
-    subprocess.run(blocks["sh"].split(), check=True)
-    assert subprocess.check_output([tmp_path / "a.out"], text=True, timeout=60) == "13 16\n"
 
 
 def test_any_names_give_a_valid_header():

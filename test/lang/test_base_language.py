@@ -71,7 +71,7 @@ def test_constraints(constraints, holds):
 def test_a_chain_that_could_be_two_constraints_is_a_chain_with_a_warning():
     with pytest.warns(SureWarning, match="1:26: warning: both bounds apply to each of j, k"):
         chained = parse_function("system ((i,j,k) | 0+i <= j, k < 9) { x(i,j,k) = 1; }")
-    assert chained == parse_function("system ((i,j,k) | i <= j, k >= i, j < 9, 9 > k) { x(i,j,k) = 1; }")
+    assert chained == parse_function("system ((i,j,k) | i <= j, j < 9, k >= i, 9 > k) { x(i,j,k) = 1; }")
 
 
 def test_equations_come_in_any_order_and_may_be_restricted():
