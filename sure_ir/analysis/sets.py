@@ -17,6 +17,7 @@ import islpy as isl
 
 from sure_ir import limits
 from sure_ir.analysis.alarm import Alarm
+from sure_ir.analysis.frames import Frame
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import System
@@ -76,7 +77,6 @@ class Polyhedra:
     def __init__(self, symbols: Sequence[str] = (), assumptions: Iterable[Constraint] = ()) -> None:
         self.symbols = tuple(symbols)
         self.assumptions = tuple(assumptions)
-        self._prefix = f"[{', '.join(f'p{n}' for n in range(len(self.symbols)))}] -> "
 
     @staticmethod
     def of(system: System) -> Polyhedra:
@@ -91,9 +91,8 @@ class Polyhedra:
         return self.set((), Domain.where(*self.assumptions)).params()
 
     def set(self, indices: Sequence[str], domain: Domain, name: str = "") -> isl.Set:
-        """`name`, if given, must be one that isl takes, such as `S3`."""
-        spelling = self._spelling(indices)
-        return isl.Set(f"{self._prefix}{{ {_tuple(name, len(indices))} : {_condition(domain, spelling)} }}")
+        points = Frame(self.symbols, indices).set(domain)
+        return points.set_tuple_name(name) if name else points
 
     def map(
         self,
@@ -104,14 +103,12 @@ class Polyhedra:
         target: str = "",
     ) -> isl.Map:
         """From each point of `domain` to the values of `forms` there."""
-        spelling = self._spelling(indices)
-        values = [_text(form, spelling) for form in forms]
-        image = f"{target}[{', '.join(f'o{n}' for n in range(len(values)))}]"
-        parts = [f"o{n} = {value}" for n, value in enumerate(values)]
-        parts.append(f"({_condition(domain or Domain(), spelling)})")
-        return isl.Map(
-            f"{self._prefix}{{ {_tuple(source, len(indices))} -> {image} : {' and '.join(parts)} }}"
-        )
+        frame = Frame(self.symbols, indices)
+        function = frame.map(forms)
+        if domain is not None:
+            function = function.intersect_domain(frame.set(domain))
+        function = function.set_tuple_name(IN, source) if source else function
+        return function.set_tuple_name(OUT, target) if target else function
 
     def is_empty(self, points: isl.Set | isl.Map) -> bool:
         """Whether there is no point at any allowed size."""
@@ -181,10 +178,6 @@ class Polyhedra:
         settled = (c for c in constraints if not (c.value.is_constant and c.holds({})))
         return tuple(sorted(settled, key=reading_order))
 
-    def _spelling(self, indices: Sequence[str]) -> dict[str, str]:
-        parameters = {name: f"p{n}" for n, name in enumerate(self.symbols)}
-        return parameters | {name: f"d{n}" for n, name in enumerate(indices)}
-
 
 def is_shift(relation: isl.Map) -> bool:
     """Whether all points move by the same distance."""
@@ -200,28 +193,3 @@ def schedule_under(constraints: isl.ScheduleConstraints) -> isl.Schedule | None:
         if "unable to carry" not in str(error):
             raise
         return None
-
-
-def _tuple(name: str, rank: int) -> str:
-    return f"{name}[{', '.join(f'd{n}' for n in range(rank))}]"
-
-
-def _text(form: Affine, spelling: dict[str, str]) -> str:
-    parts = [str(form.constant)]
-    for atom, coefficient in form.terms:
-        if isinstance(atom, str):
-            factor = spelling[atom]
-        elif atom.remainder:
-            factor = f"(({_text(atom.numerator, spelling)}) mod {atom.divisor})"
-        else:
-            factor = f"floor(({_text(atom.numerator, spelling)})/{atom.divisor})"
-        parts.append(f"{'-' if coefficient < 0 else '+'} {abs(coefficient)}*{factor}")
-    return " ".join(parts)
-
-
-def _condition(domain: Domain, spelling: dict[str, str]) -> str:
-    def conjunction(piece: Conjunction) -> str:
-        written = (f"{_text(c.value, spelling)} {'=' if c.is_equality else '>='} 0" for c in piece)
-        return f"({' and '.join(written) or 'true'})"
-
-    return " or ".join(map(conjunction, domain.pieces)) or "false"

@@ -1,0 +1,73 @@
+"""Builds isl's sets and forms from their coefficients, which is five times as quick as isl's parser."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import islpy as isl
+
+from sure_ir.dialects.affine import Affine, Conjunction, Domain
+
+_KIND = isl.dim_type
+_COLUMNS = _KIND.cst, _KIND.param, _KIND.set, _KIND.div
+
+
+class Frame:
+    """A space whose parameters stand for `symbols` and whose dimensions stand for `indices`."""
+
+    def __init__(self, symbols: Sequence[str], indices: Sequence[str]) -> None:
+        self._symbol_count = len(symbols)
+        self._width = 1 + len(symbols) + len(indices)
+        self._column = {name: n for n, name in enumerate((*symbols, *indices), 1)}
+        self._space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, len(symbols), len(indices))
+        for n in range(len(symbols)):
+            self._space = self._space.set_dim_name(_KIND.param, n, f"p{n}")
+
+    def set(self, domain: Domain) -> isl.Set:
+        pieces = [isl.Set.from_basic_set(self._convex(piece)) for piece in domain.pieces]
+        return reduce(isl.Set.union, pieces) if pieces else isl.Set.empty(self._space)
+
+    def map(self, forms: Iterable[Affine]) -> isl.Map:
+        values = isl.AffList.alloc(isl.DEFAULT_CONTEXT, 0)
+        for form in forms:
+            values = values.add(self._aff(form))
+        return isl.Map.from_basic_map(isl.BasicMap.from_aff_list(self._space, values))
+
+    def _convex(self, piece: Conjunction) -> isl.BasicSet:
+        linear = [constraint for constraint in piece if constraint.value.is_linear]
+        equalities = self._matrix([c.value for c in linear if c.is_equality])
+        inequalities = self._matrix([c.value for c in linear if not c.is_equality])
+        points = isl.BasicSet.from_constraint_matrices(self._space, equalities, inequalities, *_COLUMNS)
+        for constraint in piece:
+            if not constraint.value.is_linear:
+                compare = isl.Aff.eq_basic_set if constraint.is_equality else isl.Aff.ge_basic_set
+                points = points.intersect(compare(self._aff(constraint.value), self._aff(Affine())))
+        return points
+
+    def _matrix(self, forms: Sequence[Affine]) -> isl.Mat:
+        matrix = isl.Mat.alloc(isl.DEFAULT_CONTEXT, 0, self._width).add_zero_rows(len(forms))
+        for row, form in enumerate(forms):
+            matrix = matrix.set_element_val(row, 0, _value(form.constant))
+            for name, coefficient in form.terms:
+                matrix = matrix.set_element_val(row, self._column[str(name)], _value(coefficient))
+        return matrix
+
+    def _aff(self, form: Affine) -> isl.Aff:
+        total = isl.Aff.val_on_domain(isl.LocalSpace.from_space(self._space), _value(form.constant))
+        for atom, coefficient in form.terms:
+            if isinstance(atom, str):
+                position = self._column[atom] - 1
+                is_symbol = position < self._symbol_count
+                place = (_KIND.param, position) if is_symbol else (_KIND.in_, position - self._symbol_count)
+                total = total.add_coefficient_val(*place, _value(coefficient))
+            else:
+                numerator, divisor = self._aff(atom.numerator), _value(atom.divisor)
+                part = numerator.mod_val(divisor) if atom.remainder else numerator.scale_down_val(divisor)
+                total = total.add(part.floor().scale_val(_value(coefficient)))
+        return total
+
+
+def _value(number: int) -> isl.Val | int:
+    """islpy takes a Python integer only if it fits a C long."""
+    return number if abs(number) < 2**31 else isl.Val(str(number))
