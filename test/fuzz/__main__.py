@@ -18,11 +18,13 @@ from random import Random
 import pytest
 
 from fuzz.breakages import BREAKAGES, assert_refused
+from fuzz.near_misses import near_miss
 from fuzz.systems import random_case
 from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import verdict
 
 _BATCH = 50
+_NEAR_MISS_PERIOD = 5
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
@@ -50,7 +52,8 @@ def _attempt(seed, road, action, options, pipe):
 
 def _try_seed(seed, options, pipe):
     random, attempt = Random(seed), partial(_attempt, seed, options=options, pipe=pipe)
-    case = random_case(random)
+    is_near_miss = seed % _NEAR_MISS_PERIOD == 0
+    case = near_miss(random) if is_near_miss else random_case(random)
     if options.show:
         print(f"// seed {seed}, symbolic {case.sizes}\n{case.text}", flush=True)
     if not (trial := attempt("reference", partial(Trial, case.text, case.sizes, case.is_smooth, seed))):
@@ -62,9 +65,8 @@ def _try_seed(seed, options, pipe):
             pipe.send((seed, road, attempt(road, partial(verdict, trial, road))))
     for method in trial.methods:
         pipe.send((seed, "native code uses", method))
-    if random.random() < options.share and attempt(
-        "broken", partial(assert_refused, case, random.choice(BREAKAGES))
-    ):
+    is_broken = random.random() < options.share and not is_near_miss
+    if is_broken and attempt("broken", partial(assert_refused, case, random.choice(BREAKAGES))):
         pipe.send((seed, "broken", "gets its error"))
 
 

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from fuzz.breakages import BREAKAGES, assert_refused
+from fuzz.near_misses import near_miss
 from fuzz.systems import random_case
 from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import AGREES, verdict
@@ -48,6 +49,12 @@ def test_any_program_gives_the_same_bits_in_lean_form_and_as_native_code(case):
 @pytest.mark.parametrize("road", ROADS)
 def test_a_road_gives_the_numbers_of_the_reference(road):
     assert AGREES in [verdict(trial, road) for trial in islice(trials_for(road), 3)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_example_with_a_few_changes_gives_the_same_bits_as_native_code(seed):
+    case = near_miss(Random(seed))
+    Trial(case.text, case.sizes, case.is_smooth, seed).take("native")
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES)
