@@ -135,6 +135,22 @@ class Affine:
             total = total + coefficient * value
         return total
 
+    def reach(self, reaches: Mapping[str, int]) -> int:
+        """A bound on the magnitude of any sum of its terms, given one on each name."""
+        total = abs(self.constant)
+        for atom, coefficient in self.terms:
+            if isinstance(atom, str):
+                most = reaches[atom]
+            else:
+                most = atom.divisor if atom.remainder else atom.numerator.reach(reaches) // atom.divisor + 1
+            total += abs(coefficient) * max(most, 1)
+        return total
+
+    def peak(self, reaches: Mapping[str, int]) -> int:
+        """The same for every number on the way to its value, numerators and divisors included."""
+        inner = (max(division.numerator.reach(reaches), division.divisor) for division in self.divisions)
+        return max([self.reach(reaches), *inner])
+
     def format(self, spell: Callable[[str], str] = str, div: str = "div", times: str = "*") -> str:
         text = ""
         for atom, coefficient in self.terms:

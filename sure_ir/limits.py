@@ -21,6 +21,8 @@ COEFFICIENT = 2**31
 """The factor or divisor of an index."""
 MAGNITUDE = 2**40
 """A size, a bound or an offset."""
+INDEX_VALUE = 2**62
+"""The terms of one index expression together, at the farthest point."""
 SOLVER_OPERATIONS = 5_000_000
 """isl's own measure of effort, for one question."""
 SOLVER_SECONDS = 15

@@ -21,7 +21,10 @@ class AffineBuilder(Builder):
     """
 
     def _operands(self, forms: Iterable[Affine], with_symbols: bool = True) -> tuple[Scope, list[SSAValue]]:
-        used = frozenset().union(*(form.names for form in forms))
+        used: set[str] = set()
+        for form in forms:
+            self._check_fits(form)
+            used |= form.names
         names = [name for name in self._indices if name in used]
         symbols = [name for name in names if with_symbols and name in self._indices.maps[-1]]
         dims = [name for name in names if name not in symbols]
@@ -48,7 +51,8 @@ class AffineBuilder(Builder):
         starts, stops = ([bound - shift for bound in bounds] for bounds in (starts, stops))
         with super().loop(counter, starts, stops, step, carried) as state:
             if shift:
-                self.bind(name, self.index(Affine.of(counter) + shift))
+                moved_back = Affine.of(counter) + shift
+                self.bind(name, self.index(moved_back), [moved_back])
             yield state
 
     def _loop_op(

@@ -12,7 +12,8 @@ from typing import TypeVar
 from xdsl.dialects import arith, builtin, memref, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from sure_ir.diagnostics import Location
+from sure_ir import limits
+from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Atom, Constraint, Domain, fresh_name
 from sure_ir.dialects.arithmetic import constant_op, integer_comparison
 from sure_ir.dialects.builtin import location_attr, named
@@ -43,6 +44,8 @@ class Builder:
         self._last_constant = block.last_op
         self._constants: dict[Hashable, SSAValue] = {}
         self._indices = ChainMap(dict(indices))
+        self._reaches = dict.fromkeys(indices, limits.MAGNITUDE)
+        """A bound on the magnitude of each name."""
         self._reusable: ChainMap[Hashable, SSAValue] = ChainMap()
 
     def add(self, op: _Op) -> _Op:
@@ -63,10 +66,20 @@ class Builder:
         """A name like `name` that no size or enclosing loop has."""
         return fresh_name(name, self._indices)
 
-    def bind(self, name: str, value: SSAValue) -> None:
-        """Let affine forms use `name`, which must be fresh, until the end of this block."""
+    def bind(self, name: str, value: SSAValue, between: Sequence[Affine] = ()) -> None:
+        """Let affine forms use `name`, which must be fresh, until the end of this block.
+
+        It is no farther from 0 than one of `between`, or by default than a size can be.
+        """
         assert name not in self._indices, name
         self._indices[name] = value
+        self._reaches[name] = max((form.reach(self._reaches) for form in between), default=limits.MAGNITUDE)
+
+    def _check_fits(self, form: Affine) -> None:
+        """The solver multiplies the factors of constraints together when it derives a bound from them."""
+        if form.peak(self._reaches) > limits.INDEX_VALUE:
+            message = f"the loops of this system would compute {form}, which may not fit in 64 bits"
+            raise SureError(message, self.location, "use smaller factors or bounds")
 
     def constant(self, value: Const | int) -> SSAValue:
         """A number, or an index for a plain integer. Constants stand together before the loops."""
@@ -87,10 +100,12 @@ class Builder:
         return self._constants[value]
 
     def index(self, form: Affine) -> SSAValue:
-        if form.is_constant:
-            return self.constant(form.constant)
         if form.name:
             return self._indices[form.name]
+        if form not in self._reusable:
+            self._check_fits(form)
+        if form.is_constant:
+            return self.constant(form.constant)
         return self.once(form, lambda: self._compute(form))
 
     def _compute(self, form: Affine) -> SSAValue:
@@ -178,7 +193,7 @@ class Builder:
         state = Carried(body.args[1:])
         op = self.add(self._loop_op(starts, stops, step, carried, body))
         with self.inside(body):
-            self.bind(name, named(body.args[0], name))
+            self.bind(name, named(body.args[0], name), [*starts, *stops])
             yield state
             self.add(self._yield_op(op, state.values))
         state.values = op.results

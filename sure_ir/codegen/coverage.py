@@ -51,9 +51,12 @@ def _visits(
             yield node.definition, polyhedra.map(names, node.point).intersect_domain(iterations)
         elif isinstance(node, Guard):
             condition = polyhedra.set(names, node.condition)
-            yield from _visits(polyhedra, node.then, names, iterations.intersect(condition))
+            # Nested guards multiply the pieces, and the proof compares those in pairs.
+            yield from _visits(polyhedra, node.then, names, iterations.intersect(condition).coalesce())
             if node.otherwise:
-                yield from _visits(polyhedra, node.otherwise, names, iterations.subtract(condition))
+                yield from _visits(
+                    polyhedra, node.otherwise, names, iterations.subtract(condition).coalesce()
+                )
         else:
             inner = (*names, node.name)
             yield from _visits(

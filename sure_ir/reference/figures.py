@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sure_ir import limits
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.affine import Affine
 from sure_ir.reference.graph import Graph
@@ -126,10 +127,10 @@ def _time_of(block: Block, dimension: int) -> Array:
     time = block.definition.time or ()
     form = time[dimension] if dimension < len(time) else Affine.of(0)
     reach = {
-        i: float(np.abs(c).max(initial=0))
+        i: int(np.abs(c).max(initial=0))
         for i, c in zip(block.points.indices, block.points.columns, strict=True)
     }
-    if abs(form.constant) + sum(abs(form.coefficient(index)) * far for index, far in reach.items()) >= 2**62:
+    if form.peak(reach) > limits.INDEX_VALUE:
         raise SureError("the times of this schedule do not fit in 64 bits", block.definition.location)
     return block.points.values_of(form)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sure_ir import limits
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Division, Domain
 
@@ -93,13 +94,17 @@ def _list_piece(
     if bounds is None:
         return [], 0
     columns: dict[str, Array] = {}
+    reach: dict[str, int] = {}
     count = 1
     for name in unknowns:
         lows, highs = [], []
         for bound in bounds[name]:
             factor = bound.coefficient(name)
             rest = bound - Affine.of(name) * factor
-            value = rest.evaluate({other: columns[other].astype(np.int64) for other in rest.names})
+            # Elimination multiplies factors together, and Python's integers hold what 64 bits cannot.
+            wide = np.int64 if bound.peak(reach | {name: 1}) <= limits.INDEX_VALUE else object
+            value = rest.evaluate({other: columns[other].astype(wide) for other in rest.names})
+            value = np.asarray(value, wide).reshape(-1)
             if factor > 0:
                 lows.append(-(value // factor))
             else:
@@ -110,12 +115,13 @@ def _list_piece(
         counts = np.broadcast_to(np.maximum(high - low + 1, 0), count)
         if counts.sum(dtype=np.float64) > limit:
             raise TooLarge("too many points to list", location)
+        low, counts = np.where(counts > 0, low, 0).astype(np.int64), counts.astype(np.int64)
         count = int(counts.sum())
         if not count:
             return [], 0
         columns = {other: np.repeat(column, counts) for other, column in columns.items()}
-        narrow = np.min_scalar_type(-max(abs(int(np.min(low))), abs(int(np.max(high)))) - 1)
-        columns[name] = ranges(low, counts).astype(narrow)
+        reach[name] = max(-int(low.min()), int((low + counts).max()))
+        columns[name] = ranges(low, counts).astype(np.min_scalar_type(-reach[name] - 1))
     return [columns[index] for index in indices], count
 
 

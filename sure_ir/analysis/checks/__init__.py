@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from sure_ir import limits
-from sure_ir.analysis.checks import coverage, cycles, shapes, tensors
+from sure_ir.analysis.checks import coverage, cycles, magnitudes, shapes, tensors
 from sure_ir.analysis.geometry import Geometry
 from sure_ir.analysis.sets import bounded
 from sure_ir.diagnostics import warn
@@ -35,6 +35,8 @@ def check_system(system: System) -> bool:
         geometry = Geometry(system)
         tensors.check_extents(geometry)
         shapes.check_bounded(geometry)
+        if not system.is_lean:
+            magnitudes.check_magnitudes(geometry)
         shapes.check_faces(geometry)
         coverage.check_disjoint(geometry)
         coverage.check_symbolic_offsets(system)

@@ -75,22 +75,22 @@ class Machine(Builder):
         """The mark keeps it apart from every index of a definition, bound or not."""
         return fresh_name(name.rstrip("'") + "'", self._indices)
 
-    def named_index(self, name: str, value: SSAValue) -> Affine:
-        self.bind(name := self.fresh(name), value)
+    def named_index(self, name: str, value: SSAValue, between: Sequence[Affine] = ()) -> Affine:
+        self.bind(name := self.fresh(name), value, between)
         return Affine.of(name)
 
     def greatest(self, forms: Sequence[Affine]) -> Affine:
         """One form for the maximum of several."""
         if all((form - forms[0]).is_constant for form in forms):
             return max(forms, key=lambda form: form.constant)
-        result = self.named_index("first", self.maximum(forms))
+        result = self.named_index("first", self.maximum(forms), forms)
         self.assume(Constraint(result - form) for form in forms)
         return result
 
     def least(self, forms: Sequence[Affine]) -> Affine:
         if all((form - forms[0]).is_constant for form in forms):
             return min(forms, key=lambda form: form.constant)
-        result = self.named_index("stop", self.minimum(forms))
+        result = self.named_index("stop", self.minimum(forms), forms)
         self.assume(Constraint(form - result) for form in forms)
         return result
 

@@ -49,8 +49,9 @@ def tasks(machine: Machine, parts: Sequence[tuple[Range, int]]) -> Iterator[dict
         total = total if count.is_constant else machine.value(arith.MuliOp(total, factor))
     with machine.threads(total) as number:
         corner = {}
-        for (span, size), first, factor in reversed(list(zip(parts, firsts, factors, strict=True))):
-            block = machine.named_index(span.name, machine.value(arith.RemUIOp(number, factor)))
+        blocks = list(zip(parts, firsts, counts, factors, strict=True))
+        for (span, size), first, count, factor in reversed(blocks):
+            block = machine.named_index(span.name, machine.value(arith.RemUIOp(number, factor)), [count])
             number = machine.value(arith.DivUIOp(number, factor))
             corner[span.name] = first + block * size
             machine.assume_between(corner[span.name], [first], span.stops)

@@ -55,7 +55,7 @@ class Lanes:
         if all(form.is_constant for form in self.starts + self.stops):
             last = min([lane, *(stop.constant - 1 for stop in self.stops)])
             return Affine.of(max([last, *(start.constant for start in self.starts)]))
-        return machine.named_index("lane", machine.once((self, lane), clamp))
+        return machine.named_index("lane", machine.once((self, lane), clamp), [Affine.of(self.width)])
 
     def mask(self, machine: Machine) -> SSAValue:
         def build() -> SSAValue:

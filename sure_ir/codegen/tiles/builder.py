@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from sure_ir.codegen.tiles.intervals import interval, settled
-from sure_ir.diagnostics import Location
+from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.builtin import Scope, integers, location_attr, named
 from sure_ir.dialects.tile import RefType, memory
@@ -21,6 +21,7 @@ from sure_ir.targets import TrainiumTarget
 
 OpT = TypeVar("OpT", bound=Operation)
 Property = str | int | bool | Sequence[int] | None
+INTEGER_MAX = 2**31 - 1
 _INDEX = builtin.IndexType()
 
 
@@ -75,11 +76,21 @@ class Builder:
         if form.name is not None:
             return self._values[form.name]
         if form not in self._built:
+            self.check_fits(form)
             constant = builtin.IntegerAttr(form.constant, _INDEX)
             self._built[form] = (
                 self.add(arith.ConstantOp(constant)) if form.is_constant else self._apply(form)
             ).result
         return self._built[form]
+
+    def check_fits(self, form: Affine) -> None:
+        values = self.interval(form)
+        if (farthest := max(abs(values.start), abs(values.stop - 1))) > INTEGER_MAX:
+            raise SureError(
+                f"this cannot be mapped to Trainium: an index reaches {farthest}, and NKI counts in 32 bits",
+                self.location,
+                "use smaller factors, or move the domain nearer to 0",
+            )
 
     def _apply(self, form: Affine) -> affine.ApplyOp:
         names = sorted(form.names, key=lambda name: int(name[1:]))
@@ -97,6 +108,7 @@ class Builder:
         """`form` under a name of its own, unless it is as short as one."""
         if form.is_constant or form.name:
             return form
+        self.check_fits(form)
         return self._define(self._apply(form).result, self.interval(form), label)
 
     def least(self, forms: Sequence[Affine], label: str | None = None) -> Affine:

@@ -147,6 +147,8 @@ class Evaluator:
         """The operands and steps with which an iota or a mask finds `form`."""
         counts = [tile.spans[axis].count for axis in tile.free] or [Affine.of(1)]
         steps = [form.coefficient(axis) for axis in tile.axes] + [0] * (not tile.free)
+        for value in (tile.lowest(form), tile.highest(form), *map(Affine.of, steps)):
+            self.builder.check_fits(value)
         return [self.builder.index(value) for value in (tile.first(form), *counts)], steps
 
     def _mask(self, dst: Place, tile: Tile, guards: Sequence[Affine], rest: float) -> None:

@@ -32,7 +32,7 @@ class Buffer:
 
 
 def tile_program(function: Function, target: TrainiumTarget) -> tuple[list[Step], dict[str, Buffer]]:
-    _check_types(function)
+    _check_mappable(function)
     taken = set(function.tensors)
 
     def new_variable(wanted: str) -> str:
@@ -58,8 +58,10 @@ def tile_program(function: Function, target: TrainiumTarget) -> tuple[list[Step]
     return steps, buffers
 
 
-def _check_types(function: Function) -> None:
+def _check_mappable(function: Function) -> None:
     location = function.systems[0].location
+    if not function.outputs:
+        raise SureError("an NKI kernel must return a tensor, but there is no output", location)
     if function.symbols:
         raise SureError(
             f"an NKI kernel needs fixed sizes, but '{function.symbols[0]}' is symbolic",
