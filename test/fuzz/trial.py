@@ -78,7 +78,11 @@ class Trial:
         self.methods |= code.methods
         kernel = GuardedKernel(code.op, signature_of(code.op), code.target)
         one_thread, two_threads = kernel.runs(self.inputs, self.sizes)
-        assert_same_bits(two_threads, one_thread)
+        # The two runs place the arrays differently, and LLVM may fuse in the aligned loop but not before it.
+        if fast_math and "aligned" in code.methods:
+            self.assert_close(two_threads)
+        else:
+            assert_same_bits(two_threads, one_thread)
         return one_thread
 
     def random_tile(self, random):
