@@ -9,6 +9,7 @@ from sure_ir.analysis.checks import check_function
 from sure_ir.diagnostics import SureError
 
 _POINTS = 40_000
+_LONGEST = 150
 _SMALL_PARAMETERS = {"KD": 3, "KH": 3, "KW": 4, "STRIDE": 3, "PAD": 2, "DILATION": 2, "B": 2}
 _ACCESS = r"\b[a-z]\w*\([a-z][-+,\w ]*\)|\b[A-Z]\w*(?:\[[^\]]*\])+"
 _INDEX = r"\b[a-z]\b(?!\()"
@@ -56,7 +57,7 @@ def _with_room(statement):
 def _resized(random, text):
     rank = re.search(r"system[^(]*\(\(([^)]*)", text)[1].count(",") + 1
     names = [n for n in re.findall(r"^(\w+) = \d+;", text, re.M) if n not in _SMALL_PARAMETERS]
-    typical = min(150, _POINTS ** (1 / min(rank, 6)))
+    typical = min(_LONGEST, _POINTS ** (1 / min(rank, 6)))
     sizes = {name: random.randint(1, int(2 * typical)) for name in names}
     while prod(sizes.values()) * max(sizes.values()) ** max(0, min(rank, 4) - len(sizes)) > 4 * _POINTS:
         largest = max(sizes, key=sizes.get)

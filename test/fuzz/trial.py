@@ -10,15 +10,21 @@ import numpy as np
 from fuzz.machines import lowered_for_a_small_processor
 from support import assert_same_bits, parse_function, random_inputs
 from support.guarded import GuardedKernel
-from support.upstream import BothLowerings, lowered
+from support.upstream import BothLowerings, Upstream, lowered
 from sure_ir.analysis.checks import check_function
 from sure_ir.analysis.schedule import check_tau, find_schedule
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.api import Program, parse
+from sure_ir.diagnostics import Source, SureError, handling
 from sure_ir.dialects.signatures import signature_of
+from sure_ir.dialects.text import new_context, parse_mlir, print_mlir
 from sure_ir.lang.printer import print_function
 from sure_ir.passes.lean import make_lean
+from sure_ir.passes.lower_to_linalg import LowerToLinalg
+from sure_ir.passes.lower_to_scf import LowerToScf
+from sure_ir.passes.pipeline import run_passes
 from sure_ir.passes.plan_loops import plan
+from sure_ir.passes.raise_linalg import RaiseLinalg
 from sure_ir.passes.uniformize import uniformize
 from sure_ir.reference import evaluate
 
@@ -35,6 +41,8 @@ class Trial:
         if not is_smooth and seed % 3 == 0:
             self._add_special_values()
         self.wanted = evaluate(self.function, self.inputs, sizes)
+        # A NaN from finite inputs is an overflow, whose outcome depends on the order of a sum.
+        self.is_smooth &= not any(np.isnan(array).any() for array in self.wanted.values())
         self.methods = set()
         """Those of the native generator that this program has reached."""
 
@@ -152,6 +160,20 @@ def _simulated(trial, random):
     trial.assert_close(kernel(trial.inputs, sizes=trial.sizes))
 
 
+def _linalg(trial, random):
+    def refuse(remark):
+        raise SureError(remark.message, remark.location)
+
+    with handling(refuse):
+        text = lowered(trial.function, LowerToLinalg())
+    trial.assert_close(Upstream(text).run(trial.function, trial.inputs, trial.sizes))
+    # What cannot be raised stays as it is.
+    with handling(lambda remark: None):
+        module = parse_mlir(Source("linalg.mlir", text), context := new_context())
+        run_passes([RaiseLinalg(), LowerToScf()], context, module)
+    trial.assert_close(Upstream(print_mlir(module, context)).run(trial.function, trial.inputs, trial.sizes))
+
+
 def _printed(trial, random):
     if random.random() < 0.4:
         function = parse_function(print_function(trial.function), symbolic=tuple(trial.sizes))
@@ -172,11 +194,12 @@ ROADS = {
     "uniformized": _uniformized,
     "nki": _simulated,
     "printed and read back": _printed,
+    "linalg, and raised again": _linalg,
 }
 
 
 def roads_for(trial):
     """Those that regroup sums need a smooth program, and Trainium has no f64."""
     elements = {tensor.element for tensor in trial.function.tensors.values()}
-    closed = set() if trial.is_smooth else {"native, fast math", "nki"}
+    closed = set() if trial.is_smooth else {"native, fast math", "nki", "linalg, and raised again"}
     return [road for road in ROADS if road not in closed and not (road == "nki" and "f64" in elements)]

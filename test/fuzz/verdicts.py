@@ -12,6 +12,7 @@ _JUSTIFIED = {
     "native, tiled or scheduled": _UNTILED,
     "uniformized": r"cannot make the tap .* uniform: ([^,;]*)",
     "nki": r"(?:cannot be mapped to Trainium:|(?=has 0 elements)) ?(.*)",
+    "linalg, and raised again": r"is not lowered to linalg: (.*)",
 }
 """The refusals that a road may make, each with a group that says what kind it is."""
 
@@ -22,8 +23,9 @@ def verdict(trial, road):
         trial.take(road)
     except SureError as error:
         reason = road in _JUSTIFIED and re.search(_JUSTIFIED[road], error.diagnostic.message)
-        # Only Trainium has limits that a uniform system can meet.
-        is_due = road == "nki" or any(uniformity(system) != "uniform" for system in trial.function.systems)
+        # Only Trainium and linalg have limits that a uniform system can meet.
+        is_uniform = all(uniformity(system) == "uniform" for system in trial.function.systems)
+        is_due = road in ("nki", "linalg, and raised again") or not is_uniform
         if not (reason and is_due and error.diagnostic.location):
             raise
         return "refused, " + re.sub(r"'\w+'|\d+", "_", reason[1])
