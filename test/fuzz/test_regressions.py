@@ -1,10 +1,19 @@
 """Faults that the long run has found, each cut down to a small program."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
+import sure_ir
 from support import parse_function
 from support.cpu import Lowered
 from support.upstream import BothLowerings
+from sure_ir.analysis.sets import bounded
+from sure_ir.codegen.coverage import coverage_faults
+from sure_ir.codegen.nest import Guard, loop_nest
+from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.passes.plan_loops import plan
 
 
 def test_a_remainder_as_a_loop_bound_survives_upstream_folding():
@@ -45,3 +54,27 @@ def test_a_last_lane_of_bf16_is_stored_alone(size, vector_bytes):
         output Y[9][{size}] region {points} : Y[i][j] = y(i,j);
     """)
     Lowered(function, vector_bytes=vector_bytes).by("masks").check()
+
+
+def test_nested_guards_do_not_exhaust_the_proof_of_coverage():
+    points = "((i) | 0 <= i < 100)"
+    text = f"system {points} {{ x(i) = i; }} output Y[100] region {points} : Y[i] = x(i);"
+    system = plan(parse_function(text).systems[0]).specialized()
+    (loop,) = loop_nest(system)
+    index, body = Affine.of(loop.name), loop.body
+    for cut in range(1, 30):
+        either_side = Domain(((Constraint(index - cut),), (Constraint(-index + cut + 60),)))
+        body = (Guard(either_side, body),)
+    with bounded("verify", operations=30_000):
+        assert not list(coverage_faults(system, (replace(loop, body=body),)))
+
+
+def test_with_fast_math_the_same_arrays_give_the_same_bits_on_any_number_of_threads():
+    points = "((i) | 0 <= i < 300001)"
+    program = sure_ir.parse(f"""system {points} {{ z(i) = -x(i) * x(0) + x(i); }}
+        input X[300001] region {points} : x(i) = X[i];
+        output Z[300001] region {points} : Z[i] = z(i);""")
+    values, out = np.random.default_rng(0).standard_normal(300001), {"Z": np.empty(300001)}
+    one, three = (program.compile(threads=n, fast_math=True)(values, out=out)["Z"].copy() for n in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    np.testing.assert_allclose(one, -values * values[0] + values, atol=1e-14)
