@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,10 +11,14 @@ from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.planning.fallback import outer_rows
 from sure_ir.analysis.planning.freedom import Freedom
 from sure_ir.analysis.planning.rows import Rows, backward_pairs, distances, span
+from sure_ir.analysis.sets import EffortError, bounded
 from sure_ir.diagnostics import SureError, UsageError
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import System
 from sure_ir.limits import COEFFICIENT
+
+_SCHEDULER_EFFORT = 500_000
+"""isl's rows are only one of the candidates, so a search that drags on is given up."""
 
 
 def tile_sizes(system: System, tile: Sequence[int]) -> dict[str, int]:
@@ -97,7 +102,10 @@ class Tiling:
             for factor in self._skew_factors(axis.form, edges):
                 for choice in choices:
                     yield name, Axis(axis.form, tuple(factor * used for used in choice))
-        for row in (outer_rows(self._flow, cycle, edges) or {}).get(leader, ()):
+        scheduled = None
+        with suppress(EffortError), bounded("tile", operations=_SCHEDULER_EFFORT):
+            scheduled = outer_rows(self._flow, cycle, edges)
+        for row in (scheduled or {}).get(leader, ()):
             if row.is_linear and self._untiled[leader].moves(row):
                 yield self.pending(leader)[0], Axis(row)
         for name, axis in both_ways(self.pending(leader)):
