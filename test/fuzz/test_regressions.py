@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from xdsl.ir import Block
 
 import sure_ir
 from support import parse_function
@@ -11,8 +12,11 @@ from support.cpu import Lowered
 from support.upstream import BothLowerings
 from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.coverage import coverage_faults
+from sure_ir.codegen.cpu.machine import Machine
+from sure_ir.codegen.cpu.ranges import Region
 from sure_ir.codegen.nest import Guard, loop_nest
-from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.cpu.host import host_cpu
+from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.passes.plan_loops import plan
 
 
@@ -78,3 +82,14 @@ def test_with_fast_math_the_same_arrays_give_the_same_bits_on_any_number_of_thre
     one, three = (program.compile(threads=n, fast_math=True)(values, out=out)["Z"].copy() for n in (1, 3))
     np.testing.assert_array_equal(one, three)
     np.testing.assert_allclose(one, -values * values[0] + values, atol=1e-14)
+
+
+@pytest.mark.parametrize("sizes", [{"N": 3, "M": 9}, {"N": 9, "M": 3}])
+@pytest.mark.parametrize("is_symmetric", [False, True])
+def test_a_loop_reaches_as_far_as_the_larger_of_two_sizes(sizes, is_symmetric):
+    machine, (i, *ends) = Machine(Block(), {}, host_cpu(), fast_math=False), variables("iNM")
+    machine.assume(Constraint(end - 1) for end in ends)
+    pieces = tuple((Constraint(i + end * is_symmetric), Constraint(end - i)) for end in ends)
+    span = Region(machine, ["i"], Domain(pieces)).bounds("i")
+    assert max(start.evaluate(sizes) for start in span.starts) <= -9 * is_symmetric
+    assert min(stop.evaluate(sizes) for stop in span.stops) > 9

@@ -9,6 +9,7 @@ import islpy as isl
 
 from sure_ir.analysis.sets import DIM, PARAM, Forms
 from sure_ir.codegen.cpu.machine import Machine
+from sure_ir.diagnostics import SureError
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 
 USUAL_EXTENT = 1024
@@ -43,6 +44,7 @@ class Region:
 
     def __init__(self, machine: Machine, indices: Sequence[str], domain: Domain) -> None:
         self.indices, self._domain = tuple(indices), domain
+        self._location = machine.location
         self._polyhedra = machine.polyhedra(domain.names - set(indices))
         self._points = self._polyhedra.set(indices, domain).intersect_params(self._polyhedra.context)
 
@@ -81,7 +83,7 @@ class Region:
         ranges: list[Range] = []
         for depth, name in enumerate(order):
             names = order[: depth + 1]
-            hull = self._onto(names).remove_divs().simple_hull().to_set()
+            hull = self._hull(names)
             outer = self._polyhedra.set(names, Domain.where(*(c for r in ranges for c in r.constraints)))
             sides = [
                 s for c in self._polyhedra.domain(hull, names, outer).constraints() for s in c.inequalities()
@@ -98,6 +100,14 @@ class Region:
         if self._polyhedra.is_subset(visited, self._points):
             return Domain()
         return self._polyhedra.domain(self._points, self.indices, visited)
+
+    def _hull(self, kept: Sequence[str]) -> isl.Set:
+        shadow = self._onto(kept).remove_divs()
+        # The simple hull takes its bounds from the pieces, and none that ends at N or at M holds for both.
+        for around in (shadow.simple_hull, shadow.polyhedral_hull):
+            if (hull := around().to_set()).is_bounded():
+                return hull
+        raise SureError(f"no one loop over '{kept[-1]}' holds these points at all sizes", self._location)
 
     def _onto(self, kept: Sequence[str]) -> isl.Set:
         if tuple(kept) == self.indices[: len(kept)]:
