@@ -61,8 +61,8 @@ class Upstream:
         expand = ["--arith-expand=include-bf16"] if "bf16" in text else []
         converted = mlir_opt(text, *_TO_LLVM, *expand, *_LAST)
         module = llvm.parse_assembly(_tool("mlir-translate-22", converted, "--mlir-to-llvmir"))
-        if "@memrefCopy" in converted:
-            # A copy into a strided view, as a pad becomes, calls MLIR's runtime.
+        if "@memrefCopy" in converted or expand:
+            # A copy into a strided view, as a pad becomes, and LLVM's rounding to bf16 call MLIR's runtime.
             libraries = Path(shutil.which("mlir-opt-22")).resolve().parents[1] / "lib"
             llvm.load_library_permanently(str(next(libraries.glob("libmlir_c_runner_utils.*"))))
         llvm.initialize_native_target()
