@@ -7,8 +7,9 @@ import pytest
 from xdsl.ir import Block
 
 import sure_ir
-from support import parse_function
+from support import EXAMPLES, assert_same_bits, parse_function, random_inputs
 from support.cpu import Lowered
+from support.guarded import GuardedKernel
 from support.upstream import BothLowerings
 from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.coverage import coverage_faults
@@ -17,7 +18,9 @@ from sure_ir.codegen.cpu.ranges import Region
 from sure_ir.codegen.nest import Guard, loop_nest
 from sure_ir.cpu.host import host_cpu
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
+from sure_ir.dialects.signatures import signature_of
 from sure_ir.passes.plan_loops import plan
+from sure_ir.reference import evaluate
 
 
 def test_a_remainder_as_a_loop_bound_survives_upstream_folding():
@@ -93,3 +96,12 @@ def test_a_loop_reaches_as_far_as_the_larger_of_two_sizes(sizes, is_symmetric):
     span = Region(machine, ["i"], Domain(pieces)).bounds("i")
     assert max(start.evaluate(sizes) for start in span.starts) <= -9 * is_symmetric
     assert min(stop.evaluate(sizes) for stop in span.stops) > 9
+
+
+def test_a_masked_load_wider_than_a_register_stays_inside_its_array():
+    sizes = {"C": 6, "H": 15, "W": 14, "K": 12, "STRIDE": 1, "PAD": 1}
+    text = (EXAMPLES / "max_pool.sure").read_text().replace("row(c,i,j,p,q) = -inf", "row(c,i,j,p,q) = 1")
+    function = parse_function(text, sizes, "f32")
+    code, inputs = Lowered(function, vector_bytes=64, vector_registers=16), random_inputs(function)
+    for outputs in GuardedKernel(code.op, signature_of(code.op), code.target).runs(inputs):
+        assert_same_bits(outputs, evaluate(function, inputs))

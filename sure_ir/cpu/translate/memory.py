@@ -9,9 +9,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
 from sure_ir.cpu.builder import I1, I32, I64, POINTER, VOID, Function, Type, Value, constant
+from sure_ir.cpu.host import has_feature, is_x86
 from sure_ir.cpu.translate.frame import PAGE_BYTES, Frame
 from sure_ir.cpu.translate.types import integer_attribute, llvm_element, llvm_type, memref_type, unsupported
 
+_AVX2_BYTES = 32
 _CACHE_LINE_BYTES = 64
 
 
@@ -113,6 +115,11 @@ def _store(frame: Frame, op: Operation) -> None:
 def _masked_operands(frame: Frame, op: Operation) -> tuple[Value, Value, Value, Value]:
     mask, vector = frame.values_of(op.operands[-2:])
     address = _address(frame, op.operands[:-2], inside=False)
+    # Where LLVM 22 splits a vector for AVX2, it may load the whole of a half that it knows to be masked off.
+    target = frame.function.module.target
+    is_split = vector.type.byte_count > _AVX2_BYTES and is_x86(target) and not has_feature(target, "avx512f")
+    if is_split and (mask.type.lanes or 1) < 64:
+        mask = _opaque(frame.function, mask)
     return vector, address, constant(I32, _alignment(op, op.operands[0])), mask
 
 
