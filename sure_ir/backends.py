@@ -50,9 +50,10 @@ def reference(function: Function) -> Run:
 def simulated(function: Function, signature: Signature, target: str, cores: int) -> Run:
     from sure_ir.emitting import emit_function
     from sure_ir.nki import simulate
-    from sure_ir.targets import trainium_target
+    from sure_ir.targets import check_cores, trainium_target
 
     trainium_target(target)
+    check_cores(cores)
 
     @lru_cache(maxsize=16)
     def source(**sizes: int) -> str:

@@ -88,3 +88,8 @@ def trainium_target(name: str) -> TrainiumTarget:
             return target
     known = " or ".join(target.name for target in TRAINIUM_TARGETS)
     raise UsageError(f"unknown Trainium target '{name}'", hint=f"use {known}")
+
+
+def check_cores(cores: object) -> None:
+    if type(cores) is not int or cores not in (1, 2):
+        raise UsageError(f"a kernel runs on 1 or 2 cores, not {cores!r}")

@@ -137,6 +137,7 @@ print(c.sum(), sorted({{"xdsl", "islpy"}} & sys.modules.keys()))
         (lambda p: p.compile(fast_math="no"), "True or False"),
         (lambda p: p.compile(target="trn2"), "for nki-sim"),
         (lambda p: p.compile("nki-sim", target="trn9"), "trn2 or trn3"),
+        (lambda p: p.compile("nki-sim", cores=3), "1 or 2 cores"),
         (lambda p: p.emit("ptx"), "unknown format 'ptx'"),
         (lambda p: p.emit("sure", tile=(2,)), "has no option 'tile'"),
         (lambda p: p.emit("scf", tile="big"), "takes an integer"),

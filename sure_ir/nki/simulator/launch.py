@@ -27,7 +27,7 @@ from sure_ir.nki.simulator.scalars import shape_of
 from sure_ir.nki.simulator.storage import Storage
 from sure_ir.nki.simulator.subset import check_subset
 from sure_ir.nki.simulator.tensor import Tensor, whole
-from sure_ir.targets import trainium_target
+from sure_ir.targets import check_cores, trainium_target
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,7 @@ class Outcome:
 def launch(
     text: str, name: str, arguments: Sequence[object], target: str, cores: int, computes: bool
 ) -> Outcome:
-    if type(cores) is not int or cores not in (1, 2):
-        raise UsageError(f"a kernel runs on 1 or 2 cores, not {cores!r}")
+    check_cores(cores)
     if not isinstance(text, str):
         raise UsageError(f"source must be the text of the kernel, not a {type(text).__name__}")
     if not isinstance(name, str):
