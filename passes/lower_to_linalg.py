@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.sets import Polyhedra
+from sure_ir.codegen.allocations import check_internal_tensors
 from sure_ir.codegen.builder import Builder
 from sure_ir.codegen.linalg.buffers import MemRefs, Tensors
 from sure_ir.codegen.linalg.generics import build_stage
@@ -51,6 +52,7 @@ def _lower(op: SystemOp) -> None:
         reason = error.diagnostic
         remark(f"this system is not lowered to linalg: {reason.message}", reason.location, reason.hint)
         return
+    check_internal_tensors(op, system)
     builder = Builder(block := Block(), op.size_operands)
     builder.location = system.location
     buffers = (Tensors if True in kinds else MemRefs)(

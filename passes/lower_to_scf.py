@@ -9,8 +9,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from sure_ir.codegen.allocations import check_storage
 from sure_ir.codegen.builder import Builder
-from sure_ir.codegen.loops import ScalarLoops, allocated, check_allocations
+from sure_ir.codegen.loops import ScalarLoops, allocated
 from sure_ir.codegen.nest import loop_nest
 from sure_ir.codegen.operands import replacing, stands_in_function
 from sure_ir.dialects.sure import SystemOp, read_system
@@ -44,7 +45,7 @@ class LowerToScf(ModulePass):
         system = system.specialized() if is_given else plan(system, tile)
         if is_given or verifies_own_plans():
             verify_plan(system)
-        check_allocations(system)
+        check_storage(system)
         # A stack slot inside someone else's loop would be taken again in each iteration.
         on_stack = stands_in_function(op)
         with (

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from sure_ir.analysis.planning.planner import plan_lean
 from sure_ir.analysis.planning.tiling import tile_sizes
-from sure_ir.codegen.loops import check_allocations
+from sure_ir.codegen.allocations import check_storage
 from sure_ir.diagnostics import remark
 from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.model import System
@@ -24,7 +24,7 @@ def plan(system: System, tile: Sequence[int] = ()) -> System:
     """The lean form of any system, with a new loop order and storage."""
     sizes = tile_sizes(system, tile)
     planned = plan_lean(make_lean(system.with_definitions(system.definitions)), sizes)
-    check_allocations(planned)
+    check_storage(planned)
     return planned
 
 

@@ -4,35 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from math import prod
 
 from xdsl.dialects import memref
 from xdsl.ir import SSAValue
 
-from sure_ir import limits
 from sure_ir.analysis.planning.memory import Buffer, Cell, Memory
 from sure_ir.codegen.body import Body, with_explicit_numerics
 from sure_ir.codegen.builder import Builder
 from sure_ir.codegen.nest import Guard, Loop, Nest, Statement, statements
-from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.builtin import memref_type, named
 from sure_ir.dialects.model import System
-
-
-def check_allocations(system: System) -> None:
-    """Refuse a plan whose buffers no machine could hold, even at the least symbolic sizes."""
-    for storage in system.storage:
-        definition = system.variables[storage.variable][-1]
-        extents = [max(0, extent.evaluate(dict.fromkeys(extent.names, 1))) for extent in storage.extents]
-        size = prod(extents) * ex.ELEMENT_BYTES[definition.body.type]
-        if size > limits.BUFFER_BYTES:
-            raise SureError(
-                f"'{storage.variable}' needs a buffer of {' x '.join(map(str, storage.extents))} values, "
-                f"{size // 2**30} GiB, and the limit is {limits.BUFFER_BYTES // 2**30} GiB",
-                definition.location,
-                "that many of its values wait to be read at once; use smaller sizes, or another index order",
-            )
 
 
 @contextmanager

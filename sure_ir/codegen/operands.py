@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.planning.memory import Buffer
+from sure_ir.codegen.allocations import check_internal_tensors
 from sure_ir.codegen.builder import Builder
 from sure_ir.dialects.affine import Domain, variables
 from sure_ir.dialects.builtin import named
@@ -34,6 +35,7 @@ def replacing(
     op: SystemOp, system: System, builder_type: Callable[[Block, Mapping[str, SSAValue]], _Builder]
 ) -> Iterator[tuple[_Builder, dict[Buffer, SSAValue]]]:
     """A builder whose ops take the place of `op`, and a memref for each tensor of its lean `system`."""
+    check_internal_tensors(op, system)
     builder = builder_type(block := Block(), op.size_operands)
     builder.location = system.location
     operands, buffers, results = op.tensor_operands, {}, []

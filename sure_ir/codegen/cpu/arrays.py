@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import prod
 
-from sure_ir import limits
+from sure_ir.codegen.allocations import check_size
 from sure_ir.codegen.cpu.machine import LINE_BYTES, Machine
 from sure_ir.codegen.cpu.ranges import Range, Region
-from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, variables
 from sure_ir.dialects.model import Definition, Storage
@@ -63,7 +61,7 @@ def box_for(
         extents.append(periods.get(position, stop - start))
     if len(extents) > 1:
         extents[-1] = padded(extents[-1], first.body.type)
-    _check_size(first, extents)
+    check_size(first.target, first.body.type, extents, first.location)
     with machine.scratch(first.target, first.body.type, tuple(extents), tuple(wrapped)) as array:
         yield Storage(first.target, first.indices, tuple(cell), tensor=array)
 
@@ -84,14 +82,3 @@ def padded(length: Affine, element: str) -> Affine:
     if length.is_constant and length.constant < 4 * line:
         return length
     return (length + line - 1) // (2 * line) * (2 * line) + line
-
-
-def _check_size(definition: Definition, extents: Collection[Affine]) -> None:
-    size = prod(max(0, extent.evaluate(dict.fromkeys(extent.names, 1))) for extent in extents)
-    if (size := size * ex.ELEMENT_BYTES[definition.body.type]) > limits.BUFFER_BYTES:
-        raise SureError(
-            f"'{definition.target}' needs a buffer of {size // 2**30} GiB, "
-            f"and the limit is {limits.BUFFER_BYTES // 2**30} GiB",
-            definition.location,
-            "use smaller sizes",
-        )

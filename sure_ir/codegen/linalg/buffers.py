@@ -10,6 +10,7 @@ from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Region, SSAValue
 
 from sure_ir.analysis.sets import Forms, Polyhedra, bounded
+from sure_ir.codegen.allocations import check_size
 from sure_ir.codegen.builder import INDEX, Builder
 from sure_ir.codegen.linalg.boxes import is_never_negative
 from sure_ir.codegen.linalg.stages import Padding
@@ -46,9 +47,9 @@ class Buffers:
 
     def __getitem__(self, name: str) -> SSAValue:
         if name not in self._values:
-            self._values[name] = named(
-                self.new(self._declared[name].element, self._declared[name].extents), name
-            )
+            element, extents = self._declared[name].element, self._declared[name].extents
+            check_size(name, element, extents, self.builder.location)
+            self._values[name] = named(self.new(element, extents), name)
         return self._values[name]
 
     def view(self, part: Slice) -> SSAValue:
