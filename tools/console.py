@@ -56,7 +56,8 @@ def parse_parameter(text: str) -> tuple[str, float]:
 
 def report(diagnostic: Diagnostic) -> None:
     # One write, so that a reader which stops after the message does not break the pipe.
-    print(f"{diagnostic}\n", end="", file=sys.stderr)
+    if sys.stderr is not None:
+        sys.stderr.write(f"{diagnostic}\n")
 
 
 def write_outputs(contents: Mapping[str, bytes]) -> None:
@@ -67,28 +68,29 @@ def write_outputs(contents: Mapping[str, bytes]) -> None:
     with _on_ctrl_c(signal.default_int_handler, instead_of=signal.SIG_DFL), ExitStack() as tidying:
         drafts = {path: _draft(path, contents[path], tidying) for path in contents if path not in streams}
         for path in streams:
-            with _writing(path):
+            with writing(path):
                 _write_stream(path, contents[path])
         for path, draft in drafts.items():
-            with _writing(path):
+            with writing(path):
                 os.replace(draft, os.path.realpath(path))
 
 
 @contextmanager
-def _writing(path: str) -> Iterator[None]:
+def writing(path: str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise UsageError(f"cannot write '{path}': {error.strerror}") from None
+        place = "the standard output" if path == "-" else f"'{path}'"
+        raise UsageError(f"cannot write {place}: {error.strerror}") from None
 
 
 def _draft(path: str, content: bytes, tidying: ExitStack) -> str:
     """A file beside `path` that can take its place."""
     if not os.path.basename(path):
         raise UsageError(f"cannot write '{path}': that is not the name of a file")
-    with _writing(path):
+    with writing(path):
         folder = tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.realpath(path)), prefix=".sure-")
         draft = os.path.join(tidying.enter_context(folder), "draft")
         with open(draft, "wb") as file:
@@ -108,6 +110,16 @@ def _write_stream(path: str, content: bytes) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(content)
     sys.stdout.buffer.flush()
+
+
+def _flush_output() -> None:
+    with writing("-"):
+        try:
+            print(end="", flush=True)
+        except OSError:
+            # Python flushes once more as it exits, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
 
 
 @contextmanager
@@ -143,11 +155,11 @@ def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
     try:
         # Python's handler would wait for isl or LLVM to return. Only a half-written file needs tidying.
         with _on_ctrl_c(signal.SIG_DFL, instead_of=signal.default_int_handler):
-            status = tool()
-        print(end="", flush=True)
+            try:
+                return tool()
+            finally:
+                _flush_output()
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return CLOSED_PIPE
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -156,4 +168,3 @@ def exit_status(tool: Callable[[], int], failure: int = 1) -> int:
             raise
         report((error if isinstance(error, SureError) else unforeseen(error)).diagnostic)
         return 2 if isinstance(error, UsageError) else failure
-    return status

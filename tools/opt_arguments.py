@@ -22,7 +22,7 @@ from sure_ir.emitting import EMITTERS, LOWERINGS
 from sure_ir.loading import FORMATS
 from sure_ir.passes import PASSES, load_pass
 from sure_ir.passes.pipeline import PassTable, options_of, parse_passes
-from sure_ir.tools.console import add_program_arguments
+from sure_ir.tools.console import add_program_arguments, writing
 
 
 def parse_arguments(argv: Sequence[str], universe: Universe) -> argparse.Namespace:
@@ -40,7 +40,8 @@ def parse_arguments(argv: Sequence[str], universe: Universe) -> argparse.Namespa
             raise UsageError(f"'{following}' must be joined to its pass", hint=f'write {word}="{following}"')
     args = parser.parse_args([_as_pipeline(word, flags, known) for word in argv])
     if args.help:
-        print(parser.format_help() + _describe_passes(known, universe))
+        with writing("-"):
+            print(parser.format_help() + _describe_passes(known, universe))
         parser.exit()
     args.passes = [each for pipeline in args.pipelines for each in parse_passes(pipeline, known)]
     return args

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from sure_ir.diagnostics import handling
@@ -21,3 +22,7 @@ def _run(argv: Sequence[str]) -> int:
         from sure_ir.tools.run_steps import run
 
         return 0 if run(args) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

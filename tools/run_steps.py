@@ -20,7 +20,7 @@ from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
 from sure_ir.tools import run_results, run_tensors
-from sure_ir.tools.console import write_outputs
+from sure_ir.tools.console import write_outputs, writing
 from sure_ir.tools.report import exports
 from sure_ir.tools.report.findings import Findings, Times
 from sure_ir.tools.report.summary import summary
@@ -37,11 +37,12 @@ def run(args: argparse.Namespace) -> bool:
         files = _files(findings, args)
         if "-" in files:
             return findings.succeeded
-        if args.json:
-            print(json.dumps(summary(findings, args.quiet), allow_nan=False))
-        else:
-            for line in report_lines(findings, args.quiet):
-                print(line)
+        with writing("-"):
+            if args.json:
+                print(json.dumps(summary(findings, args.quiet), allow_nan=False))
+            else:
+                for line in report_lines(findings, args.quiet):
+                    print(line)
     return findings.succeeded
 
 

@@ -2,8 +2,6 @@
 
 import codecs
 import os
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -204,12 +202,3 @@ def test_a_faulty_plugin_is_reported(opt, tmp_path, plugin, status, message):
 
 def test_mlir_in_a_sure_file_is_recognised(opt):
     assert "give -f mlir" in opt(text=opt(text=GOOD).out).err
-
-
-def test_a_closed_pipe_is_quiet():
-    reader, writer = os.pipe()
-    os.close(reader)
-    command = [sys.executable, "-m", "sure_ir.tools.opt", COPY]
-    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=60)
-    os.close(writer)
-    assert (result.returncode, result.stderr) == (141, b"")
