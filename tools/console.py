@@ -108,7 +108,9 @@ def _write_stream(path: str, content: bytes) -> None:
     if sys.stdout is None:
         raise UsageError("the standard output is closed", hint="give -o FILE")
     sys.stdout.flush()
-    sys.stdout.buffer.write(content)
+    # Under PYTHONUNBUFFERED a write may take only a part, as when the disk fills up.
+    while content:
+        content = content[sys.stdout.buffer.write(content) :]
     sys.stdout.buffer.flush()
 
 

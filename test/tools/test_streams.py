@@ -1,6 +1,7 @@
 """Both tools, when the standard output or error cannot be written."""
 
 import os
+import resource
 import subprocess
 import sys
 
@@ -17,9 +18,9 @@ CALLS = {
 }
 
 
-def run(tool, *arguments, **streams):
+def run(tool, *arguments, unbuffered="", **streams):
     # A buffered stream, as users have, fails only when it is flushed.
-    environment = os.environ | {"PYTHONUNBUFFERED": ""}
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
     command = [sys.executable, "-m", f"sure_ir.tools.{tool}", *arguments]
     return subprocess.run(command, env=environment, timeout=60, **streams)
 
@@ -39,6 +40,16 @@ def test_a_full_disk_is_named(call):
         result = run(*CALLS[call], stdout=full, stderr=subprocess.PIPE)
     message = b"error: cannot write the standard output: No space left on device\n"
     assert (result.returncode, result.stderr) == (2, message)
+
+
+def test_output_that_fits_only_in_part_is_an_error(tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    with open(tmp_path / "out.mlir", "wb") as file:
+        result = run("opt", COPY, unbuffered="1", stdout=file, stderr=subprocess.PIPE, preexec_fn=limit_files)
+    assert result.returncode == 2
+    assert result.stderr == b"error: cannot write the standard output: File too large\n"
 
 
 def test_errors_stay_out_of_the_output_when_the_error_stream_is_closed():
