@@ -19,6 +19,7 @@ from sure_ir import backends, limits, loading
 from sure_ir.arguments import Binder, numpy_dtype
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest, unforeseen
 from sure_ir.lang.files import read_source, text_source
+from sure_ir.locks import delaying_forks
 from sure_ir.signature import Signature
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ class Program:
     def _reporting(self) -> Iterator[None]:
         limits.allow_deep_expressions()
         try:
-            with self.source.quoting():
+            with delaying_forks(), self.source.quoting():
                 yield
         except (SureError, Warning):
             raise
@@ -180,12 +181,12 @@ class Program:
         `name` renames the function. The options are those of the pass that lowers to that format, such as
         `tile=(32, 32, 32)`, `fast_math=True` or `target="trn3"`.
         """
-        from sure_ir import emitting
-
-        _check_choice("format", format, emitting.LOWERINGS)
-        if name is not None:
-            loading.check_name(name)
         with self._reporting():
+            from sure_ir import emitting
+
+            _check_choice("format", format, emitting.LOWERINGS)
+            if name is not None:
+                loading.check_name(name)
             function = self.function if name is None else replace(self.function, name=name)
             return emitting.emit_function(function, format, {key: _plain(v) for key, v in options.items()})
 

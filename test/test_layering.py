@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 FLOORS = [
-    ["dialects", "diagnostics", "limits", "targets"],
+    ["dialects", "diagnostics", "limits", "locks", "targets"],
     ["lang", "analysis", "reference", "cpu", "nki", "view", "arguments"],
     ["codegen"],
     ["passes"],

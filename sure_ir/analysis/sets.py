@@ -6,12 +6,10 @@ by position, and parameters by their position in `Polyhedra.symbols`.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from threading import RLock
 
 import islpy as isl
 
@@ -21,13 +19,11 @@ from sure_ir.analysis.frames import Frame
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import System
+from sure_ir.locks import isl_lock
 
 Forms = tuple[Affine, ...]
 DIM, PARAM, IN, OUT = isl.dim_type.set, isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
 
-# One isl context serves the process, and a context is not thread-safe.
-_lock = RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _alarm = Alarm()
 _LEAST_SECONDS = 2
 
@@ -42,7 +38,7 @@ def bounded(task: str, location: Location | None = None, operations: int | None 
     context = isl.DEFAULT_CONTEXT
     operations = operations or limits.SOLVER_OPERATIONS
     seconds = max(_LEAST_SECONDS, limits.SOLVER_SECONDS * operations // limits.SOLVER_OPERATIONS)
-    with _lock, _alarm.after(seconds):
+    with isl_lock, _alarm.after(seconds):
         outer = context.get_max_operations()
         context.reset_operations()
         context.set_max_operations(operations)
