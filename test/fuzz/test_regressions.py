@@ -105,3 +105,10 @@ def test_a_masked_load_wider_than_a_register_stays_inside_its_array():
     code, inputs = Lowered(function, vector_bytes=64, vector_registers=16), random_inputs(function)
     for outputs in GuardedKernel(code.op, signature_of(code.op), code.target).runs(inputs):
         assert_same_bits(outputs, evaluate(function, inputs))
+
+
+def test_llvm_does_not_unroll_a_nest_into_one_long_block():
+    points = "((i,j) | 0 <= i < 23, 0 <= j < 55)"
+    text = f"system {points} {{ x(i,j) = 1; }} output Y[23][110] region {points} : Y[i][2*j] = x(i,j);"
+    blocks = sure_ir.parse(text).emit("llvm", cpu="avx2").split("\n\n")
+    assert 0 < max(block.count("store") for block in blocks) <= 110

@@ -15,7 +15,7 @@ from sure_ir.cpu.translate.elementwise import translate_constant, translate_elem
 from sure_ir.cpu.translate.frame import Frame
 from sure_ir.cpu.translate.indices import ceiling_divide, evaluate
 from sure_ir.cpu.translate.memory import MEMORY_OPS, allocate
-from sure_ir.cpu.translate.polling import needs_poll
+from sure_ir.cpu.translate.polling import holds_long_loops, needs_poll
 from sure_ir.cpu.translate.types import children, unsupported
 from sure_ir.cpu.translate.vectors import VECTOR_OPS
 from sure_ir.dialects.builtin import Scope
@@ -86,7 +86,9 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
     has_vectors = any(isinstance(r.type, VectorType) for inner in op.body.ops for r in inner.results)
     bounds, initial = frame.values_of((op.lb, op.ub, op.step)), frame.values_of(op.iter_args)
     hints: tuple[str, ...] = _ALREADY_VECTORISED if has_vectors else ()
-    if sum(isinstance(value.type, VectorType) for value in op.iter_args) > _FEW_ACCUMULATORS:
+    accumulators = sum(isinstance(value.type, VectorType) for value in op.iter_args)
+    # LLVM would unroll each copy of an inner loop again, into a block that takes minutes to compile.
+    if accumulators > _FEW_ACCUMULATORS or holds_long_loops(op):
         hints += ('!"llvm.loop.unroll.disable"',)
     return frame.function.loop(bounds, initial, body, hints)
 

@@ -32,6 +32,10 @@ def needs_poll(loop: Loop) -> bool:
     return not _is_sweep(loop) and _trip_count(loop) * _unpolled_inside(loop) > _ITERATIONS_BETWEEN_POLLS
 
 
+def holds_long_loops(loop: Loop) -> bool:
+    return _work_inside(loop) > _LITTLE_WORK
+
+
 def _inner_loops(op: Operation) -> Iterator[Loop]:
     """The outermost loops inside `op`."""
     for child in children(op):
@@ -75,7 +79,7 @@ def _axis_length(*bounds: SSAValue) -> float:
 
 def _is_sweep(loop: Loop) -> bool:
     """Whether the loop walks along an array, doing little at each element, and so cannot last long."""
-    if _work_inside(loop) > _LITTLE_WORK:
+    if holds_long_loops(loop):
         return False
     moving: set[SSAValue] = {loop.body.block.args[0]}
     for op in loop.body.walk():
