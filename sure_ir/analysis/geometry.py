@@ -10,6 +10,7 @@ import islpy as isl
 
 from sure_ir.analysis.accesses import Site, sites
 from sure_ir.analysis.covers import Cover
+from sure_ir.analysis.optima import minimum
 from sure_ir.analysis.sets import DIM, Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain
@@ -150,12 +151,6 @@ def linear_form(space: isl.Space, factors: Sequence[int], constant: int = 0) -> 
     return form
 
 
-def extremes(values: isl.Set) -> tuple[isl.Val, isl.Val]:
-    """The least and the greatest integer of a set of one dimension. Either may be infinite."""
-    value = linear_form(values.get_space(), [1])
-    return values.min_val(value), values.max_val(value)
-
-
 def least_point(points: isl.Set) -> Point:
     """The lexicographic minimum, which must exist, with any parameters fixed.
 
@@ -163,7 +158,7 @@ def least_point(points: isl.Set) -> Point:
     """
     least: list[int] = []
     for position in range(points.dim(DIM)):
-        value = points.min_val(linear_form(points.get_space(), [0] * position + [1]))
+        value = minimum(points, position)
         points = points.fix_val(DIM, position, value)
         least.append(value.to_python())
     return tuple(least)

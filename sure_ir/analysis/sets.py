@@ -16,6 +16,7 @@ import islpy as isl
 from sure_ir import limits
 from sure_ir.analysis.alarm import Alarm
 from sure_ir.analysis.frames import Frame
+from sure_ir.analysis.optima import minimum
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import System
@@ -119,12 +120,10 @@ class Polyhedra:
         allowed = points.intersect_params(self.context).align_params(self.context.get_space())
         flat = allowed.flatten().reset_tuple_id().move_dims(DIM, 0, PARAM, 0, count)
         for position in range(flat.dim(DIM)):
-            least = flat.dim_min_val(position)
+            least = minimum(flat, position)
             if not least.is_int():
                 least = flat.sample_point().get_coordinate_val(DIM, position)
-            # The bound may be that of the rational hull, which no integer point need reach.
-            fixed = flat.fix_val(DIM, position, least)
-            flat = flat if fixed.is_empty() else fixed
+            flat = flat.fix_val(DIM, position, least)
         point = flat.sample_point()
         values = [point.get_coordinate_val(DIM, n).to_python() for n in range(flat.dim(DIM))]
         return tuple(values[count:]), dict(zip(self.symbols, values, strict=False))

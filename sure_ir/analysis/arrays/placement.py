@@ -9,7 +9,8 @@ from functools import cached_property, reduce
 import islpy as isl
 
 from sure_ir.analysis.arrays.result import Link, Span
-from sure_ir.analysis.geometry import Geometry, Point, extremes
+from sure_ir.analysis.geometry import Geometry, Point
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.schedule.formulas import count_formula
 from sure_ir.analysis.sets import Forms
 from sure_ir.analysis.vectors import dot
@@ -78,8 +79,8 @@ class Placement:
     def span(self, cycle: Affine, points: isl.Set) -> Span | None:
         if self.geometry.polyhedra.symbols or points.is_empty():
             return None
-        first, last = extremes(points.apply(self._function([cycle])))
-        return first.to_python(), last.to_python()
+        cycles = points.apply(self._function([cycle]))
+        return minimum(cycles).to_python(), maximum(cycles).to_python()
 
     def _function(self, forms: Iterable[Affine]) -> isl.Map:
         return self.geometry.map(self.geometry.system.indices, forms)

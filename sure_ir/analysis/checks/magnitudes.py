@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from sure_ir import limits
 from sure_ir.analysis.geometry import Geometry
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import DIM, PARAM
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
@@ -71,7 +72,7 @@ def _reach(geometry: Geometry, domain: Domain) -> Iterator[int]:
     points = points.project_out(PARAM, 0, points.dim(PARAM))
     if not points.is_empty():
         for n in range(points.dim(DIM)):
-            yield max(-points.dim_min_val(n).to_python(), points.dim_max_val(n).to_python())
+            yield max(-minimum(points, n).to_python(), maximum(points, n).to_python())
 
 
 def _forms(definition: Definition, domain: Domain) -> Iterator[Affine]:

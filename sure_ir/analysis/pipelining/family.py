@@ -8,7 +8,8 @@ from functools import cached_property
 import islpy as isl
 
 from sure_ir.analysis.covers import Cover
-from sure_ir.analysis.geometry import Geometry, Point, extremes
+from sure_ir.analysis.geometry import Geometry, Point
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import DIM, PARAM, Forms, Polyhedra
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
@@ -82,7 +83,8 @@ class Family(Geometry):
     def bounds(self, form: Affine, points: isl.Set) -> tuple[int | None, int | None]:
         """The least and the greatest value of `form` over `points` and all sizes, if there are such."""
         values = points.intersect_params(self._well_formed).apply(self.function([form]))
-        least, greatest = extremes(values.project_out(PARAM, 0, values.dim(PARAM)))
+        values = values.project_out(PARAM, 0, values.dim(PARAM))
+        least, greatest = minimum(values), maximum(values)
         return (
             least.to_python() if least.is_int() else None,
             greatest.to_python() if greatest.is_int() else None,

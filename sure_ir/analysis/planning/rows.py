@@ -10,6 +10,7 @@ from functools import reduce
 import islpy as isl
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.planning.freedom import Freedom
 from sure_ir.analysis.sets import IN, OUT, Forms
 from sure_ir.dialects.affine import Affine
@@ -20,7 +21,7 @@ Rows = dict[int, Affine]
 
 def span(values: isl.Set, position: int = 0) -> tuple[float, float]:
     """The least and the greatest coordinate at any size, which may be infinite."""
-    least, greatest = values.dim_min_val(position), values.dim_max_val(position)
+    least, greatest = minimum(values, position), maximum(values, position)
     return (
         least.to_python() if least.is_int() else -math.inf,
         greatest.to_python() if greatest.is_int() else math.inf,

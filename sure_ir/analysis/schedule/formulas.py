@@ -10,6 +10,7 @@ from itertools import product
 import islpy as isl
 
 from sure_ir.analysis.geometry import Geometry
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.schedule.polynomial import Polynomial
 from sure_ir.analysis.schedule.result import Schedule
 from sure_ir.analysis.sets import DIM, PARAM, EffortError, Polyhedra, bounded
@@ -169,7 +170,7 @@ def _vanishes(polyhedra: Polyhedra, polynomial: Polynomial, sizes: isl.Set) -> b
         return True
     flat = sizes.from_params().move_dims(DIM, 0, PARAM, 0, len(polyhedra.symbols))
     for position in range(len(polyhedra.symbols)):
-        low, high = flat.dim_min_val(position), flat.dim_max_val(position)
+        low, high = minimum(flat, position), maximum(flat, position)
         if high.is_int() and 0 < high.to_python() - low.to_python() < _EXCEPTIONAL_SIZES:
             values = range(low.to_python(), high.to_python() + 1)
             cases = (sizes.fix_val(PARAM, position, isl.Val(str(value))) for value in values)

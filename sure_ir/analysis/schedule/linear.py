@@ -10,6 +10,7 @@ import islpy as isl
 
 from sure_ir.analysis.geometry import Dependence, Geometry, Point, linear_form, spell, spell_at, when
 from sure_ir.analysis.normals import describe_face, face_normals
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.schedule.result import Schedule, Timing
 from sure_ir.analysis.sets import DIM, PARAM, bounded
 from sure_ir.analysis.vectors import dot
@@ -82,14 +83,14 @@ def linear_schedule(space: Space, tau: Point, offsets: Mapping[str, Affine], tim
             distances = space.flat(space.distances[dependence])
             lead = offsets.get(dependence.reader, Affine()) - offsets.get(dependence.source, 0)
             factors = [*map(lead.coefficient, space.polyhedra.symbols), *tau]
-            slacks.append(distances.min_val(linear_form(distances.get_space(), factors, lead.constant)))
+            slacks.append(minimum(distances, linear_form(distances.get_space(), factors, lead.constant)))
     for piece, forms in zip(space.pieces, times, strict=True):
         if forms and not space.polyhedra.symbols and not piece.points.is_empty():
             with bounded("schedule", piece.definition.location):
                 factors = list(map(forms[0].coefficient, piece.definition.indices))
                 form = linear_form(piece.points.get_space(), factors, forms[0].constant)
-                firsts.append(piece.points.min_val(form).to_python())
-                lasts.append(piece.points.max_val(form).to_python())
+                firsts.append(minimum(piece.points, form).to_python())
+                lasts.append(maximum(piece.points, form).to_python())
     has_least = slacks and all(slack.is_int() for slack in slacks)
     return Schedule(
         times,

@@ -16,6 +16,7 @@ import islpy as isl
 
 from sure_ir.analysis.geometry import Point, least_point, linear_form
 from sure_ir.analysis.graphs import find_cycle
+from sure_ir.analysis.optima import minimum
 from sure_ir.analysis.sets import EffortError, Polyhedra
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 
@@ -39,7 +40,7 @@ class ForAll:
         """A form in the unknowns that must be at least 0, and is not at `solution`."""
         factors = [factor.evaluate(solution) for factor in self.factors]
         form = linear_form(self.points.get_space(), factors)
-        least = self.points.min_val(form)
+        least = minimum(self.points, form)
         if least.is_neginfty():
             return self.along(least_point(rays(self.points).intersect(form.neg_basic_set().to_set())))
         if least.to_python() + self.constant.evaluate(solution) >= 0:

@@ -17,6 +17,7 @@ from sure_ir.analysis.accesses import Site, sites
 from sure_ir.analysis.bodies import simplified, variable_sources
 from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.graphs import components
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import PARAM
 from sure_ir.codegen.cpu.arrays import Homes, box_for, enclosing
 from sure_ir.codegen.cpu.independent import build_independent
@@ -89,7 +90,7 @@ def _timings(
     needs: dict[int, list[int]] = {n: [] for n in chosen}
     for edge in flow.flows:
         if edge.source in chosen and edge.sink in chosen:
-            least = _delays(flow, edge, chosen).dim_min_val(0)
+            least = minimum(_delays(flow, edge, chosen))
             if least.is_neg():
                 return
             needs[edge.sink] += [edge.source] if least.is_zero() else []
@@ -122,7 +123,7 @@ def _splits(flow: Dataflow, position: int, times: Mapping[int, Affine]) -> Itera
         for site, made in times_read(node):
             axis = Affine.of(site.indices[site.rank])
             ahead = made.apply_domain(polyhedra.map(site.indices, [axis])).deltas()
-            most = ahead.project_out(PARAM, 0, ahead.dim(PARAM)).dim_max_val(0)
+            most = maximum(ahead.project_out(PARAM, 0, ahead.dim(PARAM)))
             leads.append(most.to_python() if most.is_int() else None)
         known = [lead for lead in leads if lead is not None]
         if leads and known == leads and abs(max(known)) <= 1:
@@ -136,7 +137,7 @@ def _is_fleeting(flow: Dataflow, own: Sequence[int], times: Mapping[int, Affine]
     if len({tuple(map(times[n].coefficient, flow.definitions[n].indices)) for n in own}) > 1:
         return False
     edges = (edge for edge in flow.flows if edge.source in own)
-    return all(edge.sink in times and _delays(flow, edge, times).dim_max_val(0).is_zero() for edge in edges)
+    return all(edge.sink in times and maximum(_delays(flow, edge, times)).is_zero() for edge in edges)
 
 
 def _time_position(definition: Definition, time: Affine) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
+from sure_ir.analysis.optima import maximum
 from sure_ir.analysis.sets import DIM, PARAM, Forms
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.diagnostics import SureError
@@ -68,7 +69,7 @@ class Region:
         """The most values that an index ranges over, if the sizes do not decide that."""
         line = self._onto([name]).remove_divs()
         steps = isl.Map.from_domain_and_range(line, line).deltas()
-        longest = steps.project_out(PARAM, 0, steps.dim(PARAM)).dim_max_val(0)
+        longest = maximum(steps.project_out(PARAM, 0, steps.dim(PARAM)))
         return longest.to_python() + 1 if longest.is_int() else None
 
     def extents(self) -> dict[str, int]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import islpy as isl
 
 from sure_ir.analysis.bodies import Place
+from sure_ir.analysis.optima import maximum
 from sure_ir.analysis.sets import DIM, PARAM, Forms, Polyhedra
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 
@@ -62,7 +63,7 @@ def overhang(place: Place, subscripts: Forms, extents: Forms) -> tuple[tuple[int
     beyond = [side for s, extent in zip(subscripts, extents, strict=True) for side in (-s, s + 1 - extent)]
     values = place.map(beyond).range().intersect_params(place.polyhedra.context)
     values = values.project_out(PARAM, 0, values.dim(PARAM))
-    reaches = [values.dim_max_val(position) for position in range(values.dim(DIM))]
+    reaches = [maximum(values, position) for position in range(values.dim(DIM))]
     if not all(reach.is_int() for reach in reaches):
         return None
     amounts = [max(0, reach.to_python()) for reach in reaches]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
+from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import Polyhedra
 from sure_ir.codegen.tiles.folds import with_folds
 from sure_ir.codegen.tiles.intervals import Ranges, hull, inequalities, settled
@@ -117,7 +118,7 @@ def _pieces(definition: Definition) -> Iterator[tuple[Definition, Ranges]]:
     ):
         points = basic.to_set()
         if not points.is_empty():
-            ends = [(points.dim_min_val(n), points.dim_max_val(n)) for n in range(len(indices))]
+            ends = [(minimum(points, n), maximum(points, n)) for n in range(len(indices))]
             box = {
                 name: range(a.to_python(), b.to_python() + 1)
                 for name, (a, b) in zip(indices, ends, strict=True)
