@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
@@ -13,7 +13,7 @@ from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.planning.memory import Memory
 from sure_ir.analysis.sets import Forms
 from sure_ir.codegen.ast_expressions import Cases, Expressions, operands
-from sure_ir.codegen.schedule_tree import row_at, schedule_tree
+from sure_ir.codegen.schedule_tree import row_at, scanned_points, schedule_tree
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition, System
 
@@ -63,9 +63,30 @@ def loop_nest(system: System) -> Nest:
         tree = isl.AstBuild.from_context(flow.polyhedra.context).node_from_schedule(
             schedule_tree(flow, members)
         )
-        return _convert(
+        nest = _convert(
             system, tree, {f"p{n}": Affine.of(name) for n, name in enumerate(system.symbols)}, None
         )
+        conditions = {
+            id(definition): flow.polyhedra.domain(flow.points[member], definition.indices, scanned)
+            for member in members
+            for definition in [system.definitions[member]]
+            if (scanned := scanned_points(flow, member)) is not flow.points[member]
+        }
+        return tuple(_guarded(node, conditions) for node in nest)
+
+
+def _guarded(node: Node, conditions: Mapping[int, Domain]) -> Node:
+    """With a guard around the statements of each definition whose `id` has a condition."""
+
+    def each(nest: Nest) -> Nest:
+        return tuple(_guarded(inner, conditions) for inner in nest)
+
+    if isinstance(node, Loop):
+        return replace(node, body=each(node.body))
+    if isinstance(node, Guard):
+        return replace(node, then=each(node.then), otherwise=each(node.otherwise))
+    condition = conditions.get(id(node.definition))
+    return Guard(condition.substitute(node.definition.at(node.point)), (node,)) if condition else node
 
 
 def statements(nest: Nest) -> Iterator[Statement]:

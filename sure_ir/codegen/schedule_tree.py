@@ -22,13 +22,24 @@ def row_at(definition: Definition, position: int) -> Affine:
     return order[position] if position < len(order) else Affine()
 
 
+def scanned_points(flow: Dataflow, member: int) -> isl.Set:
+    """The points that the loops of a definition visit: its own, or more, which a guard must then leave out.
+
+    isl takes minutes to bound tiles over symbolic sizes around a set that has `div` or `mod` of its own.
+    """
+    points = flow.points[member]
+    is_tiled = not all(row.is_linear for row in flow.definitions[member].order or ())
+    has_divisions = any(piece.dim(isl.dim_type.div) for piece in points.get_basic_sets())
+    return points.remove_divs() if flow.polyhedra.symbols and is_tiled and has_divisions else points
+
+
 def schedule_tree(flow: Dataflow, members: Sequence[int], position: int = 0) -> isl.Schedule:
     """The definitions `members`, each named `S` and its number, in their orders from `position` on.
 
     Each loop stands under a mark, whose name is its position in the orders.
     """
     if all(position >= len(flow.definitions[member].order or ()) for member in members):
-        sets = (isl.UnionSet.from_set(flow.points[m].set_tuple_name(f"S{m}")) for m in members)
+        sets = (isl.UnionSet.from_set(scanned_points(flow, m).set_tuple_name(f"S{m}")) for m in members)
         return _in_sequence([isl.Schedule.from_domain(points) for points in sets])
     rows = {member: row_at(flow.definitions[member], position) for member in members}
     if all(row.is_constant for row in rows.values()):

@@ -112,3 +112,17 @@ def test_llvm_does_not_unroll_a_nest_into_one_long_block():
     text = f"system {points} {{ x(i,j) = 1; }} output Y[23][110] region {points} : Y[i][2*j] = x(i,j);"
     blocks = sure_ir.parse(text).emit("llvm", cpu="avx2").split("\n\n")
     assert 0 < max(block.count("store") for block in blocks) <= 110
+
+
+def test_tiles_over_symbolic_sizes_leave_a_remainder_to_a_guard():
+    points = "((i,j) | 0 <= i < N, 0 <= j < M)"
+    text = f"""N = 1; M = 1;
+        system {points} {{
+            x(i,j | (M - j) mod 3 = 0) = x(i-1,j+1) + i;
+            x(i,j | (M - j) mod 3 >= 1) = x(i-1,j-1) - j;
+        }}
+        input region ((i,j) | -1 <= i <= N, -1 <= j <= M) : x(i,j) = 7*i + j;
+        output Y[N][M] region {points} : Y[i][j] = x(i,j);"""
+    lowerings = BothLowerings(parse_function(text, symbolic=("N", "M")), (2, 4))
+    for sizes in ({"N": 1, "M": 1}, {"N": 5, "M": 9}, {"N": 6, "M": 11}):
+        lowerings.assert_agree_with_reference(sizes=sizes)
