@@ -182,9 +182,15 @@ def is_shift(relation: isl.Map) -> bool:
 
 def schedule_under(constraints: isl.ScheduleConstraints) -> isl.Schedule | None:
     """What isl's scheduler finds, or None if it finds that no affine schedule exists."""
-    try:
-        return constraints.compute_schedule()
-    except isl.Error as error:
-        if "unable to carry" not in str(error):
-            raise
-        return None
+    context = constraints.get_ctx()
+    # isl keeps factors below half the extents, which gives better loops, but none on a thin, skewed domain.
+    for has_small_factors in (True, False):
+        context.set_schedule_treat_coalescing(has_small_factors)
+        try:
+            return constraints.compute_schedule()
+        except isl.Error as error:
+            if "unable to carry" not in str(error):
+                raise
+        finally:
+            context.set_schedule_treat_coalescing(True)
+    return None
