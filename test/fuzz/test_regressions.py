@@ -1,6 +1,7 @@
 """Faults that the long run has found, each cut down to a small program."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support.guarded import GuardedKernel
 from support.upstream import BothLowerings
 from sure_ir.analysis.sets import bounded
 from sure_ir.codegen.coverage import coverage_faults
+from sure_ir.codegen.cpu import sweeps, wavefronts
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.ranges import Region
 from sure_ir.codegen.nest import Guard, loop_nest
@@ -126,3 +128,42 @@ def test_tiles_over_symbolic_sizes_leave_a_remainder_to_a_guard():
     lowerings = BothLowerings(parse_function(text, symbolic=("N", "M")), (2, 4))
     for sizes in ({"N": 1, "M": 1}, {"N": 5, "M": 9}, {"N": 6, "M": 11}):
         lowerings.assert_agree_with_reference(sizes=sizes)
+
+
+def test_a_thin_skewed_domain_gets_a_schedule():
+    function = parse_function("""
+        system ((i,j) | 0 <= i - 2*j < 2, -3 <= j < 32) { r(i,j) = max(r(i+1,j+1), r(i-2,j-1)) * 0.3 + j; }
+        input region ((i,j) | -2 <= i - 2*j < 4, -4 <= j < 33) : r(i,j) = i + j / 3;
+        output Y[2][35] region ((i,j) | 0 <= i - 2*j < 2, -3 <= j < 32) : Y[i - 2*j][j + 3] = r(i,j);
+    """)
+    BothLowerings(function).assert_agree_with_reference()
+
+
+def test_a_time_tile_on_a_skewed_domain_runs_each_diagonal_once():
+    points = "((i,j,k) | 0 <= i - 4*j < 4, 0 <= j < 2, 0 <= k - j < 30)"
+    halo, cell = "((i,j,k) | -2 <= i - 4*j < 6, -2 <= j < 4, -2 <= k - j < 32)", "[i-4*j+2][j+2][k-j+2]"
+    text = f"""system {points} {{
+            x(i,j,k) = 0.4*y(i-2,j,k) - 0.4*x(i+7,j+2,k+1) - 0.4*x(i-4,j-1,k) + i;
+            y(i,j,k) = 0.4*y(i-4,j-1,k) - 0.4*y(i+3,j+1,k+1) + i;
+        }}
+        input X[8][6][34] region {halo} : x(i,j,k) = X{cell};
+        input Y[8][6][34] region {halo} : y(i,j,k) = Y{cell};
+        output Z[4][2][30] region {points} : Z[i-4*j][j][k-j] = x(i,j,k);"""
+    with (
+        patch.object(sweeps, "_tiling", return_value=sweeps._Tiling(steps=2, sizes=(4,), slabs=1)),
+        patch.object(wavefronts, "_SHORTEST_DIAGONAL", 2),
+    ):
+        Lowered(parse_function(text)).by("time tiles").check()
+
+
+def test_a_product_reads_nothing_outside_a_triangle_of_batches():
+    batch = "0 <= a < 4, 0 <= b <= a, 0 <= i < 48, 0 <= j < 64"
+    points = f"((a,b,i,j,k) | {batch}, 0 <= k < 256)"
+    function = parse_function(f"""type f32;
+        system {points} {{ c(a,b,i,j,k) = c(a,b,i,j,k-1) + x(a,b,i,j,k) * y(a,b,i,j,k); }}
+        input A[4][48][256] region {points} : x(a,b,i,j,k) = A[a-b][i][k];
+        input B[64][256] region {points} : y(a,b,i,j,k) = B[j][k];
+        input ((a,b,i,j,k) | {batch}, k = -1) : c(a,b,i,j,k) = 0;
+        output C[4][4][48][64] ((a,b,i,j,k) | {batch}, k = 255) : C[a][b][i][j] = c(a,b,i,j,k);
+    """)
+    Lowered(function).by("contraction", "threads").check()

@@ -277,9 +277,14 @@ class _Strips:
             with self._machine.each(span.name, span.starts, span.stops) as index:
                 self._loops(ranges[1:], {**values, span.name: index}, array)
             return
-        with self._machine.each(span.name, span.starts, span.stops, self._height) as top:
-            stops = (*span.stops, top + self._height)
-            self._strip(Range(span.name, (top,), stops), values, array)
+
+        def strips() -> None:
+            with self._machine.each(span.name, span.starts, span.stops, self._height) as top:
+                stops = (*span.stops, top + self._height)
+                self._strip(Range(span.name, (top,), stops), values, array)
+
+        # A task may lie wholly outside a triangle, and tiles read without a guard.
+        self._machine.when(span.condition, strips)
 
     def _strip(self, rows: Range, values: Mapping[str, Affine], array: str) -> None:
         machine, contraction, reduction = self._machine, self._contraction, self._reduction

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
@@ -24,12 +24,19 @@ class Range:
     name: str
     starts: Forms
     stops: Forms
+    condition: Domain = field(default_factory=Domain)
+    """On the enclosing loops and the sizes. Where it fails there are no points, whatever the bounds say."""
 
     def at(self, values: Mapping[str, Affine]) -> Range:
         starts, stops = (
             tuple(form.substitute(values) for form in forms) for forms in (self.starts, self.stops)
         )
-        return Range(self.name, starts, stops)
+        return Range(self.name, starts, stops, self.condition.substitute(values))
+
+    def within(self, first: Affine, size: int) -> Range:
+        """Cut to one block, which the bounds from a `Region` may overstep."""
+        starts, stops = (*self.starts, first), (*self.stops, first + size)
+        return replace(self, starts=tuple(dict.fromkeys(starts)), stops=tuple(dict.fromkeys(stops)))
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -80,7 +87,10 @@ class Region:
         return self.ranges([name])[0]
 
     def ranges(self, order: Sequence[str]) -> list[Range]:
-        """Loops around the points, outermost first. They may hold more: see `guard`."""
+        """Loops around the points, outermost first. They may hold more: see `guard`.
+
+        Under the last one's condition they keep each linear constraint of a convex domain on these indices.
+        """
         ranges: list[Range] = []
         for depth, name in enumerate(order):
             names = order[: depth + 1]
@@ -92,7 +102,10 @@ class Region:
             rests = [(side.coefficient(name), side.substitute({name: Affine()})) for side in sides]
             starts = tuple((-rest + factor - 1) // factor for factor, rest in rests if factor > 0)
             stops = tuple(rest // -factor + 1 for factor, rest in rests if factor < 0)
-            ranges.append(Range(name, starts, stops) if sides else Range(name, (Affine(),), (Affine(),)))
+            condition = Domain.where(*(Constraint(rest) for factor, rest in rests if not factor))
+            ranges.append(
+                Range(name, starts, stops, condition) if sides else Range(name, (Affine(),), (Affine(),))
+            )
         return ranges
 
     def guard(self, ranges: Sequence[Range]) -> Domain:

@@ -150,7 +150,7 @@ class _Sweeps:
         machine, (time, *space), (times, *_) = self._machine, self._indices, self._ranges
         if tiling is None:
             with machine.each(time, times.starts, times.stops) as now:
-                self._step(now, self._assignments, [Domain()] * len(self._assignments))
+                self._step(now, self._assignments)
             return
         count = len(tiling.sizes)
         lags = [_lags(self._plan, axis) for axis in range(count)]
@@ -169,6 +169,9 @@ class _Sweeps:
         domain &= Domain.where(*(c for span in self._ranges[: count + 1] for c in span.constraints))
         order = (_WAVE, _BAND, *reversed(_SLABS[:count]), time)
         waves, bands, *inner = Region(machine, (*order, *space[:count], *_LAGS[:count]), domain).ranges(order)
+        # A step that ran twice would read cells that later steps have taken.
+        inner[-2] = inner[-2].within((wave - band) * tiling.slabs, tiling.slabs)
+        inner[-1] = inner[-1].within(band * tiling.steps, tiling.steps)
         with ExitStack() as loops:
             values = _enter(machine, loops, [waves, bands] if machine.is_threaded else [waves], {})
             if _BAND not in values:
@@ -192,16 +195,26 @@ class _Sweeps:
                 box = {space[0]: (top, rows + behind), time: (start, tiling.steps)}
                 assignments = loops.enter_context(through_copies(machine, assignments, tiles, box))
             now = _enter(machine, loops, inner[-1:], values)[time]
-            self._step(now, assignments, [tile.substitute({time: now}) for tile in tiles])
+            if self._plan.timed == 2:
+                first = values[_SLABS[0]] * tiling.sizes[0] - now * lags[0][1]
+                self._step(now, assignments, (first, tiling.sizes[0]))
+            else:
+                self._step(
+                    now,
+                    [replace(a, domain=a.domain & tile) for a, tile in zip(assignments, tiles, strict=True)],
+                )
 
-    def _step(self, now: Affine, assignments: Sequence[Definition], slabs: Sequence[Domain]) -> None:
-        machine, (time, row, *_), timed = self._machine, self._indices, self._plan.timed
+    def _step(
+        self, now: Affine, assignments: Sequence[Definition], slab: tuple[Affine, int] | None = None
+    ) -> None:
+        """Where diagonals run in order, `slab` is the first of them and their number."""
+        machine, time, timed = self._machine, self._indices[0], self._plan.timed
         values = {time: now}
         with ExitStack() as loops:
             if timed == 2:
-                within = Domain.where(*self._ranges[1].at(values).constraints) & slabs[0]
-                values = _enter(machine, loops, [Region(machine, [row], within).bounds(row)], values)
-                slabs = [Domain()] * len(slabs)
-            for assignment, slab in zip(assignments, slabs, strict=True):
-                part = replace(assignment, indices=self._indices[timed:], domain=assignment.domain & slab)
-                build_independent(machine, part.substitute(values))
+                rows = self._ranges[1].within(*slab) if slab else self._ranges[1]
+                values = _enter(machine, loops, [rows], values)
+            for assignment in assignments:
+                build_independent(
+                    machine, replace(assignment, indices=self._indices[timed:]).substitute(values)
+                )
