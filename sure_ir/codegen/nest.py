@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
@@ -11,11 +12,20 @@ import islpy as isl
 
 from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.planning.memory import Memory
-from sure_ir.analysis.sets import Forms
+from sure_ir.analysis.sets import EffortError, Forms, bounded
 from sure_ir.codegen.ast_expressions import Cases, Expressions, operands
-from sure_ir.codegen.schedule_tree import row_at, scanned_points, schedule_tree
+from sure_ir.codegen.schedule_tree import (
+    boxes_around,
+    has_symbolic_tiles,
+    row_at,
+    scanned_points,
+    schedule_tree,
+)
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition, System
+
+_EXACT_TILE_OPERATIONS, _LEAST_DEFINITIONS = 200_000, 5
+"""isl's budget for each definition, after which tiles over symbolic sizes scan boxes under guards."""
 
 
 @dataclass(frozen=True)
@@ -53,26 +63,30 @@ def loop_nest(system: System) -> Nest:
     """Loops that run each point in its order. Definitions that copy a cell onto itself are left out."""
     with effort("generate loops for", system):
         flow, memory = Dataflow(system), Memory(system)
-        members = [
-            position
-            for position, definition in enumerate(system.definitions)
-            if not flow.points[position].is_empty() and not memory.is_idle(flow.polyhedra, definition)
-        ]
-        if not members:
-            return ()
-        tree = isl.AstBuild.from_context(flow.polyhedra.context).node_from_schedule(
-            schedule_tree(flow, members)
-        )
-        nest = _convert(
-            system, tree, {f"p{n}": Affine.of(name) for n, name in enumerate(system.symbols)}, None
-        )
-        conditions = {
-            id(definition): flow.polyhedra.domain(flow.points[member], definition.indices, scanned)
-            for member in members
-            for definition in [system.definitions[member]]
-            if (scanned := scanned_points(flow, member)) is not flow.points[member]
+        scanned = {
+            member: scanned_points(flow, member)
+            for member, definition in enumerate(system.definitions)
+            if not flow.points[member].is_empty() and not memory.is_idle(flow.polyhedra, definition)
         }
-        return tuple(_guarded(node, conditions) for node in nest)
+        if tiled := [member for member in scanned if has_symbolic_tiles(flow, member)]:
+            # Exact bounds of tiles can have a case for each way in which the sizes compare.
+            operations = _EXACT_TILE_OPERATIONS * max(len(scanned), _LEAST_DEFINITIONS)
+            with suppress(EffortError), bounded("bound its tiles", operations=operations):
+                return _scan(system, flow, scanned)
+            scanned |= {member: boxes_around(scanned[member]) for member in tiled}
+        return _scan(system, flow, scanned) if scanned else ()
+
+
+def _scan(system: System, flow: Dataflow, scanned: Mapping[int, isl.Set]) -> Nest:
+    tree = isl.AstBuild.from_context(flow.polyhedra.context).node_from_schedule(schedule_tree(flow, scanned))
+    nest = _convert(system, tree, {f"p{n}": Affine.of(name) for n, name in enumerate(system.symbols)}, None)
+    conditions = {
+        id(definition): flow.polyhedra.domain(flow.points[member], definition.indices, points)
+        for member, points in scanned.items()
+        for definition in [system.definitions[member]]
+        if points is not flow.points[member]
+    }
+    return tuple(_guarded(node, conditions) for node in nest)
 
 
 def _guarded(node: Node, conditions: Mapping[int, Domain]) -> Node:

@@ -9,6 +9,7 @@ from sure_ir.dialects.affine import Affine
 ZERO = Affine()
 _LONGEST = {1: 90, 2: 40, 3: 19, 4: 9, 5: 5}
 _MOST_POINTS = 2500
+_SHEARS = [0] * 16 + [1, 1, 2, 3]
 
 
 def spell(form):
@@ -44,8 +45,8 @@ class Space:
             shift += self.sizes[n] - 1 if sign < 0 and random.random() < 0.6 else 0
             self._forms.append(self.axes[n] * sign + shift)
             self._axes[f"u{n}"] = (Affine.of(name) - shift) * sign
-        if self.rank > 1 and random.random() < 0.12:
-            (a, b), factor = random.sample(range(self.rank), 2), random.choice([1, 1, -1, 2])
+        for _ in range(random.choice(_SHEARS) if self.rank > 1 else 0):
+            (a, b), factor = random.sample(range(self.rank), 2), random.choice([1, 1, -1, -1, 2, -2, 3])
             self._forms[a] += self._forms[b] * factor
             skewed, other = self._indices[a], self._indices[b]
             back = {skewed: Affine.of(skewed) - Affine.of(other) * factor}

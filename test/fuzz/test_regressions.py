@@ -8,13 +8,14 @@ import pytest
 from xdsl.ir import Block
 
 import sure_ir
-from support import EXAMPLES, assert_same_bits, parse_function, random_inputs
+from support import EXAMPLES, assert_same_bits, load_example, parse_function, random_inputs
 from support.cpu import Lowered
 from support.guarded import GuardedKernel
 from support.upstream import BothLowerings
 from sure_ir.analysis.sets import bounded
+from sure_ir.codegen import nest
 from sure_ir.codegen.coverage import coverage_faults
-from sure_ir.codegen.cpu import sweeps, wavefronts
+from sure_ir.codegen.cpu import contraction, sweeps, tasks, wavefronts
 from sure_ir.codegen.cpu.machine import Machine
 from sure_ir.codegen.cpu.ranges import Region
 from sure_ir.codegen.nest import Guard, loop_nest
@@ -157,13 +158,26 @@ def test_a_time_tile_on_a_skewed_domain_runs_each_diagonal_once():
 
 
 def test_a_product_reads_nothing_outside_a_triangle_of_batches():
-    batch = "0 <= a < 4, 0 <= b <= a, 0 <= i < 48, 0 <= j < 64"
-    points = f"((a,b,i,j,k) | {batch}, 0 <= k < 256)"
+    batch = "0 <= a < 4, 0 <= b <= a, 0 <= i < 24, 0 <= j < 64"
+    points = f"((a,b,i,j,k) | {batch}, 0 <= k < 32)"
     function = parse_function(f"""type f32;
         system {points} {{ c(a,b,i,j,k) = c(a,b,i,j,k-1) + x(a,b,i,j,k) * y(a,b,i,j,k); }}
-        input A[4][48][256] region {points} : x(a,b,i,j,k) = A[a-b][i][k];
-        input B[64][256] region {points} : y(a,b,i,j,k) = B[j][k];
+        input A[4][24][32] region {points} : x(a,b,i,j,k) = A[a-b][i][k];
+        input B[64][32] region {points} : y(a,b,i,j,k) = B[j][k];
         input ((a,b,i,j,k) | {batch}, k = -1) : c(a,b,i,j,k) = 0;
-        output C[4][4][48][64] ((a,b,i,j,k) | {batch}, k = 255) : C[a][b][i][j] = c(a,b,i,j,k);
+        output C[4][4][24][64] ((a,b,i,j,k) | {batch}, k = 31) : C[a][b][i][j] = c(a,b,i,j,k);
     """)
-    Lowered(function).by("contraction", "threads").check()
+    with patch.object(tasks, "TASK_CYCLES", 5), patch.object(contraction, "_CACHED_BYTES", 1):
+        Lowered(function).by("contraction", "threads").check()
+
+
+@pytest.mark.parametrize(("stem", "sizes"), [("cholesky", {"N": 7}), ("seidel", {"T": 5, "N": 9})])
+def test_symbolic_tiles_that_are_too_dear_to_bound_exactly_scan_boxes(stem, sizes):
+    function = load_example(stem, symbolic=tuple(sizes))
+    with (
+        patch.object(nest, "_EXACT_TILE_OPERATIONS", 1),
+        patch.object(nest, "boxes_around", side_effect=nest.boxes_around) as boxes,
+    ):
+        lowerings = BothLowerings(function, (2, 3, 4))
+    assert boxes.called
+    lowerings.assert_agree_with_reference(sizes=sizes)
