@@ -20,11 +20,13 @@ import pytest
 from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.near_misses import near_miss
 from fuzz.systems import random_case
+from fuzz.thin import thin_case
+from fuzz.tight import tight_case
 from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import verdict
 
 _BATCH = 50
-_NEAR_MISS_PERIOD = 5
+_GENERATORS = (near_miss, *[random_case] * 3, tight_case, near_miss, *[random_case] * 3, thin_case)
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
@@ -52,8 +54,8 @@ def _attempt(seed, road, action, options, pipe):
 
 def _try_seed(seed, options, pipe):
     random, attempt = Random(seed), partial(_attempt, seed, options=options, pipe=pipe)
-    is_near_miss = seed % _NEAR_MISS_PERIOD == 0
-    case = near_miss(random) if is_near_miss else random_case(random)
+    generate = _GENERATORS[seed % len(_GENERATORS)]
+    case = generate(random)
     if options.show:
         print(f"// seed {seed}, symbolic {case.sizes}\n{case.text}", flush=True)
     if not (trial := attempt("reference", partial(Trial, case.text, case.sizes, case.is_smooth, seed))):
@@ -65,7 +67,7 @@ def _try_seed(seed, options, pipe):
             pipe.send((seed, road, attempt(road, partial(verdict, trial, road))))
     for method in trial.methods:
         pipe.send((seed, "native code uses", method))
-    is_broken = random.random() < options.share and not is_near_miss
+    is_broken = random.random() < options.share and generate is random_case
     if is_broken and attempt("broken", partial(assert_refused, case, random.choice(BREAKAGES))):
         pipe.send((seed, "broken", "gets its error"))
 

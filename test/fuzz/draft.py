@@ -6,6 +6,15 @@ from fuzz.space import ZERO, spell
 
 
 @dataclass
+class Written:
+    """A program of which only the text is known."""
+
+    text: str
+    is_smooth: bool = True
+    sizes: dict = field(default_factory=dict)
+
+
+@dataclass
 class Equation:
     variable: str
     condition: str

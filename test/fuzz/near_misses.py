@@ -1,9 +1,9 @@
 """The catalogue's programs with a few things changed: what a pass could mistake for a product or a sweep."""
 
 import re
-from dataclasses import dataclass
 from math import prod
 
+from fuzz.draft import Written
 from support import EXAMPLES, parse_function
 from sure_ir.analysis.checks import check_function
 from sure_ir.diagnostics import SureError
@@ -14,13 +14,6 @@ _SMALL_PARAMETERS = {"KD": 3, "KH": 3, "KW": 4, "STRIDE": 3, "PAD": 2, "DILATION
 _ACCESS = r"\b[a-z]\w*\([a-z][-+,\w ]*\)|\b[A-Z]\w*(?:\[[^\]]*\])+"
 _INDEX = r"\b[a-z]\b(?!\()"
 _ILL_CONDITIONED = r" / |sqrt|select|exp|\b(?:gt|le|eq)\(|inf|i32"
-
-
-@dataclass
-class NearMiss:
-    text: str
-    is_smooth: bool
-    sizes: dict
 
 
 def near_miss(random):
@@ -38,7 +31,7 @@ def near_miss(random):
         while not _is_valid(changed := random.choice(_CHANGES)(random, text)):
             pass
         text = changed
-    return NearMiss(text, not re.search(_ILL_CONDITIONED, text), {})
+    return Written(text, not re.search(_ILL_CONDITIONED, text))
 
 
 def _is_valid(text):

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.near_misses import near_miss
 from fuzz.systems import random_case
+from fuzz.thin import thin_case
+from fuzz.tight import tight_case
 from fuzz.trial import ROADS, Trial, roads_for
 from fuzz.verdicts import AGREES, verdict
 from sure_ir import limits
@@ -52,8 +54,9 @@ def test_a_road_gives_the_numbers_of_the_reference(road):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_example_with_a_few_changes_gives_the_same_bits_as_native_code(seed):
-    case = near_miss(Random(seed))
+@pytest.mark.parametrize("generate", [near_miss, tight_case, thin_case])
+def test_a_program_aimed_at_the_fast_paths_gives_the_same_bits_as_native_code(generate, seed):
+    case = generate(Random(seed))
     Trial(case.text, case.sizes, case.is_smooth, seed).take("native")
 
 
