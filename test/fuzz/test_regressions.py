@@ -181,3 +181,15 @@ def test_symbolic_tiles_that_are_too_dear_to_bound_exactly_scan_boxes(stem, size
         lowerings = BothLowerings(function, (2, 3, 4))
     assert boxes.called
     lowerings.assert_agree_with_reference(sizes=sizes)
+
+
+def test_a_folded_buffer_on_the_stack_is_read_under_a_guard_in_a_loop_from_below_zero():
+    points = "((i,j,k) | 0 <= i < 9, 0 <= j < 4, 0 <= k - 3*i < 2)"
+    halo = "((i,j,k) | -2 <= i < 11, -2 <= j < 6, -2 <= k - 3*i < 4)"
+    function = parse_function(f"""type f64;
+        system {points} {{ x(i,j,k) = 0.3 * (x(i-2,j+2,k-4) - x(i-1,j-1,k-3)) + i; }}
+        input X[13][8][6] region {halo} : x(i,j,k) = X[i+2][j+2][k-3*i+2];
+        output Z[9][4][2] region {points} : Z[i][j][k-3*i] = x(i,j,k);
+    """)
+    inputs = random_inputs(function)
+    assert_same_bits(sure_ir.Program(function).compile()(inputs), evaluate(function, inputs))

@@ -61,16 +61,19 @@ def _copy(frame: Frame, op: Operation) -> None:
     frame.function.call(VOID, "llvm.memmove.p0.p0.i64", destination, source, byte_count, constant(I1, 0))
 
 
-def _address(frame: Frame, operands: Sequence[SSAValue], inside: bool = True) -> Value:
-    """The address of `memref[subscripts]`, given in that order. A masked access may start outside."""
+def _address(frame: Frame, operands: Sequence[SSAValue]) -> Value:
+    """The address of `memref[subscripts]`, given in that order.
+
+    It is never `inbounds`. A masked access may start outside. And from that word LLVM 22 infers that an
+    offset under a guard is not negative, believes so of the steps that the guard skips, and loses the base.
+    """
     function, (memref, *subscripts) = frame.function, operands
     if not subscripts:
         return frame.values[memref]
     offset, *others = frame.values_of(subscripts)
     for subscript, extent in zip(others, frame.extents[memref][1:], strict=True):
         offset = function.binary("add nsw", function.binary("mul nsw", offset, extent), subscript)
-    opcode = "getelementptr inbounds" if inside else "getelementptr"
-    return function.emit(POINTER, f"{opcode} {llvm_element(memref)}, {frame.values[memref]}, {offset}")
+    return function.emit(POINTER, f"getelementptr {llvm_element(memref)}, {frame.values[memref]}, {offset}")
 
 
 def _alignment(op: Operation, memref: SSAValue) -> int:
@@ -114,7 +117,7 @@ def _store(frame: Frame, op: Operation) -> None:
 
 def _masked_operands(frame: Frame, op: Operation) -> tuple[Value, Value, Value, Value]:
     mask, vector = frame.values_of(op.operands[-2:])
-    address = _address(frame, op.operands[:-2], inside=False)
+    address = _address(frame, op.operands[:-2])
     # Where LLVM 22 splits a vector for AVX2, it may load the whole of a half that it knows to be masked off.
     target = frame.function.module.target
     is_split = vector.type.byte_count > _AVX2_BYTES and is_x86(target) and not has_feature(target, "avx512f")
