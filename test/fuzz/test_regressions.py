@@ -193,3 +193,20 @@ def test_a_folded_buffer_on_the_stack_is_read_under_a_guard_in_a_loop_from_below
     """)
     inputs = random_inputs(function)
     assert_same_bits(sure_ir.Program(function).compile()(inputs), evaluate(function, inputs))
+
+
+THIN_PAIR = """type f64;
+    system ((i,j) | 0 <= i - 3*j < 4, 0 <= j < 4) {
+        x(i,j) = 0.3 * (y(i-7,j-2) - y(i+4,j+2) - x(i-4,j-1)) + i;
+        y(i,j) = 0.3 * (x(i+1,j+1) - y(i+2,j+1)) + i;
+    }
+    input X[8][8] region ((i,j) | -2 <= i - 3*j < 6, -2 <= j < 6) : x(i,j) = X[i-3*j+2][j+2];
+    input Y[8][8] region ((i,j) | -2 <= i - 3*j < 6, -2 <= j < 6) : y(i,j) = Y[i-3*j+2][j+2];
+    output Z[4][4] region ((i,j) | 0 <= i - 3*j < 4, 0 <= j < 4) : Z[i-3*j][j] = x(i,j);"""
+
+
+def test_uniform_variables_on_a_thin_domain_share_one_slope():
+    function = parse_function(THIN_PAIR)
+    assert len({definition.order[0].terms for definition in plan(function.systems[0]).definitions}) == 1
+    BothLowerings(function).assert_agree_with_reference()
+    Lowered(function).check()

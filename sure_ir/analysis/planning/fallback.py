@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import islpy as isl
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
-from sure_ir.analysis.sets import IN, OUT, schedule_under
+from sure_ir.analysis.sets import IN, OUT, is_shift, schedule_under
 from sure_ir.dialects.affine import Affine
 
 
@@ -16,7 +17,33 @@ def outer_rows(
     flow: Dataflow, members: Sequence[int], edges: Sequence[Dependence]
 ) -> dict[int, list[Affine]] | None:
     """Rows for the loops that a cycle of definitions must share, or None if there are none."""
-    sets = (isl.UnionSet.from_set(flow.points[member].set_tuple_name(f"S{member}")) for member in members)
+    return _scheduled_rows(flow, {member: flow.points[member] for member in members}, edges)
+
+
+def uniform_rows(
+    flow: Dataflow, members: Sequence[int], edges: Sequence[Dependence]
+) -> dict[int, list[Affine]] | None:
+    """Outer rows for a cycle of shifts that would hold on any domain, or None.
+
+    These have one slope for all members. Shown a thin domain, isl gives each member a steep slope of its
+    own, and the loops that merge them have thousands of cases.
+    """
+    if not all(is_shift(edge.relation) for edge in edges):
+        return None
+    everywhere = {member: isl.Set.universe(flow.points[member].get_space()) for member in members}
+    shifts = [replace(edge, relation=_shift_everywhere(edge.relation)) for edge in edges]
+    return _scheduled_rows(flow, everywhere, shifts)
+
+
+def _shift_everywhere(shift: isl.Map) -> isl.Map:
+    distance = shift.reset_tuple_id(IN).reset_tuple_id(OUT).deltas()
+    return isl.Set.from_basic_set(distance.affine_hull()).translation()
+
+
+def _scheduled_rows(
+    flow: Dataflow, points: Mapping[int, isl.Set], edges: Sequence[Dependence]
+) -> dict[int, list[Affine]] | None:
+    sets = (isl.UnionSet.from_set(own.set_tuple_name(f"S{member}")) for member, own in points.items())
     maps = (
         isl.UnionMap.from_map(e.relation.set_tuple_name(IN, f"S{e.source}").set_tuple_name(OUT, f"S{e.sink}"))
         for e in edges

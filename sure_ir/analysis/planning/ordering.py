@@ -183,7 +183,9 @@ class _Planner:
         return False
 
     def _dictate(self, cycle: Component, edges: Sequence[Dependence]) -> None:
-        found = fallback.outer_rows(self._flow, cycle, edges)
+        found = fallback.uniform_rows(self._flow, cycle, edges) or fallback.outer_rows(
+            self._flow, cycle, edges
+        )
         if found is None:
             raise self._no_order(cycle, edges)
         left = list(edges)
