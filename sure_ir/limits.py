@@ -29,6 +29,8 @@ SOLVER_SECONDS = 15
 """The CPU time that so many operations may take."""
 SOLVER_OPERATIONS_EACH = 200_000
 """What each definition adds to that, for planning, verifying or generating the loops of a whole system."""
+GUARD_CASES = 4000
+"""The alternatives that one condition in generated loops multiplies out to."""
 BUFFER_BYTES = 2**40
 """One buffer that generated loops allocate."""
 REFERENCE_VALUES = 60_000_000

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import product
+from math import prod
 
 import islpy as isl
 
+from sure_ir import limits
+from sure_ir.analysis.sets import EffortError
+from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.constraints import compare
 
@@ -37,8 +41,9 @@ def _operator(expression: isl.AstExpr) -> str:
 
 
 class Expressions:
-    def __init__(self, names: Mapping[str, Affine]) -> None:
+    def __init__(self, names: Mapping[str, Affine], location: Location | None = None) -> None:
         self._names = names
+        self._location = location
 
     def bounds(self, loop: isl.AstNode) -> tuple[list[Cases], list[Cases]]:
         """The starts of a loop, of which the greatest counts, and its stops, of which the least does."""
@@ -62,14 +67,16 @@ class Expressions:
         arguments = operands(expression)
         if operator in ("cond", "select"):
             test = self.condition(arguments[0])
-            sides = zip((test, test.complement()), arguments[1:], strict=True)
-            return [(side & where, form) for side, value in sides for where, form in self.cases(value)]
+            sides = zip((test, self._outside(test)), arguments[1:], strict=True)
+            return [
+                (self._both(side, where), form) for side, value in sides for where, form in self.cases(value)
+            ]
         values = [self.cases(argument) for argument in arguments]
         if operator == "minus":
             return [(where, -form) for where, form in values[0]]
         if operator in ("min", "max"):
             return reduce(lambda a, b: _extreme(a, b, "<=" if operator == "min" else ">="), values)
-        return [(p & q, _ARITHMETIC[operator](a, b)) for (p, a), (q, b) in product(*values)]
+        return [(self._both(p, q), _ARITHMETIC[operator](a, b)) for (p, a), (q, b) in product(*values)]
 
     def condition(self, expression: isl.AstExpr) -> Domain:
         operator = _operator(expression)
@@ -77,12 +84,29 @@ class Expressions:
             return Domain() if expression.get_val().to_python() else Domain(())
         left, right = operands(expression)
         if operator in ("and_", "and_then"):
-            return self.condition(left) & self.condition(right)
+            return self._both(self.condition(left), self.condition(right))
         if operator in ("or_", "or_else"):
             return Domain(self.condition(left).pieces + self.condition(right).pieces)
         pairs = product(self.cases(left), self.cases(right))
         parts = (p & q & Domain.where(compare(a, _COMPARISONS[operator], b)) for (p, a), (q, b) in pairs)
         return Domain(tuple(piece for part in parts for piece in part.pieces))
+
+    def _both(self, first: Domain, second: Domain) -> Domain:
+        self._allow(len(first.pieces) * len(second.pieces))
+        return first & second
+
+    def _outside(self, domain: Domain) -> Domain:
+        self._allow(prod(sum(len(c.inequalities()) for c in piece) for piece in domain.pieces))
+        return domain.complement()
+
+    def _allow(self, cases: int) -> None:
+        if cases > limits.GUARD_CASES:
+            raise EffortError(
+                "this system is too complex to generate loops for: "
+                f"a condition has more than {limits.GUARD_CASES} cases",
+                self._location,
+                "try a schedule, other tile sizes, or indices in which the domain is less sheared",
+            )
 
 
 def _extreme(first: Cases, second: Cases, wins: str) -> Cases:

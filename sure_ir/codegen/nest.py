@@ -114,7 +114,7 @@ def statements(nest: Nest) -> Iterator[Statement]:
 def _convert(system: System, node: isl.AstNode, names: Mapping[str, Affine], position: int | None) -> Nest:
     """`names` gives the value of each of isl's iterators and parameters, and `position` says which part of
     the orders the next loop runs through. It is None for a loop that isl adds of its own accord."""
-    kind, expressions = _kind(node), Expressions(names)
+    kind, expressions = _kind(node), Expressions(names, system.location)
     if kind == "for_":
         return _loop(system, node, names, position)
     if kind == "user":
@@ -136,7 +136,7 @@ def _loop(system: System, node: isl.AstNode, names: Mapping[str, Affine], positi
     iterator = node.for_get_iterator().get_id().get_name()
     step = node.for_get_inc().get_val().to_python()
     is_parallel = all(position in definition.parallel for definition in definitions)
-    starts, stops = Expressions(names).bounds(node)
+    starts, stops = Expressions(names, system.location).bounds(node)
 
     def build(bounds: Forms) -> Nest:
         # A backward loop counts up from 0, where isl has it count up to 0.

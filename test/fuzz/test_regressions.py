@@ -12,6 +12,10 @@ from support import EXAMPLES, assert_same_bits, load_example, parse_function, ra
 from support.cpu import Lowered
 from support.guarded import GuardedKernel
 from support.upstream import BothLowerings
+from sure_ir import limits
+from sure_ir.analysis.dependences import Dataflow
+from sure_ir.analysis.planning import fallback
+from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.sets import bounded
 from sure_ir.codegen import nest
 from sure_ir.codegen.coverage import coverage_faults
@@ -22,6 +26,7 @@ from sure_ir.codegen.nest import Guard, loop_nest
 from sure_ir.cpu.host import host_cpu
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.signatures import signature_of
+from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
 from sure_ir.reference import evaluate
 
@@ -210,3 +215,26 @@ def test_uniform_variables_on_a_thin_domain_share_one_slope():
     assert len({definition.order[0].terms for definition in plan(function.systems[0]).definitions}) == 1
     BothLowerings(function).assert_agree_with_reference()
     Lowered(function).check()
+
+
+def test_loops_whose_conditions_multiply_out_too_far_are_refused():
+    with patch.object(fallback, "uniform_rows", return_value=None):
+        steep = plan(parse_function(THIN_PAIR).systems[0])
+    with pytest.raises(sure_ir.SureError, match=f":2:5: .* more than {limits.GUARD_CASES} cases"):
+        loop_nest(steep)
+
+
+def test_tiles_on_a_thin_domain_have_small_factors():
+    points = "((i,j,k) | 0 <= 7*i + 2*k - 4*j < 9, 0 <= j < 30, 0 <= k - 2*j + 3*i < 4)"
+    halo = "((i,j,k) | -2 <= 7*i + 2*k - 4*j < 11, -2 <= j < 32, -2 <= k - 2*j + 3*i < 6)"
+    (system,) = parse_function(f"""system {points} {{
+            x(i,j,k) = y(i-3,j+2,k+14) - x(i-6,j,k+20) - y(i,j-2,k-5);
+            y(i,j,k) = x(i+1,j+1,k-2) - x(i-4,j-2,k+10) - y(i+2,j,k-8);
+        }}
+        input region {halo} : x(i,j,k) = i;
+        input region {halo} : y(i,j,k) = j;
+        output Z[9][30][4] region {points} : Z[7*i+2*k-4*j][j][k-2*j+3*i] = x(i,j,k);""").systems
+    ordered = order_loops(Dataflow(make_lean(system)), {"i": 7, "j": 7, "k": 1})
+    origin = dict.fromkeys("ijk", 0)
+    rows = ordered.definitions[-1].order
+    assert max(abs(row.evaluate(origin | {name: 1})) for row in rows for name in origin) < 20

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from sure_ir.analysis.dependences import Dataflow, Dependence
-from sure_ir.analysis.planning.fallback import outer_rows
+from sure_ir.analysis.planning.fallback import outer_rows, uniform_rows
 from sure_ir.analysis.planning.freedom import Freedom
 from sure_ir.analysis.planning.rows import Rows, backward_pairs, distances, span
 from sure_ir.analysis.sets import EffortError, bounded
@@ -102,12 +102,13 @@ class Tiling:
             for factor in self._skew_factors(axis.form, edges):
                 for choice in choices:
                     yield name, Axis(axis.form, tuple(factor * used for used in choice))
-        scheduled = None
-        with suppress(EffortError), bounded("tile", operations=_SCHEDULER_EFFORT):
-            scheduled = outer_rows(self._flow, cycle, edges)
-        for row in (scheduled or {}).get(leader, ()):
-            if row.is_linear and self._untiled[leader].moves(row):
-                yield self.pending(leader)[0], Axis(row)
+        for schedule in (uniform_rows, outer_rows):
+            scheduled = None
+            with suppress(EffortError), bounded("tile", operations=_SCHEDULER_EFFORT):
+                scheduled = schedule(self._flow, cycle, edges)
+            for row in (scheduled or {}).get(leader, ()):
+                if row.is_linear and self._untiled[leader].moves(row):
+                    yield self.pending(leader)[0], Axis(row)
         for name, axis in both_ways(self.pending(leader)):
             for other, factor in product(self._flow.definitions[leader].indices, (1, -1, 2, -2)):
                 if other != name and self._untiled[leader].moves(
