@@ -1,14 +1,17 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: run test fuzz lint bench docs check-install
+.PHONY: run test test-slow fuzz lint bench docs check-install
 
 run: .venv/.core
 	$(BIN)/sure-opt examples/conv2d.sure --verify-uniform --lower-to-affine
 	$(BIN)/sure-run examples/conv2d.sure
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m 'not slow'
+
+test-slow: .venv/.slow
+	$(BIN)/pytest -n 2 -m slow
 
 fuzz: .venv/.dev
 	PYTHONPATH=test $(BIN)/python -m fuzz $(ARGS)
@@ -35,6 +38,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/pip
+.venv/.dev .venv/.slow .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/.core

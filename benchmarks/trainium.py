@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import ml_dtypes
 
 import sure_ir
+from sure_ir.machines.trainium import TRN2
 from sure_ir.nki import Estimate, estimate
 from sure_ir.ops import ActFnType, conv3d_program
-from sure_ir.targets import TRN2
 
 _MATMUL = Path(__file__).parents[1] / "examples" / "matmul.sure"
 _PLANE, _CAUSAL = (0, 0, 1, 1, 1, 1), (2, 0, 1, 1, 1, 1)

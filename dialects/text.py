@@ -16,9 +16,9 @@ from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError
 from sure_ir.dialects import DIALECTS
 from sure_ir.dialects.builtin import location_of
-from sure_ir.dialects.mlir_parser import MlirParser, first_line
 from sure_ir.dialects.sure import SystemOp
 from sure_ir.dialects.sure.size_limits import check_limits
+from sure_ir.dialects.xdsl_patches.mlir_parser import MlirParser, first_line
 
 _AFFINE_ACCESSES = ("affine.load", "affine.store", "affine.vector_load", "affine.vector_store")
 

@@ -10,18 +10,18 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
-from sure_ir.codegen.cpu.machine import Array, Machine
-from sure_ir.codegen.cpu.parallel import with_parallel_loops
-from sure_ir.codegen.cpu.stages import build_system
-from sure_ir.codegen.operands import replacing
-from sure_ir.cpu.host import cpu_target
 from sure_ir.dialects.model import System
-from sure_ir.dialects.signatures import record_signature
+from sure_ir.dialects.signature_attribute import record_signature
 from sure_ir.dialects.sure import SystemOp, read_system
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.verify_lowering import verifies_own_plans, verify_plan
+from sure_ir.targets.cpu.host import cpu_target
+from sure_ir.targets.cpu.methods.machine import Array, Machine
+from sure_ir.targets.cpu.methods.parallel import with_parallel_loops
+from sure_ir.targets.cpu.methods.stages import build_system
+from sure_ir.targets.loops.operands import replacing
 
 
 @dataclass(frozen=True)

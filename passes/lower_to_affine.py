@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from xdsl.dialects import func
 from xdsl.ir import Block
 
-from sure_ir.codegen.affine_builder import AffineBuilder
-from sure_ir.codegen.builder import Builder
 from sure_ir.dialects.sure import SystemOp
 from sure_ir.passes.lower_to_scf import LowerToScf
+from sure_ir.targets.loops.affine_builder import AffineBuilder
+from sure_ir.targets.loops.builder import Builder
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.sets import Polyhedra
-from sure_ir.codegen.allocations import check_internal_tensors
-from sure_ir.codegen.builder import Builder
-from sure_ir.codegen.linalg.buffers import MemRefs, Tensors
-from sure_ir.codegen.linalg.generics import build_stage
-from sure_ir.codegen.linalg.stages import Padding, plan_stages
 from sure_ir.diagnostics import SureError, remark
 from sure_ir.dialects.sure import SystemOp, read_system
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
+from sure_ir.targets.linalg.buffers import MemRefs, Tensors
+from sure_ir.targets.linalg.generics import build_stage
+from sure_ir.targets.linalg.stages import Padding, plan_stages
+from sure_ir.targets.loops.allocations import check_internal_tensors
+from sure_ir.targets.loops.builder import Builder
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from sure_ir.codegen.allocations import check_storage
-from sure_ir.codegen.builder import Builder
-from sure_ir.codegen.loops import ScalarLoops, allocated
-from sure_ir.codegen.nest import loop_nest
-from sure_ir.codegen.operands import replacing, stands_in_function
 from sure_ir.dialects.sure import SystemOp, read_system
 from sure_ir.passes.plan_loops import plan, systems_with_tiles
 from sure_ir.passes.verify_lowering import verifies_own_plans, verify_plan
+from sure_ir.targets.loops.allocations import check_storage
+from sure_ir.targets.loops.builder import Builder
+from sure_ir.targets.loops.loops import ScalarLoops, allocated
+from sure_ir.targets.loops.nest import loop_nest
+from sure_ir.targets.loops.operands import replacing, stands_in_function
 
 
 @dataclass(frozen=True)

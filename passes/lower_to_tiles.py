@@ -11,13 +11,13 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from sure_ir.analysis.checks import check_system
-from sure_ir.codegen.tiles.kernel import build_kernel
 from sure_ir.dialects.model import System
 from sure_ir.dialects.sure import read_function
+from sure_ir.machines.trainium import trainium_target
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.single_assignment import single_assignment
-from sure_ir.targets import trainium_target
+from sure_ir.targets.trainium.kernel import build_kernel
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from xdsl.utils.hints import isa
 
 from sure_ir.diagnostics import SureError, UsageError, suggest
 from sure_ir.dialects.builtin import location_of
-from sure_ir.dialects.mlir_parser import first_line
 from sure_ir.dialects.text import verify
+from sure_ir.dialects.xdsl_patches.mlir_parser import first_line
 
 PassTable = Mapping[str, Callable[[], type[ModulePass]]]
 _WANTED = {bool: "true or false", int: "an integer", float: "a number", str: "a word"}

@@ -11,13 +11,13 @@ from xdsl.passes import ModulePass
 
 from sure_ir.analysis.planning.planner import plan_lean
 from sure_ir.analysis.planning.tiling import tile_sizes
-from sure_ir.codegen.allocations import check_storage
 from sure_ir.diagnostics import remark
 from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.model import System
 from sure_ir.dialects.sure import SystemOp, read_system, replace_system
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
+from sure_ir.targets.loops.allocations import check_storage
 
 
 def plan(system: System, tile: Sequence[int] = ()) -> System:

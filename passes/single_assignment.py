@@ -9,7 +9,7 @@ from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, Function, System, Tensor
-from sure_ir.dialects.signatures import signature_for
+from sure_ir.dialects.signature_attribute import signature_for
 
 
 def single_assignment(function: Function) -> Function:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.planning.verification import plan_faults
-from sure_ir.codegen.coverage import coverage_faults
-from sure_ir.codegen.nest import loop_nest
 from sure_ir.dialects.model import System
 from sure_ir.passes.base import SystemPass
 from sure_ir.passes.plan_loops import plan
+from sure_ir.targets.loops.coverage import coverage_faults
+from sure_ir.targets.loops.nest import loop_nest
 
 
 def verify_plan(system: System) -> None:

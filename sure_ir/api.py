@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from sure_ir import backends, limits, loading
+from sure_ir import limits
 from sure_ir.arguments import Binder, numpy_dtype
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest, unforeseen
+from sure_ir.dialects.signature import Signature
+from sure_ir.driver import backends, loading
 from sure_ir.lang.files import read_source, text_source
 from sure_ir.locks import delaying_forks
-from sure_ir.signature import Signature
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -86,7 +87,7 @@ class Program:
 
     @classmethod
     def _read(cls, source: Source, reading: loading.Reading) -> Program:
-        from sure_ir.records import check_once
+        from sure_ir.driver.records import check_once
 
         program = cls.__new__(cls)
         program.source, program._reading = source, reading
@@ -182,7 +183,7 @@ class Program:
         `tile=(32, 32, 32)`, `fast_math=True` or `target="trn3"`.
         """
         with self._reporting():
-            from sure_ir import emitting
+            from sure_ir.driver import emitting
 
             _check_choice("format", format, emitting.LOWERINGS)
             if name is not None:

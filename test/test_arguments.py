@@ -7,7 +7,7 @@ from support.native import tensor
 from sure_ir import SureError
 from sure_ir.arguments import Binder, numpy_dtype
 from sure_ir.dialects.affine import Affine
-from sure_ir.signature import Signature
+from sure_ir.dialects.signature import Signature
 
 M, N = Affine.of("M"), Affine.of("N")
 FIXED = Binder(

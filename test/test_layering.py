@@ -8,11 +8,11 @@ import pytest
 from support import ROOT
 
 FLOORS = [
-    ["dialects", "diagnostics", "limits", "locks", "targets"],
-    ["lang", "analysis", "reference", "cpu", "nki", "view", "arguments"],
-    ["codegen"],
+    ["dialects", "diagnostics", "limits", "locks", "machines"],
+    ["lang", "analysis", "reference", "nki", "view", "arguments"],
+    ["targets"],
     ["passes"],
-    ["api", "ops", "loading", "emitting", "backends", "records", "assessment", "assessment"],
+    ["api", "ops", "driver"],
     ["tools"],
 ]
 FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}
@@ -41,9 +41,7 @@ def imports_in(path, modules):
 
 
 def part_of(module):
-    """A signature is made of the dialect's plain data and is recorded in its ops, so they are one part."""
-    part = module.split(".")[1]
-    return "dialects" if part == "signature" else part
+    return module.split(".")[1]
 
 
 @pytest.fixture(scope="module")
@@ -82,4 +80,4 @@ def test_a_witness_shares_nothing_with_the_compiler(imports, witness):
         module = pending.pop()
         reached.add(module)
         pending += imports[module] - reached
-    assert [module for module in reached if part_of(module) in ("analysis", "codegen", "passes")] == []
+    assert [module for module in reached if part_of(module) in ("analysis", "targets", "passes")] == []

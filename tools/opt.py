@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from sure_ir.diagnostics import Diagnostic, Source, SureError, UsageError, handling
+from sure_ir.driver.loading import Reading, load_module
 from sure_ir.lang.files import read_source
-from sure_ir.loading import Reading, load_module
 from sure_ir.tools.console import exit_status, own_arguments, report, wants_traceback, write_outputs
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def _parts(source: Source, split: bool) -> Iterator[Source]:
 
 def _compiled(source: Source, reading: Reading, args: argparse.Namespace, universe: Universe) -> bytes:
     from sure_ir.dialects.text import new_context, print_mlir
-    from sure_ir.emitting import emit_module
+    from sure_ir.driver.emitting import emit_module
     from sure_ir.passes.pipeline import run_passes
 
     context = new_context(universe.all_dialects)

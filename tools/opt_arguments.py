@@ -18,8 +18,8 @@ from xdsl.universe import Universe
 
 import sure_ir
 from sure_ir.diagnostics import Location, UsageError, suggest
-from sure_ir.emitting import EMITTERS, LOWERINGS
-from sure_ir.loading import FORMATS
+from sure_ir.driver.emitting import EMITTERS, LOWERINGS
+from sure_ir.driver.loading import FORMATS
 from sure_ir.passes import PASSES, load_pass
 from sure_ir.passes.pipeline import PassTable, options_of, parse_passes
 from sure_ir.tools.console import add_program_arguments, writing

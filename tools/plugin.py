@@ -53,8 +53,8 @@ class SureFrontend(Frontend):
     symbolic: tuple[str, ...] = ()
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        from sure_ir.driver.loading import Reading, load_module
         from sure_ir.lang.files import decode_source
-        from sure_ir.loading import Reading, load_module
         from sure_ir.tools.console import parse_parameter
 
         with _reporting():
@@ -70,7 +70,7 @@ def _pass(name: str) -> type[ModulePass]:
     pass_type = load_pass(name)
 
     def apply(self: ModulePass, ctx: Context, op: ModuleOp) -> None:
-        from sure_ir.loading import check_systems
+        from sure_ir.driver.loading import check_systems
 
         with _reporting():
             # xDSL's own front end reads MLIR without the checks that every pass relies on.
@@ -87,8 +87,8 @@ def _target(target_name: str) -> Callable[[], type[Target]]:
             name = target_name
 
             def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-                from sure_ir.emitting import emit_module
-                from sure_ir.loading import check_systems
+                from sure_ir.driver.emitting import emit_module
+                from sure_ir.driver.loading import check_systems
 
                 with _reporting():
                     check_systems(module)

@@ -10,8 +10,8 @@ from functools import partial
 
 import sure_ir
 from sure_ir.diagnostics import warn
-from sure_ir.loading import FORMATS
-from sure_ir.targets import TRAINIUM_TARGETS
+from sure_ir.driver.loading import FORMATS
+from sure_ir.machines.trainium import TRAINIUM_TARGETS
 from sure_ir.tools.console import add_program_arguments
 
 _USAGE = "sure-run FILE [-D N=64]... [options]"

@@ -14,8 +14,8 @@ import numpy as np
 from sure_ir import api, limits
 from sure_ir.arguments.arrays import Array, numpy_dtype
 from sure_ir.arguments.sizes import shape_of, solve_sizes
-from sure_ir.assessment import ScheduleRequest, assess
 from sure_ir.diagnostics import UsageError, remark
+from sure_ir.driver.assessment import ScheduleRequest, assess
 from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
@@ -111,7 +111,7 @@ def _refuse_early(program: api.Program, sizes: Mapping[str, int], args: argparse
 
 
 def _estimate(program: api.Program, findings: Findings, target: str) -> None:
-    from sure_ir.emitting import emit_function
+    from sure_ir.driver.emitting import emit_function
     from sure_ir.nki import estimate
 
     function, sizes = program.function, findings.sizes

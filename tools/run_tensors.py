@@ -15,8 +15,8 @@ from sure_ir.arguments.sizes import shape_of
 from sure_ir.diagnostics import Location, SureError, UsageError, suggest, warn
 from sure_ir.dialects.expressions import reads
 from sure_ir.dialects.model import Function
+from sure_ir.dialects.signature import Signature, TensorSpec
 from sure_ir.reference.numerics import converted
-from sure_ir.signature import Signature, TensorSpec
 
 _RANDOM_BATCH = 2**20
 _RANDOM_INTEGERS = 9

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.sure.reader import MalformedError
-from sure_ir.targets import TRAINIUM_TARGETS, TrainiumTarget
+from sure_ir.machines.trainium import TRAINIUM_TARGETS, TrainiumTarget
 
 TARGET = "tile.target"
 INPUTS = "tile.inputs"

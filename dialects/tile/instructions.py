@@ -33,7 +33,7 @@ from sure_ir.dialects.tile.operands import (
     require_one_in_sbuf,
     require_one_of,
 )
-from sure_ir.targets import TrainiumTarget
+from sure_ir.machines.trainium import TrainiumTarget
 
 REDUCTIONS = ("add", "multiply", "maximum", "minimum")
 COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")

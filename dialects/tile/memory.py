@@ -20,7 +20,7 @@ from xdsl.irdl import (
 from xdsl.traits import NoTerminator, Pure
 
 from sure_ir.dialects.tile.base import ON_CHIP, RefType, TileOp, ref, require
-from sure_ir.targets import TrainiumTarget
+from sure_ir.machines.trainium import TrainiumTarget
 
 
 def known_integer(value: SSAValue) -> int | None:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from sure_ir.dialects.tile.base import ON_CHIP, RefType, TileOp, ref, require
 from sure_ir.dialects.tile.memory import SliceOp, known_integer
-from sure_ir.targets import TrainiumTarget
+from sure_ir.machines.trainium import TrainiumTarget
 
 FREE_AXES = 3
 

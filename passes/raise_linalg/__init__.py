@@ -15,8 +15,7 @@ from sure_ir import limits
 from sure_ir.analysis.accesses import sites
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.sets import Polyhedra, bounded
-from sure_ir.codegen.builder import Builder
-from sure_ir.codegen.uniform import uniform_system
+from sure_ir.analysis.uniform_nests import uniform_system
 from sure_ir.diagnostics import SureError, remark
 from sure_ir.dialects.affine import Domain, variables
 from sure_ir.dialects.builtin import location_of, name_of
@@ -26,6 +25,7 @@ from sure_ir.dialects.sure import build_system
 from sure_ir.passes.raise_linalg.nests import NestReader
 from sure_ir.passes.raise_linalg.sizes import Sizes, shape_of
 from sure_ir.passes.raise_linalg.structured import filled_with, is_candidate, structured
+from sure_ir.targets.loops.builder import Builder
 
 _GENERALIZE = "put the module through mlir-opt --linalg-generalize-named-ops first"
 _REMOVABLE = ("tensor.empty", "tensor.splat", "tensor.extract", "affine.apply", *DIMS)

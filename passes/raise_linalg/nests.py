@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from sure_ir import limits
-from sure_ir.codegen.uniform import LoopNest, Update, widened
+from sure_ir.analysis.uniform_nests import LoopNest, Update, widened
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, fresh_name

@@ -10,7 +10,7 @@ from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from sure_ir.codegen.uniform import widened
+from sure_ir.analysis.uniform_nests import widened
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine

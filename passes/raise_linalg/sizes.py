@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from xdsl.dialects import builtin, memref, tensor
 from xdsl.ir import OpResult, SSAValue
 
-from sure_ir.codegen.builder import Builder
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.integers import affine_of, dimension_of, integer_of, producer
 from sure_ir.dialects.sure import SystemOp
 from sure_ir.passes.raise_linalg.structured import destinations
+from sure_ir.targets.loops.builder import Builder
 
 SYMBOL = re.compile(r"N\d+")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sure_ir.diagnostics import SureError, UsageError
-from sure_ir.signature import TensorSpec
+from sure_ir.dialects.signature import TensorSpec
 
 Array = np.ndarray[Any, np.dtype[Any]]
 

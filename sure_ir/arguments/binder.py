@@ -23,7 +23,7 @@ from sure_ir.arguments.arrays import (
 )
 from sure_ir.arguments.sizes import Shape, shape_of, solve_sizes
 from sure_ir.diagnostics import UsageError, suggest
-from sure_ir.signature import Signature
+from sure_ir.dialects.signature import Signature
 
 
 @dataclass(slots=True)

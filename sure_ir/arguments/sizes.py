@@ -8,7 +8,7 @@ from math import gcd
 from sure_ir import limits
 from sure_ir.diagnostics import UsageError
 from sure_ir.dialects.affine import Affine
-from sure_ir.signature import Signature, TensorSpec
+from sure_ir.dialects.signature import Signature, TensorSpec
 
 Shape = tuple[int, ...]
 Given = Sequence[tuple[TensorSpec, Shape]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from sure_ir.machines.trainium import TrainiumTarget, trainium_target
 from sure_ir.nki.simulator.launch import launch
-from sure_ir.targets import TrainiumTarget, trainium_target
 
 _NANOSECOND = 1e-9
 

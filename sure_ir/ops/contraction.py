@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sure_ir import limits
+from sure_ir.analysis.uniform_nests import LoopNest, Update, uniform_system, widened
 from sure_ir.api import Kernel, Program
 from sure_ir.arguments import numpy_dtype
-from sure_ir.codegen.uniform import LoopNest, Update, uniform_system, widened
 from sure_ir.diagnostics import UsageError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, fresh_name

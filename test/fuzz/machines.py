@@ -36,7 +36,7 @@ _LOWERED = {
 def lowered_for_a_small_processor(function, random, fast_math=False):
     with ExitStack() as patches:
         for name, values in _LOWERED.items():
-            patches.enter_context(patch(f"sure_ir.codegen.cpu.{name}", random.choice(values)))
+            patches.enter_context(patch(f"sure_ir.targets.cpu.methods.{name}", random.choice(values)))
         return Lowered(
             function,
             fast_math,

@@ -17,18 +17,18 @@ from sure_ir.analysis.dependences import Dataflow
 from sure_ir.analysis.planning import fallback
 from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.sets import bounded
-from sure_ir.codegen import nest
-from sure_ir.codegen.coverage import coverage_faults
-from sure_ir.codegen.cpu import contraction, sweeps, tasks, wavefronts
-from sure_ir.codegen.cpu.machine import Machine
-from sure_ir.codegen.cpu.ranges import Region
-from sure_ir.codegen.nest import Guard, loop_nest
-from sure_ir.cpu.host import host_cpu
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
-from sure_ir.dialects.signatures import signature_of
+from sure_ir.dialects.signature_attribute import signature_of
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
 from sure_ir.reference import evaluate
+from sure_ir.targets.cpu.host import host_cpu
+from sure_ir.targets.cpu.methods import contraction, sweeps, tasks, wavefronts
+from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.ranges import Region
+from sure_ir.targets.loops import nest
+from sure_ir.targets.loops.coverage import coverage_faults
+from sure_ir.targets.loops.nest import Guard, loop_nest
 
 
 def test_a_remainder_as_a_loop_bound_survives_upstream_folding():

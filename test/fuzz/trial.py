@@ -16,7 +16,7 @@ from sure_ir.analysis.schedule import check_tau, find_schedule
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.api import Program, parse
 from sure_ir.diagnostics import Source, SureError, handling
-from sure_ir.dialects.signatures import signature_of
+from sure_ir.dialects.signature_attribute import signature_of
 from sure_ir.dialects.text import new_context, parse_mlir, print_mlir
 from sure_ir.lang.printer import print_function
 from sure_ir.passes.lean import make_lean

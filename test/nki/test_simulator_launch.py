@@ -12,9 +12,9 @@ import pytest
 from support import CORPUS
 from support.kernels import IMPORTS, assert_refused, kernel_text, run_kernel
 from sure_ir.diagnostics import SureError, SureWarning, UsageError
+from sure_ir.machines.trainium import TRN3
 from sure_ir.nki import simulate
 from sure_ir.nki.simulator.modules import NOT_SIMULATED, stand_ins
-from sure_ir.targets import TRN3
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 COPY = kernel_text("return output(nl.load(x))")

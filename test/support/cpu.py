@@ -9,16 +9,16 @@ from xdsl.dialects import arith
 
 from support import assert_same_bits, load_example, parse_function, random_inputs
 from support.guarded import GuardedKernel
-from sure_ir.codegen.cpu import independent, stages, tile, transfers, vectors
-from sure_ir.codegen.cpu.machine import Machine
-from sure_ir.codegen.cpu.sweeps import _Sweeps
-from sure_ir.cpu.host import host_cpu
-from sure_ir.dialects.signatures import signature_of
+from sure_ir.dialects.signature_attribute import signature_of
 from sure_ir.dialects.sure import build_module
 from sure_ir.dialects.text import new_context
 from sure_ir.passes import lower_for_cpu
 from sure_ir.passes.pipeline import run_passes
 from sure_ir.reference import evaluate
+from sure_ir.targets.cpu.host import host_cpu
+from sure_ir.targets.cpu.methods import independent, stages, tile, transfers, vectors
+from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.sweeps import _Sweeps
 
 _STEPS = {
     "contraction": (independent, "build_contraction"),

@@ -13,10 +13,10 @@ import numpy as np
 
 from support import DTYPES, shape_of
 from sure_ir.arguments import Binder
-from sure_ir.cpu import jit
-from sure_ir.cpu.compile import object_code
-from sure_ir.cpu.runtime import ACQUIRE, RELEASE
-from sure_ir.cpu.translate import frame
+from sure_ir.targets.cpu import jit
+from sure_ir.targets.cpu.compile import object_code
+from sure_ir.targets.cpu.runtime import ACQUIRE, RELEASE
+from sure_ir.targets.cpu.translate import frame
 
 _GUARD_BYTES = 2**20
 _LINE_BYTES = 64

@@ -5,11 +5,11 @@ from xdsl.dialects import affine, arith, builtin, func, math, memref, scf, vecto
 from xdsl.parser import Parser
 
 from sure_ir.arguments import Binder
-from sure_ir.cpu.compile import object_code
-from sure_ir.cpu.host import cpu_target
-from sure_ir.cpu.jit import NativeFunction
 from sure_ir.dialects.affine import Affine
-from sure_ir.signature import Signature, TensorSpec
+from sure_ir.dialects.signature import Signature, TensorSpec
+from sure_ir.targets.cpu.compile import object_code
+from sure_ir.targets.cpu.host import cpu_target
+from sure_ir.targets.cpu.jit import NativeFunction
 
 
 def tensor(name, element, *extents):

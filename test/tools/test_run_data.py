@@ -6,8 +6,8 @@ import pytest
 
 from support import EXAMPLES
 from support.run import sure_run
-from sure_ir import backends
-from sure_ir.loading import exact_signature
+from sure_ir.driver import backends
+from sure_ir.driver.loading import exact_signature
 from sure_ir.tools.run_results import compare
 
 COPY, MATMUL = EXAMPLES / "copy.sure", EXAMPLES / "matmul.sure"

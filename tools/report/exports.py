@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from sure_ir import limits
-from sure_ir.assessment import Assessment
 from sure_ir.diagnostics import UsageError
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.expressions import Tap, taps
 from sure_ir.dialects.model import System
+from sure_ir.driver.assessment import Assessment
 from sure_ir.reference.figures import Timeline
 from sure_ir.reference.numbering import Numbering
 from sure_ir.reference.points import TooLarge

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sure_ir.arguments.arrays import Array
-from sure_ir.assessment import Assessment
+from sure_ir.driver.assessment import Assessment
 
 if TYPE_CHECKING:
     from sure_ir.nki import Estimate

@@ -10,7 +10,7 @@ import numpy as np
 from sure_ir.analysis.arrays import describe
 from sure_ir.analysis.uniformity import TapClass
 from sure_ir.arguments.arrays import Array
-from sure_ir.assessment import Assessment
+from sure_ir.driver.assessment import Assessment
 from sure_ir.tools.report.findings import Findings, counts, left_out
 
 Json = dict[str, Any]

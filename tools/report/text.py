@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from sure_ir import limits
 from sure_ir.arguments.arrays import Array
-from sure_ir.assessment import Assessment
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition
+from sure_ir.driver.assessment import Assessment
 from sure_ir.tools.report.arrays import array_lines
 from sure_ir.tools.report.findings import Comparison, Findings, Times, counts, left_out, spell_numbers
 

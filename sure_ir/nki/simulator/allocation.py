@@ -8,6 +8,7 @@ from weakref import WeakSet
 import numpy as np
 
 from sure_ir.diagnostics import SureError
+from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.nki.simulator.core import Core, running
 from sure_ir.nki.simulator.dtypes import DType, dtype_of
 from sure_ir.nki.simulator.enums import PSUM, SBUF, SHARED_HBM, MemoryRegion, region_name
@@ -15,7 +16,6 @@ from sure_ir.nki.simulator.memory import UNWRITTEN
 from sure_ir.nki.simulator.scalars import integer, shape_of
 from sure_ir.nki.simulator.storage import Storage
 from sure_ir.nki.simulator.tensor import Tensor, whole
-from sure_ir.targets import TrainiumTarget
 
 
 def ndarray(

@@ -9,12 +9,12 @@ from types import FrameType
 from weakref import WeakSet
 
 from sure_ir.diagnostics import Location, Source, SureError
+from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.nki.simulator.costs import Tally
 from sure_ir.nki.simulator.dtypes import Array
 from sure_ir.nki.simulator.enums import PSUM, SBUF, Engine, MemoryRegion
 from sure_ir.nki.simulator.storage import Lifetime, Storage
 from sure_ir.nki.simulator.turns import Turns
-from sure_ir.targets import TrainiumTarget
 
 _MOST_ORIGINS = 255  # a mark is one byte
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.nki.simulator.dtypes import BFLOAT16, FLOAT32, HALF_FLOATS
 from sure_ir.nki.simulator.enums import GPSIMD, PSUM, SCALAR, VECTOR, Engine
 from sure_ir.nki.simulator.tensor import Tensor, partitions_of
-from sure_ir.targets import TrainiumTarget
 
 WHOLE_ARRAY = -1  # the systolic array as a bit set of its 32 x 32 cells
 _GPSIMD_START_CYCLES = 150

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from sure_ir.diagnostics import Location, Source, SureError, UsageError, suggest
+from sure_ir.machines.trainium import check_cores, trainium_target
 from sure_ir.nki.simulator.allocation import peak_bytes
 from sure_ir.nki.simulator.core import Core, Device, running
 from sure_ir.nki.simulator.dtypes import dtype_of
@@ -27,7 +28,6 @@ from sure_ir.nki.simulator.scalars import shape_of
 from sure_ir.nki.simulator.storage import Storage
 from sure_ir.nki.simulator.subset import check_subset
 from sure_ir.nki.simulator.tensor import Tensor, whole
-from sure_ir.targets import check_cores, trainium_target
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from sure_ir.diagnostics import SureError, suggest
+from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.nki.simulator import conveniences, enums, memory
 from sure_ir.nki.simulator.allocation import ndarray
 from sure_ir.nki.simulator.conveniences import BinaryFunction, UnaryFunction
@@ -32,7 +33,6 @@ from sure_ir.nki.simulator.operands import direct
 from sure_ir.nki.simulator.operators import ACTIVATIONS, ARITHMETIC, BITWISE, Operator
 from sure_ir.nki.simulator.scalars import NkiInstruction, NKIObject, Register
 from sure_ir.nki.simulator.tensor import Tensor
-from sure_ir.targets import TrainiumTarget
 
 _INSTRUCTIONS = {
     activation: "activation activation_reduce activate2",

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sure_ir.diagnostics import SureError
+from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.nki.simulator.dtypes import Array
-from sure_ir.targets import TrainiumTarget
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from sure_ir.analysis.planning import folding
 from sure_ir.analysis.planning.storage import fold_storage
 from sure_ir.analysis.schedule import find_schedule
 from sure_ir.analysis.sets import EffortError
-from sure_ir.codegen.nest import Guard, Loop, loop_nest, statements
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.affine import Affine
 from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.verify_lowering import verify_plan
+from sure_ir.targets.loops.nest import Guard, Loop, loop_nest, statements
 
 
 def example(stem, symbolic=(), **params):

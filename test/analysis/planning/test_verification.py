@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from support import load_example
-from sure_ir.codegen.coverage import coverage_faults
-from sure_ir.codegen.nest import loop_nest
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.affine import Affine, variables
 from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.verify_lowering import verify_plan
+from sure_ir.targets.loops.coverage import coverage_faults
+from sure_ir.targets.loops.nest import loop_nest
 
 i, j = variables("ij")
 

@@ -8,7 +8,7 @@ import pytest
 
 from sure_ir.diagnostics import Source, SureError, handling
 from sure_ir.dialects.text import new_context, parse_mlir, print_mlir
-from sure_ir.loading import Reading, load_module
+from sure_ir.driver.loading import Reading, load_module
 
 TOKEN = re.compile(r'\s*(?:[\w.%]+|"[^"\n]*"|\S)')
 ODD_TOKENS = [

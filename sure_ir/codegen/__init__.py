@@ -1,1 +1,0 @@
-"""Building loops, vector code and tile programs from a plan."""

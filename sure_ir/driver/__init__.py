@@ -1,0 +1,1 @@
+"""What the Python interface and the tools share: loading, emitting, back ends and assessment."""

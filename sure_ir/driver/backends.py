@@ -1,0 +1,75 @@
+"""The ways to run a program. Each gives a function that fills the outputs of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from sure_ir.arguments import Call
+from sure_ir.dialects.signature import Signature
+
+if TYPE_CHECKING:
+    from sure_ir.dialects.model import Function
+
+BACKENDS = ("native", "reference", "nki-sim")
+Run = Callable[[Call], None]
+
+
+def native(
+    key: str, function: Callable[[], Function], fast_math: bool, threads: int | None
+) -> tuple[Signature, Run]:
+    """`function` is asked for only if the cache has no code under `key`."""
+    from sure_ir.targets.cpu import cache
+    from sure_ir.targets.cpu.host import available_threads
+    from sure_ir.targets.cpu.jit import NativeFunction
+
+    key = f"{fast_math} {key}"
+    compiled = cache.load(key)
+    if compiled is None:
+        from sure_ir.driver.emitting import loadable_code
+
+        compiled = loadable_code(function(), fast_math)
+        cache.store(key, *compiled)
+    loaded, count = NativeFunction(*compiled), threads or available_threads()
+    return compiled[1], lambda call: loaded(call, count)
+
+
+def reference(function: Function) -> Run:
+    from sure_ir.reference import evaluate
+
+    def run(call: Call) -> None:
+        # An output whose initial contents matter holds them by now.
+        for name, values in evaluate(function, {**call.inputs, **call.outputs}, call.sizes).items():
+            call.outputs[name][...] = values
+
+    return run
+
+
+def simulated(function: Function, signature: Signature, target: str, cores: int) -> Run:
+    from sure_ir.driver.emitting import emit_function
+    from sure_ir.machines.trainium import check_cores, trainium_target
+    from sure_ir.nki import simulate
+
+    trainium_target(target)
+    check_cores(cores)
+
+    @lru_cache(maxsize=16)
+    def source(**sizes: int) -> str:
+        """An NKI kernel has fixed shapes, so each set of sizes gets its own."""
+        fixed = replace(function.specialized(sizes), name="kernel")
+        return str(emit_function(fixed, "nki", {"target": target}))
+
+    def run(call: Call) -> None:
+        arrays = [*call.inputs.values(), *(call.outputs[name] for name in signature.updated)]
+        # NKI has no tensors of rank 0.
+        arrays = [array.reshape(array.shape or (1,)) for array in arrays]
+        returned = simulate(source(**call.sizes), "kernel", *arrays, target=target, cores=cores)
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        for output, values in zip(call.outputs.values(), results, strict=True):
+            output[...] = values.reshape(output.shape)
+
+    if not function.symbols:
+        source()
+    return run

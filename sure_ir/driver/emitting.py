@@ -1,0 +1,164 @@
+"""What a module can be turned into. Each target first runs the lowering that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from sure_ir.diagnostics import SureError, UsageError, remark
+from sure_ir.dialects import signature_attribute
+from sure_ir.dialects.builtin import location_of
+from sure_ir.dialects.model import Function
+from sure_ir.dialects.signature import Signature
+from sure_ir.dialects.sure import build_module, read_function
+from sure_ir.dialects.sure.functions import has_plain_arguments
+from sure_ir.dialects.text import new_context, print_mlir
+from sure_ir.driver.loading import choose_function, exact_signature, program_in
+from sure_ir.machines.cpu import CpuTarget
+from sure_ir.passes import load_pass
+from sure_ir.passes.base import system_ops
+from sure_ir.passes.pipeline import configure, run_passes
+
+LOWERINGS = {
+    "mlir": None,
+    "sure": None,
+    "affine": "lower-to-affine",
+    "scf": "lower-to-scf",
+    "linalg": "lower-to-linalg",
+    "llvm": "lower-for-cpu",
+    "object": "lower-for-cpu",
+    "c-header": "lower-for-cpu",
+    "nki": "lower-to-tiles",
+}
+"""Each format, with the pass that leads to it."""
+
+
+def emit_function(function: Function, format: str, options: Mapping[str, object]) -> str | bytes:
+    """`options` are those of the format's pass."""
+    lowering = LOWERINGS[format]
+    if lowering is None and options:
+        raise UsageError(f"the format '{format}' has no option '{min(options)}'", hint="it takes none")
+    passes = [configure(load_pass(lowering), options, f"the format '{format}'")] if lowering else []
+    module, context = build_module(function), new_context()
+    if format in EMITTERS:
+        return emit_module(module, context, passes, format)
+    run_passes(passes, context, module)
+    return print_mlir(module, context)
+
+
+def emit_module(
+    module: ModuleOp, context: Context, passes: Iterable[ModulePass], target: str, name: str | None = None
+) -> str | bytes:
+    """Run `passes`, and lower what systems remain. `name` picks one of several functions."""
+    lowering = LOWERINGS[target]
+    for each in passes:
+        # Any pass may be the one that lowers the systems, after which it would be too late.
+        if lowering:
+            _make_kernels(module)
+        run_passes([each], context, module)
+    if lowering and system_ops(module):
+        if name is not None:
+            module = ModuleOp([program_in(module, name).clone()])
+        _make_kernels(module, strict=True)
+        run_passes([load_pass(lowering)()], context, module)
+    return EMITTERS[target](module, name)
+
+
+def loadable_code(function: Function, fast_math: bool) -> tuple[bytes, Signature]:
+    """Machine code for this process."""
+    from sure_ir.targets.cpu.compile import object_code
+
+    module = build_module(function)
+    _make_kernels(module)
+    run_passes(
+        [configure(load_pass("lower-for-cpu"), {"fast_math": fast_math}, "native")], new_context(), module
+    )
+    op, signature, cpu = _native_kernel(module, function.name)
+    return object_code(op, signature, cpu), signature
+
+
+def _make_kernels(module: ModuleOp, strict: bool = False) -> None:
+    """Give each function of systems a kernel's arguments, and a record of them that outlasts lowering."""
+    for op in [
+        op
+        for op in module.ops
+        if isinstance(op, FuncOp) and signature_attribute.ATTRIBUTE not in op.attributes
+    ]:
+        try:
+            function = read_function(op)
+        except SureError:
+            # Unless this is the last chance, a later pass may yet turn its other ops into systems.
+            if strict and system_ops(op):
+                raise
+            continue
+        for constant in function.constants:
+            remark(f"the constant '{constant}' becomes an input of the kernel", location_of(op))
+        if has_plain_arguments(op, function):
+            signature_attribute.record_signature(op, exact_signature(function))
+        else:
+            block = build_module(function).body.block
+            kernel = block.detach_op(next(iter(block.ops)))
+            assert isinstance(kernel, FuncOp)
+            signature_attribute.record_signature(kernel, exact_signature(function))
+            Rewriter.replace_op(op, kernel)
+
+
+def _native_kernel(module: ModuleOp, name: str | None) -> tuple[FuncOp, Signature, CpuTarget]:
+    from sure_ir.targets.cpu.host import cpu_target
+
+    kernels = [
+        op
+        for op in module.walk()
+        if isinstance(op, FuncOp) and signature_attribute.ATTRIBUTE in op.attributes
+    ]
+    op = choose_function(module, kernels, name)
+    cpu = op.attributes.get("sure.cpu")
+    return (
+        op,
+        signature_attribute.signature_of(op),
+        cpu_target(cpu.data if isinstance(cpu, StringAttr) else "host"),
+    )
+
+
+def _sure(module: ModuleOp, name: str | None) -> str:
+    from sure_ir.lang.printer import print_function
+
+    return print_function(read_function(program_in(module, name)))
+
+
+def _llvm(module: ModuleOp, name: str | None) -> str:
+    from sure_ir.targets.cpu.compile import llvm_text
+
+    return llvm_text(*_native_kernel(module, name))
+
+
+def _object(module: ModuleOp, name: str | None) -> bytes:
+    from sure_ir.targets.cpu.aot import object_file
+
+    return object_file(*_native_kernel(module, name))
+
+
+def _c_header(module: ModuleOp, name: str | None) -> str:
+    from sure_ir.targets.cpu.aot import c_header
+
+    return c_header(_native_kernel(module, name)[1])
+
+
+def _nki(module: ModuleOp, name: str | None) -> str:
+    from sure_ir.targets.trainium.emitter import emit_nki
+
+    return emit_nki(module)
+
+
+EMITTERS: dict[str, Callable[[ModuleOp, str | None], str | bytes]] = {
+    "sure": _sure,
+    "llvm": _llvm,
+    "object": _object,
+    "c-header": _c_header,
+    "nki": _nki,
+}

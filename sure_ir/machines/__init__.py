@@ -1,0 +1,1 @@
+"""Machines, as data. Dialects, cost models and the simulator all read the same records."""

@@ -1,0 +1,83 @@
+"""Trainium cores, as data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sure_ir.diagnostics import UsageError
+
+
+@dataclass(frozen=True)
+class TrainiumTarget:
+    """The limits and rates of one physical NeuronCore. Sizes of SBUF and PSUM are per partition."""
+
+    name: str
+    generation: int
+    sbuf_total_bytes: int
+    sbuf_usable_bytes: int
+    vector_ghz: float
+    dma_bytes_per_ns: float  # of one DMA engine
+    matmul_banks: int  # PSUM banks that one matmul may write
+
+    partitions: int = 128
+    quadrant: int = 32  # compute operands start at multiples of this many partitions
+    alignment_bytes: int = 4
+    psum_banks: int = 8
+    psum_bank_bytes: int = 2048
+    stationary_max: int = 128
+    moving_max: int = 512  # one bank of fp32, which every generation accepts
+    bn_stats_max: int = 512
+    sbuf_operand_max: int = 65536
+    psum_operand_max: int = 4096
+    axis_count_max: int = 65535
+    axis_stride_max: int = 32767
+
+    tensor_ghz: float = 2.4
+    scalar_ghz: float = 1.2
+    gpsimd_ghz: float = 1.2
+    min_interval_cycles: int = 64
+    dma_engines: int = 16
+    dma_overhead_bytes: int = 256  # a contiguous run of r bytes moves at r / (r + this) of the full rate
+    dma_descriptor_ns: float = 300.0
+    startup_ns: float = 1300.0
+
+    def start_partitions(self, count: int) -> range:
+        """Where a compute operand of `count` partitions may begin."""
+        spacing = self.quadrant
+        while spacing < count:
+            spacing *= 2
+        return range(0, self.partitions, spacing)
+
+
+TRN2 = TrainiumTarget(
+    name="trn2",
+    generation=3,
+    sbuf_total_bytes=229_376,
+    sbuf_usable_bytes=212_984,
+    vector_ghz=0.96,
+    dma_bytes_per_ns=23.0,
+    matmul_banks=1,
+)
+TRN3 = TrainiumTarget(
+    name="trn3",
+    generation=4,
+    sbuf_total_bytes=262_144,
+    sbuf_usable_bytes=245_752,
+    vector_ghz=1.2,
+    dma_bytes_per_ns=33.0,
+    matmul_banks=8,
+)
+TRAINIUM_TARGETS = (TRN2, TRN3)
+
+
+def trainium_target(name: str) -> TrainiumTarget:
+    for target in TRAINIUM_TARGETS:
+        if target.name == name:
+            return target
+    known = " or ".join(target.name for target in TRAINIUM_TARGETS)
+    raise UsageError(f"unknown Trainium target '{name}'", hint=f"use {known}")
+
+
+def check_cores(cores: object) -> None:
+    if type(cores) is not int or cores not in (1, 2):
+        raise UsageError(f"a kernel runs on 1 or 2 cores, not {cores!r}")

@@ -1,0 +1,1 @@
+"""One folder for each target: its cost model, builder, emitter and runtime."""

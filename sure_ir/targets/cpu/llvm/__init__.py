@@ -1,0 +1,1 @@
+"""Writing LLVM IR, and running LLVM on it."""

@@ -1,0 +1,148 @@
+"""What fast math allows to be done to a sum of products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import prod
+
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.targets.cpu.methods.structure import is_associative, neutral, outermost_reductions, trips
+
+_SAFELY_FLAT = 256
+"""Longer nests keep their partial sums, which is what keeps their rounding error small."""
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Nested reductions with one operation and one accumulator. Of each level only the range counts."""
+
+    levels: tuple[ex.Reduce, ...]
+    op: str
+    term: ex.Expr
+
+    @staticmethod
+    def of(node: ex.Reduce, fast_math: bool) -> Sum | None:
+        if isinstance(node.step, ex.Reduce) and node.step.seed == node.accumulator:
+            is_private = node.accumulator.free_name not in node.step.step.names
+            inner = Sum.of(node.step, fast_math) if is_private else None
+            return inner and replace(inner, levels=(node, *inner.levels))
+        if not is_associative(node, fast_math) or (split := node.split_step()) is None:
+            return None
+        op, term = split
+        inner = Sum.of(term, fast_math) if isinstance(term, ex.Reduce) else None
+        if (
+            inner
+            and inner.op == ("add" if op == "sub" else op)
+            and _is_neutral(inner.levels[0].seed, inner.op)
+            and all(level.axis != node.axis for level in inner.levels)
+        ):
+            return Sum((node, *inner.levels), op, inner.term)
+        return Sum((node,), op, term)
+
+    @property
+    def trips(self) -> int:
+        return prod(map(trips, self.levels))
+
+    def ordered(self, key: Callable[[str], int]) -> Sum:
+        """The levels sorted by their axes, unless the range of one depends on another."""
+        axes = {level.axis for level in self.levels}
+        if any(level.bound_names & axes for level in self.levels):
+            return self
+        first, *rest = sorted(self.levels, key=lambda level: key(level.axis))
+        return replace(self, levels=(replace(first, seed=self.levels[0].seed), *rest))
+
+    def built(self, where: Domain | None = None) -> ex.Reduce:
+        """As reductions, which take their steps only `where` that holds."""
+        levels, so_far = self.levels, self.levels[-1].accumulator
+        step = ex.choose(where or Domain(), ex.apply(self.op, so_far, self.term), so_far)
+        for depth in range(len(levels) - 1, 0, -1):
+            step = replace(levels[depth], seed=levels[depth - 1].accumulator, step=step)
+        return replace(levels[0], step=step)
+
+    def skipping_zeros(self, varying: Collection[str]) -> ex.Reduce:
+        """Leave out the terms with a factor of zero padding: by narrower ranges where no index of `varying`
+        has a say, and otherwise by a test."""
+        condition, term = _without_zeros(self.term) if self.op in ("add", "sub") else ([], self.term)
+        levels, tests = list(self.levels), []
+        for constraint in condition:
+            if not constraint.value.names.isdisjoint(varying) or not _narrow(levels, constraint):
+                tests.append(constraint)
+        return Sum(tuple(levels), self.op, term).built(Domain.where(*tests))
+
+
+def with_short_sums_merged(body: ex.Expr, fast_math: bool) -> ex.Expr:
+    """One accumulator for each small nest, which saves an addition for every inner sum."""
+    for node in outermost_reductions(body):
+        nest = Sum.of(node, fast_math)
+        if nest and len(nest.levels) > 1 and nest.trips <= _SAFELY_FLAT:
+            body = replaced(body, node, nest.built())
+    return body
+
+
+def replaced(body: ex.Expr, old: ex.Expr, new: ex.Expr) -> ex.Expr:
+    """With `new` wherever `old` is an operand of arithmetic that is always evaluated."""
+    done: dict[ex.Expr, ex.Expr] = {old: new}
+    for node in ex.walk(body):
+        if node not in done:
+            is_arithmetic = isinstance(node, ex.Apply)
+            done[node] = node.with_children(tuple(done[c] for c in node.children)) if is_arithmetic else node
+    return done[body]
+
+
+def grouped(term: ex.Expr, names: Collection[str]) -> ex.Expr:
+    """A product as two: the factors that vary with one of `names`, times all the others."""
+    factors = _factors(term)
+    varying = [factor for factor in factors if not factor[0].names.isdisjoint(names)]
+    others = [factor for factor in factors if factor not in varying]
+    return ex.apply("mul", _product(varying), _product(others)) if varying and others else term
+
+
+def _factors(term: ex.Expr, divides: bool = False) -> list[tuple[ex.Expr, bool]]:
+    """Each with whether it divides."""
+    if (
+        not isinstance(term, ex.Apply)
+        or term.op not in ("mul", "div")
+        or term.operands[0] == term.operands[1]
+    ):
+        return [(term, divides)]
+    return _factors(term.operands[0], divides) + _factors(term.operands[1], divides != (term.op == "div"))
+
+
+def _product(factors: Sequence[tuple[ex.Expr, bool]]) -> ex.Expr:
+    first, *rest = sorted(factors, key=lambda factor: factor[1])
+    start = ex.apply("div", ex.constant(1, first[0].type), first[0]) if first[1] else first[0]
+    return reduce(
+        lambda so_far, factor: ex.apply("div" if factor[1] else "mul", so_far, factor[0]), rest, start
+    )
+
+
+def _without_zeros(term: ex.Expr) -> tuple[list[Constraint], ex.Expr]:
+    """Where no factor is padding, and the product there."""
+    if isinstance(term, ex.If) and len(term.condition.pieces) == 1 and _is_neutral(term.otherwise, "add"):
+        return list(term.condition.pieces[0]), term.then
+    if isinstance(term, ex.Apply) and term.op == "mul":
+        (first, left), (second, right) = map(_without_zeros, term.operands)
+        return first + second, ex.apply("mul", left, right)
+    return [], term
+
+
+def _narrow(levels: list[ex.Reduce], constraint: Constraint) -> bool:
+    """Make the constraint a bound of the innermost level that it concerns, if it can be one."""
+    side = constraint.value
+    depth = max((n for n, level in enumerate(levels) if level.axis in side.names), default=None)
+    if depth is None or constraint.is_equality or not side.is_linear:
+        return False
+    level = levels[depth]
+    factor, rest = side.coefficient(level.axis), side.substitute({level.axis: Affine()})
+    if factor > 0:
+        levels[depth] = replace(level, starts=(*level.starts, (-rest + factor - 1) // factor))
+    else:
+        levels[depth] = replace(level, stops=(*level.stops, rest // -factor + 1))
+    return True
+
+
+def _is_neutral(value: ex.Expr, op: str) -> bool:
+    return isinstance(value, ex.Const) and op != "sub" and value.value == neutral(op, value.type)

@@ -1,0 +1,174 @@
+"""The ops that allocate, read and write memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Operation, SSAValue
+
+from sure_ir.targets.cpu.host import has_feature, is_x86
+from sure_ir.targets.cpu.llvm.writer import I1, I32, I64, POINTER, VOID, Function, Type, Value, constant
+from sure_ir.targets.cpu.translate.frame import PAGE_BYTES, Frame
+from sure_ir.targets.cpu.translate.types import (
+    integer_attribute,
+    llvm_element,
+    llvm_type,
+    memref_type,
+    unsupported,
+)
+
+_AVX2_BYTES = 32
+_CACHE_LINE_BYTES = 64
+
+
+def allocate(frame: Frame, op: Operation) -> Value:
+    """An alloc or alloca. Either goes on the stack if it is small and of a fixed size."""
+    function, result = frame.function, op.results[0]
+    shape, element_bytes = memref_type(result).get_shape(), llvm_element(result).byte_count
+    alignment = max(integer_attribute(op, "alignment"), _CACHE_LINE_BYTES)
+    if PAGE_BYTES % alignment:
+        raise unsupported(op, f"an alignment of {alignment} bytes")
+    dynamic = (function.intrinsic("smax", size, 0) for size in frame.values_of(op.operands))
+    frame.extents[result] = [next(dynamic) if n == DYNAMIC_INDEX else constant(I64, n) for n in shape]
+    if DYNAMIC_INDEX not in shape and (buffer := frame.on_stack(prod(shape) * element_bytes, alignment)):
+        return buffer
+    return frame.acquire(result, _byte_count(frame, result), alignment)
+
+
+def _byte_count(frame: Frame, memref: SSAValue) -> Value:
+    """Saturates, so that an absurd size fails to be allocated and does not wrap round to a small one."""
+    total = constant(I64, llvm_element(memref).byte_count)
+    for extent in frame.extents[memref]:
+        total = frame.function.intrinsic("umul.fix.sat", total, extent, constant(I32, 0))
+    return total
+
+
+def _deallocate(frame: Frame, op: Operation) -> None:
+    frame.release(op.operands[0])
+
+
+def _dimension(frame: Frame, op: Operation) -> Value:
+    function, axis = frame.function, frame.values[op.operands[1]]
+    result = constant(I64, 0)
+    for position, extent in enumerate(frame.extents[op.operands[0]]):
+        result = function.select(function.compare("eq", axis, position), extent, result)
+    return result
+
+
+def _pointer_as_index(frame: Frame, op: Operation) -> Value:
+    return frame.function.cast("ptrtoint", frame.values[op.operands[0]], "i64")
+
+
+def _copy(frame: Frame, op: Operation) -> None:
+    source, destination = frame.values_of(op.operands)
+    byte_count = _byte_count(frame, op.operands[0])
+    frame.function.call(VOID, "llvm.memmove.p0.p0.i64", destination, source, byte_count, constant(I1, 0))
+
+
+def _address(frame: Frame, operands: Sequence[SSAValue]) -> Value:
+    """The address of `memref[subscripts]`, given in that order.
+
+    It is never `inbounds`. A masked access may start outside. And from that word LLVM 22 infers that an
+    offset under a guard is not negative, believes so of the steps that the guard skips, and loses the base.
+    """
+    function, (memref, *subscripts) = frame.function, operands
+    if not subscripts:
+        return frame.values[memref]
+    offset, *others = frame.values_of(subscripts)
+    for subscript, extent in zip(others, frame.extents[memref][1:], strict=True):
+        offset = function.binary("add nsw", function.binary("mul nsw", offset, extent), subscript)
+    return function.emit(POINTER, f"getelementptr {llvm_element(memref)}, {frame.values[memref]}, {offset}")
+
+
+def _alignment(op: Operation, memref: SSAValue) -> int:
+    return integer_attribute(op, "alignment") or llvm_element(memref).byte_count
+
+
+def _load(frame: Frame, op: Operation) -> Value:
+    function, type_, address = frame.function, llvm_type(op.results[0]), _address(frame, op.operands)
+    if distance := integer_attribute(op, "prefetch"):
+        ahead = function.offset(address, distance * type_.scalar.byte_count)
+        for_reading, into_every_level, of_data = (constant(I32, n) for n in (0, 3, 1))
+        function.call(VOID, "llvm.prefetch.p0", ahead, for_reading, into_every_level, of_data)
+    return function.load(type_, address, _alignment(op, op.operands[0]))
+
+
+def _store(frame: Frame, op: Operation) -> None:
+    function, value = frame.function, frame.values[op.operands[0]]
+    address, alignment = _address(frame, op.operands[1:]), _alignment(op, op.operands[1])
+    # The instructions that bypass the cache work only on whole, aligned registers.
+    needed = min(value.type.byte_count & -value.type.byte_count, function.module.target.vector_bytes)
+
+    def plain() -> list[Value]:
+        function.store(value, address, alignment)
+        return []
+
+    def streamed() -> list[Value]:
+        frame.has_streamed = True
+        function.do(
+            f"store {value}, {address}, align {needed}, !nontemporal {function.module.metadata('i32 1')}"
+        )
+        return []
+
+    if not integer_attribute(op, "nontemporal"):
+        plain()
+    elif alignment >= needed:
+        streamed()
+    else:
+        excess = function.binary("and", function.cast("ptrtoint", address, "i64"), needed - 1)
+        function.choose(function.compare("eq", excess, 0), streamed, plain)
+
+
+def _masked_operands(frame: Frame, op: Operation) -> tuple[Value, Value, Value, Value]:
+    mask, vector = frame.values_of(op.operands[-2:])
+    address = _address(frame, op.operands[:-2])
+    # Where LLVM 22 splits a vector for AVX2, it may load the whole of a half that it knows to be masked off.
+    target = frame.function.module.target
+    is_split = vector.type.byte_count > _AVX2_BYTES and is_x86(target) and not has_feature(target, "avx512f")
+    if is_split and (mask.type.lanes or 1) < 64:
+        mask = _opaque(frame.function, mask)
+    return vector, address, constant(I32, _alignment(op, op.operands[0])), mask
+
+
+def _masked_load(frame: Frame, op: Operation) -> Value:
+    rest, address, alignment, mask = _masked_operands(frame, op)
+    return frame.function.call(
+        rest.type, f"llvm.masked.load.{rest.type.suffix}.p0", address, alignment, mask, rest
+    )
+
+
+def _masked_store(frame: Frame, op: Operation) -> None:
+    vector, address, alignment, mask = _masked_operands(frame, op)
+    if vector.type.scalar.byte_count == 2 and (mask.type.lanes or 1) < 64:
+        mask = _opaque(frame.function, mask)
+    frame.function.call(VOID, f"llvm.masked.store.{vector.type.suffix}.p0", vector, address, alignment, mask)
+
+
+def _opaque(function: Function, mask: Value) -> Value:
+    """The same mask, hidden from the optimiser.
+
+    When LLVM 22 knows that one lane alone is stored, it forgets a truncation that it has folded into the
+    store, and writes 4 bytes for 2.
+    """
+    packed = Type(f"i{mask.type.lanes}")
+    bits = function.cast("zext", function.emit(packed, f"bitcast {mask} to {packed}"), "i64")
+    hidden = function.cast("trunc", function.emit(I64, f'call i64 asm "", "=r,0"({bits})'), packed.element)
+    return function.emit(mask.type, f"bitcast {hidden} to {mask.type}")
+
+
+MEMORY_OPS: dict[str, Callable[[Frame, Operation], Value | None]] = {
+    "memref.alloc": allocate,
+    "memref.alloca": allocate,
+    "memref.dealloc": _deallocate,
+    "memref.dim": _dimension,
+    "memref.extract_aligned_pointer_as_index": _pointer_as_index,
+    "memref.copy": _copy,
+    "memref.load": _load,
+    "memref.store": _store,
+    "vector.load": _load,
+    "vector.store": _store,
+    "vector.maskedload": _masked_load,
+    "vector.maskedstore": _masked_store,
+}

@@ -1,0 +1,1 @@
+"""Scalar `affine` and `scf` loops, and the builder that the CPU target extends."""

@@ -1,0 +1,118 @@
+"""Restates arithmetic in the operations that the engines have."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+
+from sure_ir.dialects import expressions as ex
+from sure_ir.targets.trainium.nodes import call, combined, flattened, operands_of, real
+
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_SWISH = 1.702
+_GELU_CUBIC = 0.044715
+
+
+def simplified(root: ex.Expr) -> ex.Expr:
+    """Every value becomes f32, except for tests and for explicit roundings to 16 bits."""
+    return ex.rewrite(ex.rewrite(root, _primitive), _activation)
+
+
+def _primitive(node: ex.Expr) -> ex.Expr:
+    if isinstance(node, ex.Const):
+        return real(node.value)
+    if not isinstance(node, ex.Apply):
+        return node if node.type == "f32" else replace(node, type="f32")
+    first, last = node.operands[0], node.operands[-1]
+    if node.op == "convert":
+        return first if node.type == "f32" or (isinstance(first, ex.Const) and _fits_16_bits(first)) else node
+    if node.op == "neg":
+        return _primitive(call("mul", real(-1), first))
+    if node.op == "div":
+        inverse = (
+            real(1 / last.value) if isinstance(last, ex.Const) and last.value else call("reciprocal", last)
+        )
+        return _primitive(combined("mul", [first, inverse]))
+    if node.op == "pow" and last == real(2):
+        return call("mul", first, first)
+    if node.op in _FOLDED and isinstance(first, ex.Const) and isinstance(last, ex.Const):
+        return real(_FOLDED[node.op](first.value, last.value))
+    if node.op in ("add", "mul"):
+        return combined(node.op, node.operands)
+    return _selection(node) if node.op == "select" else node
+
+
+def _fits_16_bits(constant: ex.Const) -> bool:
+    return math.isinf(constant.value) or constant.value in range(-256, 257)
+
+
+def _selection(node: ex.Apply) -> ex.Expr:
+    test, chosen, other = node.operands
+    if not isinstance(test, ex.Apply) or test.op not in ex.COMPARISONS:
+        return node
+    if (chosen, other) == (real(1), real(0)):
+        return call(test.op, *test.operands)
+    if test.op not in ("eq", "ne") and test.operands in ((chosen, other), (other, chosen)):
+        takes_greater = (test.operands[0] == chosen) == (test.op in ("gt", "ge"))
+        return call("max" if takes_greater else "min", chosen, other)
+    return node
+
+
+def _activation(node: ex.Expr) -> ex.Expr:
+    """The scalar engine computes these in one instruction."""
+    if real(0) in (operands := operands_of("max", node)):
+        return call("relu", operands[operands[0] == real(0)])
+    if operands := operands_of("reciprocal", node):
+        power = _one_plus("exp", operands[0])
+        return node if power is None else call("sigmoid", _times(-1, power))
+    scale, factors = _scaled(node)
+    for position, factor in enumerate(factors):
+        rest = factors[:position] + factors[position + 1 :]
+        if rest and (gated := _gated(factor, combined("mul", rest))):
+            return combined("mul", [real(scale * gated[0]), gated[1]])
+    return node
+
+
+def _gated(gate: ex.Expr, value: ex.Expr) -> tuple[float, ex.Expr] | None:
+    """`value * gate` as a multiple of an activation of `value`."""
+    if operands := operands_of("sigmoid", gate):
+        for op, slope in (("silu", 1.0), ("gelu_apprx_sigmoid", _SWISH)):
+            if _is_multiple(operands[0], slope, [value]):
+                return 1, call(op, value)
+    if (argument := _one_plus("erf", gate)) and _is_multiple(argument, math.sqrt(0.5), [value]):
+        return 2, call("gelu", value)
+    if argument := _one_plus("tanh", gate):
+        scale, factors = _scaled(argument)
+        terms = operands_of("add", factors[0]) if len(factors) == 1 else ()
+        cubic = value in terms and _is_multiple(terms[terms[0] == value], _GELU_CUBIC, [value] * 3)
+        if cubic and _is_close(scale, math.sqrt(2 / math.pi)):
+            return 2, call("gelu_apprx_tanh", value)
+    return None
+
+
+def _one_plus(op: str, node: ex.Expr) -> ex.Expr | None:
+    """x, if `node` is 1 + op(x)."""
+    terms = operands_of("add", node)
+    found = operands_of(op, terms[terms[0] == real(1)]) if real(1) in terms else ()
+    return found[0] if found else None
+
+
+def _scaled(node: ex.Expr) -> tuple[float, list[ex.Expr]]:
+    factors = flattened("mul", node)
+    scale = math.prod(factor.value for factor in factors if isinstance(factor, ex.Const))
+    return scale, [factor for factor in factors if not isinstance(factor, ex.Const)]
+
+
+def _times(factor: float, node: ex.Expr) -> ex.Expr:
+    scale, factors = _scaled(node)
+    return combined("mul", [real(factor * scale), *factors])
+
+
+def _is_multiple(node: ex.Expr, wanted: float, values: list[ex.Expr]) -> bool:
+    scale, factors = _scaled(node)
+    return _is_close(scale, wanted) and factors == [f for value in values for f in flattened("mul", value)]
+
+
+def _is_close(value: float, wanted: float) -> bool:
+    return math.isclose(value, wanted, rel_tol=2**-22)

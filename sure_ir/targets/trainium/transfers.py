@@ -1,0 +1,170 @@
+"""DMA between HBM and SBUF, clipped so that it never leaves a tensor or a domain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.tile import instructions
+from sure_ir.dialects.tile.base import ref
+from sure_ir.targets.trainium.builder import Builder
+from sure_ir.targets.trainium.intervals import where
+from sure_ir.targets.trainium.regions import Place, Span, Tile, allocate, bounds_on, cut, view
+
+DENSE_STRIDE = 4
+"""Up to this stride it is quicker to load the gaps too than to load element by element."""
+_TRANSPOSED_LEAST = 8
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A tensor or a variable in HBM. An axis of the buffer that is shorter than its range wraps around."""
+
+    buffer: SSAValue
+    ranges: tuple[range, ...]
+    shape: tuple[int, ...]
+
+    @property
+    def element(self) -> str:
+        return ref(self.buffer).element
+
+    def place(self, indices: Sequence[Affine]) -> Place:
+        subscripts = (
+            index - values.start if extent == len(values) else (index - values.start) % extent
+            for index, values, extent in zip(indices, self.ranges, self.shape, strict=True)
+        )
+        return Place(self.buffer, tuple(subscripts) or (Affine(),))
+
+    def limits(self, indices: Sequence[Affine]) -> list[Affine]:
+        pairs = zip(indices, self.ranges, strict=True)
+        return [side for index, values in pairs for side in (index - values.start, values.stop - 1 + -index)]
+
+
+def open_guards(builder: Builder, tile: Tile, guards: Iterable[Affine]) -> list[Affine]:
+    """The inequalities that some point of the tile might fail."""
+    return [guard for guard in dict.fromkeys(guards) if builder.interval(tile.lowest(guard)).start < 0]
+
+
+def fill(builder: Builder, place: Place, tile: Tile, value: float) -> None:
+    constant = builder.index(int(value)) if place.type.element == "ui8" else builder.real(value)
+    builder.op(instructions.FillOp, view(builder, place, tile), constant)
+
+
+def copy(builder: Builder, dst: Place, src: Place, tile: Tile) -> None:
+    builder.op(instructions.CopyOp, view(builder, dst, tile), view(builder, src, tile))
+
+
+def load(builder: Builder, dst: Place, src: Place, tile: Tile, guards: Sequence[Affine], rest: float) -> None:
+    """Load the points that meet `guards`, and set the others to `rest`."""
+    guards = open_guards(builder, tile, guards)
+    with builder.unless(tile.inside(where(guards))):
+        fill(builder, dst, tile, rest)
+    transfer(builder, dst, src, tile, guards, may_stage=True)
+
+
+def transfer(
+    builder: Builder, dst: Place, src: Place, tile: Tile, guards: Sequence[Affine], may_stage: bool = False
+) -> None:
+    """Move the points that meet `guards`. With `may_stage` an engine may do the last step into `dst`."""
+    guards = open_guards(builder, tile, guards)
+
+    if slanted := [guard for guard in guards if len(tile.moving(guard)) > 1]:
+        upright = [guard for guard in guards if guard not in slanted]
+        with builder.when(tile.inside(where(slanted))):
+            transfer(builder, dst, src, tile, upright, may_stage)
+        with (
+            builder.unless(tile.inside(where(slanted))),
+            builder.when(tile.touches(where(guards))),
+            _slices(builder, tile, tile.moving(slanted[0])) as one,
+        ):
+            transfer(builder, dst, src, one, guards)
+    else:
+        box = tile.with_spans({axis: _clipped(builder, tile, axis, guards) for axis in tile.axes})
+        present = [tile.first(guard) for guard in guards if not tile.moving(guard)]
+        present += [box.spans[a].count - 1 for a in tile.axes if box.spans[a] != tile.spans[a]]
+        whole_lanes = box.spans[tile.axes[0]].start == tile.spans[tile.axes[0]].start
+        with builder.when(where(present)):
+            _move(builder, dst, src, box.along(*box.axes), may_stage and whole_lanes)
+
+
+@contextmanager
+def _slices(builder: Builder, tile: Tile, axes: Sequence[str]) -> Iterator[Tile]:
+    """Loop over the positions of the shortest of `axes`."""
+    axis = min(axes, key=lambda axis: tile.spans[axis].size)
+    with cut(builder, axis, tile.spans[axis], 1) as span:
+        yield tile.with_spans({axis: span}).along(*tile.axes)
+
+
+def _clipped(builder: Builder, tile: Tile, axis: str, guards: Sequence[Affine]) -> Span:
+    starts, stops = bounds_on(tile, axis, (guard for guard in guards if tile.moving(guard) == [axis]))
+    if len(starts) == len(stops) == 1:
+        return tile.spans[axis]
+    start, stop = builder.greatest(starts, f"{axis}_from"), builder.least(stops, f"{axis}_to")
+    return Span(start, stop, max(1, min(tile.spans[axis].size, builder.interval(stop - start).stop - 1)))
+
+
+def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool) -> None:
+    tile = tile.along(tile.axes[0], *sorted(tile.free, key=lambda axis: -abs(dst.stride(axis))))
+    lanes, inner = tile.axes[0], tile.axes[-1]
+    step = src.stride(inner) if tile.free else 1
+    backward = [a for a in tile.axes if tile.spans[a].size > 1 and min(dst.stride(a), src.stride(a)) < 0]
+    if may_stage and step == -1:
+        # No instruction runs backward, but a copy for each column is far cheaper than a transfer for each.
+        mirrored = _mirrored(builder, src, tile)
+        with _slices(builder, tile, [inner]) as one:
+            copy(builder, dst, mirrored, one)
+        return
+    if backward:
+        with _slices(builder, tile, backward) as one:
+            _move(builder, dst, src, one, may_stage=False)
+        return
+    is_transposed = (
+        src.type.space == "hbm"
+        and len(tile.free) == 1
+        and src.stride(lanes) == 1
+        and step > 1
+        and min(tile.spans[axis].size for axis in tile.axes) >= _TRANSPOSED_LEAST
+    )
+    if is_transposed and (may_stage or dst.type.element == src.type.element):
+        landing = (
+            dst if dst.type.element == src.type.element else allocate(builder, tile, "raw", src.type.element)
+        )
+        rows = view(builder, src, tile.along(inner, lanes))
+        builder.op(instructions.DmaTransposeOp, view(builder, landing, tile), rows)
+        if landing is not dst:
+            copy(builder, dst, landing, tile)
+    elif may_stage and 1 < step == src.subscripts[-1].coefficient(inner) <= DENSE_STRIDE:
+        copy(builder, dst, _with_gaps(builder, src, tile, step), tile)
+    else:
+        builder.op(instructions.DmaOp, view(builder, dst, tile), view(builder, src, tile))
+
+
+def _landing(builder: Builder, src: Place, tile: Tile) -> Place:
+    return allocate(builder, tile, "raw", "f32" if src.type.element == "i32" else src.type.element)
+
+
+def _mirrored(builder: Builder, src: Place, tile: Tile) -> Place:
+    """Load forward a source whose rows run backward."""
+    inner = tile.axes[-1]
+    span, mirror = tile.spans[inner], {inner: -Affine.of(inner)}
+    forward = tile.with_spans({inner: Span(-span.stop + 1, -span.start + 1, span.size)})
+    rows = _landing(builder, src, forward)
+    _move(builder, rows, src.substitute(mirror), forward, may_stage=False)
+    return rows.substitute(mirror)
+
+
+def _with_gaps(builder: Builder, src: Place, tile: Tile, step: int) -> Place:
+    """Load whole rows of a source that takes every `step`-th element of them."""
+    inner = tile.axes[-1]
+    span, index = tile.spans[inner], Affine.of(inner)
+    dense = tile.with_spans(
+        {inner: Span(span.start * step, (span.stop - 1) * step + 1, (span.size - 1) * step + 1)}
+    )
+    rows = _landing(builder, src, dense)
+    whole = Place(src.buffer, (*src.subscripts[:-1], src.subscripts[-1] - index * (step - 1)))
+    builder.op(instructions.DmaOp, view(builder, rows, dense), view(builder, whole, dense))
+    return rows.substitute({inner: index * step})
