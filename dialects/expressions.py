@@ -178,6 +178,8 @@ class Reduce(Expr):
     stops: tuple[Affine, ...]
     seed: Expr
     step: Expr
+    ordered: bool = True
+    """If false, the step is a sum or a product whose terms may be combined in any order and grouping."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -226,7 +228,7 @@ class Reduce(Expr):
         return substitute(self.step, {self.axis: position}, {self.accumulator.free_name: so_far})
 
     def _key(self) -> Any:
-        return self.axis, self.starts, self.stops
+        return self.axis, self.starts, self.stops, self.ordered
 
     @property
     def children(self) -> tuple[Expr, ...]:

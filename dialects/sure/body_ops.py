@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, ArrayAttr, StringAttr
+from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, ArrayAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
@@ -141,7 +141,8 @@ class ReduceOp(ScopedOp):
     """Lean form only. Starts from a seed and steps along an axis, in ascending order.
 
     The axis runs from the greatest start up to the least stop, which is excluded. With no step to
-    take, the result is the seed.
+    take, the result is the seed. With `unordered` after the stops, the terms of a sum or a product
+    may be combined in any order and grouping.
 
         %1 = sure.reduce k from (0) to (K) with %sum = %0 : f64 {
           %2 = sure.read A[i, k] : f64
@@ -155,6 +156,7 @@ class ReduceOp(ScopedOp):
     axis = prop_def(StringAttr)
     starts = prop_def(AffineMapAttr)
     stops = prop_def(AffineMapAttr)
+    unordered = opt_prop_def(UnitAttr)
     seed = operand_def()
     step = region_def("single_block")
     result = result_def()
@@ -170,7 +172,8 @@ class ReduceOp(ScopedOp):
         starts, stops = (
             syntax.format_forms(scope_around(self).from_map(m)) for m in (self.starts, self.stops)
         )
-        printer.print_string(f" {self.axis.data} from {starts} to {stops} with ")
+        order = "" if self.unordered is None else " unordered"
+        printer.print_string(f" {self.axis.data} from {starts} to {stops}{order} with ")
         printer.print_ssa_value(self.step.block.args[0])
         printer.print_string(" = ")
         printer.print_ssa_value(self.seed)
@@ -188,6 +191,8 @@ class ReduceOp(ScopedOp):
         for keyword, name in (("from", "starts"), ("to", "stops")):
             parser.parse_keyword(keyword)
             properties[name] = scope.to_map(syntax.parse_forms(parser, scope))
+        if parser.parse_optional_keyword("unordered"):
+            properties["unordered"] = UnitAttr()
         parser.parse_keyword("with")
         accumulator = parser.parse_argument(expect_type=False)
         parser.parse_punctuation("=")

@@ -296,7 +296,7 @@ class _BodyReader:
         _require(step.type == element, f"the step must yield {element}")
         starts, stops = scope.from_map(op.starts), scope.from_map(op.stops)
         _require(starts and stops, "a reduction needs a start and a stop")
-        return ex.Reduce(axis, starts, stops, values[op.seed], step, type=element)
+        return ex.Reduce(axis, starts, stops, values[op.seed], step, op.unordered is None, type=element)
 
     def _access(self, op: AccessOp, forms: tuple[Affine, ...], element: str, owner: DefinitionOp) -> ex.Expr:
         if isinstance(op, IndexOp):

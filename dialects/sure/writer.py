@@ -184,12 +184,13 @@ class _BodyWriter:
             node = node.renamed(fresh_name(node.axis, taken))
         step = _BodyWriter(scope.with_dims((*scope.dims, node.axis)), self.location, self._values)
         step._values[node.accumulator] = named(step._block.insert_arg(seed.type, 0), "acc")
-        return ReduceOp.create(
+        return ReduceOp.build(
             operands=[seed],
             properties={
                 "axis": StringAttr(node.axis),
                 "starts": scope.to_map(node.starts),
                 "stops": scope.to_map(node.stops),
+                "unordered": None if node.ordered else builtin.UnitAttr(),
             },
             regions=[step.region(node.step)],
             result_types=[seed.type],

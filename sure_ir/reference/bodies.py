@@ -12,7 +12,7 @@ from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Tensor
 from sure_ir.reference.numbering import Numbering
-from sure_ir.reference.numerics import DTYPES, converted, operation
+from sure_ir.reference.numerics import DTYPES, WIDER, converted, operation
 from sure_ir.reference.points import Array, Names
 from sure_ir.reference.scopes import branches, steps, unconditional
 
@@ -30,10 +30,20 @@ class Memory:
 
 
 class Body:
-    """`sources` gives the numbers read by the taps that were looked up beforehand."""
+    """`sources` gives the numbers read by the taps that were looked up beforehand.
 
-    def __init__(self, root: ex.Expr, memory: Memory, sources: Mapping[ex.Tap, Array] | None = None) -> None:
+    `wide` names the accumulators of the unordered reductions around, which hold extra precision.
+    """
+
+    def __init__(
+        self,
+        root: ex.Expr,
+        memory: Memory,
+        sources: Mapping[ex.Tap, Array] | None = None,
+        wide: frozenset[str] = frozenset(),
+    ) -> None:
         self._memory = memory
+        self._wide = wide
         self._sources = sources or {}
         nodes = unconditional(root)
         self._slots = {node: slot for slot, node in enumerate(nodes)}
@@ -95,11 +105,17 @@ class Body:
         ]
         return values[()]
 
+    def _dtype(self, node: ex.Expr) -> np.dtype[Any]:
+        """A partial sum keeps its extra precision until the outermost unordered reduction ends."""
+        plain = DTYPES[node.type]
+        return plain if node.names.isdisjoint(self._wide) else WIDER.get(node.type, plain)
+
     def _if(self, node: ex.If) -> _Step:
-        bodies = {branch: Body(branch, self._memory) for branch in node.children}
+        bodies = {branch: Body(branch, self._memory, wide=self._wide) for branch in node.children}
+        dtype = self._dtype(node)
 
         def choose(positions: Array, names: Names, results: list[Any]) -> Array:
-            values = np.empty(len(positions), DTYPES[node.type])
+            values = np.empty(len(positions), dtype)
             for branch, taken, inner in branches(node, len(positions), names):
                 values[taken] = bodies[branch](positions[taken], inner)
             return values
@@ -107,14 +123,18 @@ class Body:
         return choose
 
     def _reduce(self, node: ex.Reduce) -> _Step:
-        seed, step = Body(node.seed, self._memory), Body(node.step, self._memory)
-        accumulator = node.accumulator.free_name
+        accumulator, dtype = node.accumulator.free_name, self._dtype(node)
+        if node.ordered:
+            wide, running = self._wide - {accumulator}, dtype
+        else:
+            wide, running = self._wide | {accumulator}, WIDER.get(node.type, dtype)
+        seed, step = Body(node.seed, self._memory, wide=self._wide), Body(node.step, self._memory, wide=wide)
 
         def accumulate(positions: Array, names: Names, results: list[Any]) -> Array:
-            values = np.full(len(positions), seed(positions, names), DTYPES[node.type])
+            values = np.full(len(positions), seed(positions, names), running)
             for active, inner in steps(node, len(positions), names):
                 values[active] = step(positions[active], {**inner, accumulator: values[active]})
-            return values
+            return values.astype(dtype, copy=False)
 
         return accumulate
 

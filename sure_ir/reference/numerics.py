@@ -21,6 +21,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "i32": np.dtype(np.int32),
     "i1": np.dtype(np.bool_),
 }
+WIDER: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float64), "f64": np.dtype(np.longdouble)}
+"""What a reduction that fixes no order accumulates in."""
 
 
 def converted(value: Any, element: str) -> Any:

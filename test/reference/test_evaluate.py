@@ -138,6 +138,17 @@ def lean_function(*definitions):
     return Function("lean", (System(("i",), {}, None, (x,), (y,), definitions),), ("X",), ("Y",))
 
 
+@pytest.mark.parametrize(("ordered", "total"), [(True, 1), (False, 1 + 2.0**-51)])
+def test_nested_sums_that_fix_no_order_are_rounded_once(ordered, total):
+    zero, one, five = map(Affine.of, (0, 1, 5))
+    step = ex.apply("add", ex.Accumulator("k", type="f64"), ex.Read("X", (k,), type="f64"))
+    j = Affine.of("j")
+    inner = ex.Reduce("k", (j,), (j + 1,), ex.Accumulator("j", type="f64"), step, ordered, type="f64")
+    outer = ex.Reduce("j", (zero,), (five,), ex.constant(0, "f64"), inner, ordered, type="f64")
+    function = lean_function(Definition("output", "Y", ("i",), Domain.box([i], [one]), outer, (i,)))
+    assert evaluate(function, {"X": np.array([1] + [2.0**-53] * 4)})["Y"][0] == total
+
+
 def test_lean_form_with_a_recursive_ragged_reduction_and_a_kept_output():
     """v(i) = X[i] - v(0) - ... - v(i-1), and the odd elements of Y gain v(i), or v(i+2) if there is one."""
     five = Domain.box([i], [Affine.of(5)])
