@@ -34,7 +34,11 @@ class LlvmModule:
         except RuntimeError as error:
             raise SureError(f"LLVM refuses the code for this function: {error}") from None
         passes = binding.create_pass_builder(self._machine, binding.create_pipeline_tuning_options(3))
-        passes.getModulePassManager().run(self._module, passes)
+        manager = passes.getModulePassManager()
+        manager.run(self._module, passes)
+        # llvmlite's `close` reaches the wrong base class and frees nothing, though the passes hold 0.4 MB.
+        binding.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()
 
     def text(self) -> str:
         return str(self._module)
