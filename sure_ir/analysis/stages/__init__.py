@@ -1,0 +1,1 @@
+"""Forming, fusing and proving stages, with no knowledge of any target."""
