@@ -108,6 +108,8 @@ class System:
     """Test data for inputs: row-major, or one number to fill with."""
     storage: tuple[Storage, ...] = ()
     location: Location | None = field(default=None, compare=False)
+    ordered: bool = True
+    """If false, the chains of sums stand for sums that fix no order, as those of `einsum` do."""
 
     @property
     def is_lean(self) -> bool:

@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     StringAttr,
     TensorType,
+    UnitAttr,
     f64,
     i64,
 )
@@ -48,7 +49,8 @@ class SystemOp(IRDLOperation):
     Operands are memrefs, or tensors, in which case there is one result for each of `outs`. A parameter
     has a value, or an `index` operand that is at least 1. `fill` is what a read outside an input gives.
     `zeroed` makes 0 of the elements of an output that no face writes; otherwise they keep their value.
-    A system in the lean form says `lean` in place of a domain.
+    A system in the lean form says `lean` in place of a domain. With `unordered` after that, a chain that
+    adds up terms becomes an unordered `sure.reduce`.
 
         sure.system (i, j) [N = 4, M = %m] where (0 <= i < N, 0 <= j < M) tau [1, 1]
             ins(%x : memref<4xf64> as X[N])
@@ -69,6 +71,7 @@ class SystemOp(IRDLOperation):
     parameters = prop_def(ArrayAttr[StringAttr])
     values = prop_def(DictionaryAttr)
     domain = opt_prop_def(AffineSetAttr)
+    unordered = opt_prop_def(UnitAttr)
     tau = opt_prop_def(DenseArrayBase[I64])
     tensors = prop_def(ArrayAttr[StringAttr])
     extents = prop_def(ArrayAttr[AffineMapAttr])
@@ -111,6 +114,8 @@ class SystemOp(IRDLOperation):
                 printer.print_list(scope.symbols, lambda name: self._print_parameter(printer, name))
         domain = self.domain and syntax.format_conjunction(scope.from_set(self.domain), scope)
         printer.print_string(f" where {domain}" if domain else " lean")
+        if self.unordered is not None:
+            printer.print_string(" unordered")
         if self.tau is not None:
             printer.print_string(f" tau {list(self.tau.get_values())}")
         positions = range(len(self.tensors))
@@ -199,6 +204,8 @@ class _HeaderParser:
         self.scope = Scope(indices, parameters or ())
         if parser.parse_keyword_in(("where", "lean")) == "where":
             self._properties["domain"] = self.scope.to_set(syntax.parse_conjunction(parser, self.scope))
+        if parser.parse_optional_keyword("unordered"):
+            self._properties["unordered"] = UnitAttr()
         if parser.parse_optional_keyword("tau"):
             self._properties["tau"] = integers(
                 syntax.parse_list(parser, lambda: syntax.parse_integer(parser), "[]")

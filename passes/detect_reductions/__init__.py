@@ -40,7 +40,23 @@ def detect_reductions(system: System) -> System:
         if folded.definitions == system.definitions:
             break
         system = prune_slack(folded)
-    return system
+    if system.ordered or system.is_scheduled:
+        return system
+    return system.with_definitions(replace(d, body=ex.rewrite(d.body, _freed)) for d in system.definitions)
+
+
+def _freed(node: ex.Expr) -> ex.Expr:
+    """A sum without its order. The inner sums that carry on its accumulator have been freed already."""
+    if not isinstance(node, ex.Reduce) or not ex.is_float(node.type):
+        return node
+    inner, (operation, _) = node.step, node.split_step() or ("", None)
+    is_nest = (
+        isinstance(inner, ex.Reduce)
+        and not inner.ordered
+        and inner.seed == node.accumulator
+        and node.accumulator.free_name not in inner.step.names
+    )
+    return replace(node, ordered=False) if operation == "add" or is_nest else node
 
 
 def _tidied(system: System) -> System:
