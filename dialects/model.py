@@ -27,6 +27,8 @@ class Tensor:
     """What a read outside the extents gives."""
     zeroed: bool = False
     """Whether the elements of this output that no face writes become 0, or keep their value."""
+    location: Location | None = field(default=None, compare=False)
+    """Where the short form declares it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Definition:
     parallel: tuple[int, ...] = ()
     """The positions in `order` whose iterations may run in any order."""
     location: Location | None = field(default=None, compare=False)
+    otherwise: bool = False
+    """In the short form: it takes only the elements that the tensor's other definitions leave."""
 
     @property
     def is_output(self) -> bool:
@@ -90,15 +94,28 @@ class Storage:
 
 
 @dataclass(frozen=True)
+class ShortForm:
+    """What only a system in the short form declares."""
+
+    element: str
+    """The `type` of the program."""
+    locals: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
 class System:
     """In the lean form every definition carries its whole domain and its own indices, the definitions
-    of a variable are disjoint, no two points write one element, and the only parameters are symbolic."""
+    of a variable are disjoint, no two points write one element, and the only parameters are symbolic.
+
+    The short form has no variables. Every definition is of the kind `output`, and gives elements of an
+    output or a local, within its extents. A `Read` of either gives the value so defined.
+    """
 
     indices: tuple[str, ...]
     parameters: Mapping[str, int | None]
     """Each size parameter, with its value, or None if it is symbolic."""
     domain: Domain | None
-    """None in the lean form."""
+    """None in the lean form and in the short form."""
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     definitions: tuple[Definition, ...]
@@ -110,10 +127,15 @@ class System:
     location: Location | None = field(default=None, compare=False)
     ordered: bool = True
     """If false, the chains of sums stand for sums that fix no order, as those of `einsum` do."""
+    short: ShortForm | None = None
 
     @property
     def is_lean(self) -> bool:
-        return self.domain is None
+        return self.domain is None and self.short is None
+
+    @property
+    def is_short(self) -> bool:
+        return self.short is not None
 
     @property
     def is_scheduled(self) -> bool:
@@ -132,6 +154,11 @@ class System:
         return {tensor.name: tensor for tensor in self.inputs + self.outputs}
 
     @cached_property
+    def declared(self) -> dict[str, Tensor]:
+        """The tensors, and the locals of the short form."""
+        return self.tensors | {tensor.name: tensor for tensor in (self.short.locals if self.short else ())}
+
+    @cached_property
     def variables(self) -> dict[str, list[Definition]]:
         """The equations and input faces of each variable."""
         variables: dict[str, list[Definition]] = {}
@@ -145,6 +172,11 @@ class System:
 
     def domain_of(self, definition: Definition) -> Domain:
         """All the constraints on the points of `definition`."""
+        if self.short is not None:
+            return (
+                Domain.box(definition.subscripts, self.declared[definition.target].extents)
+                & definition.domain
+            )
         if definition.plane:
             return definition.domain & Domain.where(definition.plane)
         if definition.kind == "equation" and self.domain is not None:
@@ -172,11 +204,15 @@ class System:
         def each(forms: tuple[Affine, ...]) -> tuple[Affine, ...]:
             return tuple(form.substitute(values) for form in forms)
 
+        def sized(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(replace(tensor, extents=each(tensor.extents)) for tensor in tensors)
+
         return replace(
             self,
             domain=self.domain and self.domain.substitute(values),
-            inputs=tuple(replace(t, extents=each(t.extents)) for t in self.inputs),
-            outputs=tuple(replace(t, extents=each(t.extents)) for t in self.outputs),
+            inputs=sized(self.inputs),
+            outputs=sized(self.outputs),
+            short=self.short and replace(self.short, locals=sized(self.short.locals)),
             definitions=tuple(definition.substitute(values) for definition in self.definitions),
             storage=tuple(replace(s, cell=each(s.cell), extents=each(s.extents)) for s in self.storage),
         )

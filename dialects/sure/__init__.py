@@ -4,18 +4,22 @@ from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapO
 from sure_ir.dialects.sure.definition_ops import DefinitionOp, EquationOp, InputOp, OutputOp, StorageOp
 from sure_ir.dialects.sure.functions import read_function
 from sure_ir.dialects.sure.reader import read_system
+from sure_ir.dialects.sure.short_ops import DefineOp, LocalOp, ReductionOp
 from sure_ir.dialects.sure.system_op import Sure, SystemOp
 from sure_ir.dialects.sure.writer import build_module, build_system, replace_system
 
 __all__ = [
+    "DefineOp",
     "DefinitionOp",
     "EquationOp",
     "IfOp",
     "IndexOp",
     "InputOp",
+    "LocalOp",
     "OutputOp",
     "ReadOp",
     "ReduceOp",
+    "ReductionOp",
     "StorageOp",
     "Sure",
     "SystemOp",

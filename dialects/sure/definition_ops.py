@@ -5,7 +5,15 @@ from __future__ import annotations
 from abc import ABC
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import I64, AffineMapAttr, AffineSetAttr, ArrayAttr, DenseArrayBase, StringAttr
+from xdsl.dialects.builtin import (
+    I64,
+    AffineMapAttr,
+    AffineSetAttr,
+    ArrayAttr,
+    DenseArrayBase,
+    StringAttr,
+    UnitAttr,
+)
 from xdsl.ir import Attribute
 from xdsl.irdl import (
     irdl_op_definition,
@@ -40,10 +48,12 @@ class DefinitionOp(IndexedOp, ABC):
     """What equations and faces share: a body that gives `target` at each point of a domain."""
 
     KIND: ClassVar[Kind]
+    BEFORE_INDICES: ClassVar[str] = "from"
 
     target = prop_def(StringAttr)
     domain = prop_def(ArrayAttr[AffineSetAttr])
     plane = opt_prop_def(AffineSetAttr)
+    otherwise = opt_prop_def(UnitAttr)
     subscripts = opt_prop_def(AffineMapAttr)
     time = opt_prop_def(AffineMapAttr)
     order = opt_prop_def(AffineMapAttr)
@@ -54,12 +64,14 @@ class DefinitionOp(IndexedOp, ABC):
         scope = self.scope
         text = f" {self.target.data}"
         if self.subscripts is not None:
-            text += syntax.format_forms(scope.from_map(self.subscripts), "[]") + " from "
+            text += syntax.format_forms(scope.from_map(self.subscripts), "[]") + f" {self.BEFORE_INDICES} "
         text += f"({', '.join(scope.dims)})"
         if self.plane is not None:
             text += " on " + syntax.format_conjunction(scope.from_set(self.plane), scope)
         if (domain := scope.from_sets(self.domain)) != Domain():
             text += " where " + syntax.format_domain(domain, scope)
+        if self.otherwise is not None:
+            text += " otherwise"
         for keyword, forms in (("time", self.time), ("order", self.order)):
             if forms is not None:
                 text += f" {keyword} {syntax.format_forms(scope.from_map(forms))}"
@@ -80,7 +92,7 @@ class DefinitionOp(IndexedOp, ABC):
                 if parser.pos >= len(parser.lexer.input.content):
                     parser.raise_error("expected subscripts in square brackets", subscripts_start)
                 parser._consume_token()
-            parser.parse_keyword("from")
+            parser.parse_keyword(cls.BEFORE_INDICES)
         scope = syntax.current_scope(parser).with_dims(syntax.parse_names(parser))
         properties["indices"] = strings(scope.dims)
         if cls.KIND == "output":
@@ -92,6 +104,8 @@ class DefinitionOp(IndexedOp, ABC):
             properties["plane"] = scope.to_set(syntax.parse_conjunction(parser, scope))
         restricted = parser.parse_optional_keyword("where")
         properties["domain"] = scope.to_sets(syntax.parse_domain(parser, scope) if restricted else Domain())
+        if parser.parse_optional_keyword("otherwise"):
+            properties["otherwise"] = UnitAttr()
         for keyword in ("time", "order"):
             if parser.parse_optional_keyword(keyword):
                 properties[keyword] = scope.to_map(syntax.parse_forms(parser, scope))

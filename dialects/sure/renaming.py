@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, fresh_name
 from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.model import System, Tensor
 
@@ -24,6 +24,11 @@ def with_sizes(system: System, sizes: dict[str, Affine]) -> System:
 def with_tensor_names(system: System, names: dict[str, str], op: Operation) -> System:
     if all(old == new for old, new in names.items()):
         return system
+    if system.short is not None:
+        for local in system.short.locals:
+            names = names | {local.name: fresh_name(local.name, names.values())}
+        renamed_locals = tuple(replace(t, name=names[t.name]) for t in system.short.locals)
+        system = replace(system, short=replace(system.short, locals=renamed_locals))
 
     def rename(node: ex.Expr) -> ex.Expr:
         return replace(node, source=names[node.source]) if isinstance(node, ex.Read) else node

@@ -39,8 +39,13 @@ class InSystem(OpTrait):
     """The op stands somewhere inside a `sure.system`, which checks all else about it."""
 
     def verify(self, op: Operation) -> None:
+        self.system_of(op)
+
+    @staticmethod
+    def system_of(op: Operation) -> Operation:
         parent = op.parent_op()
         while parent is not None and parent.name != "sure.system":
             parent = parent.parent_op()
         if parent is None:
             raise VerifyException("this op belongs inside a sure.system")
+        return parent

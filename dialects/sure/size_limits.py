@@ -16,9 +16,10 @@ from sure_ir.dialects.sure.system_op import SystemOp
 
 def check_limits(system: SystemOp) -> None:
     """For a system that verifies."""
-    if system.domain is None:
+    if system.domain is None and system.short is None:
         return
-    if len(system.indices) > limits.RANK or len(system.definitions) > limits.DEFINITIONS:
+    ranks = (len(op.indices) for op in (system, *system.definitions))
+    if max(ranks) > limits.RANK or len(system.definitions) > limits.DEFINITIONS:
         raise SureError(
             f"a system may have at most {limits.RANK} indices and {limits.DEFINITIONS} equations and faces",
             location_of(system),

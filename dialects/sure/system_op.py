@@ -35,11 +35,14 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
+from xdsl.utils.exceptions import VerifyException
 
-from sure_ir.dialects.builtin import Scope, integers, strings
+from sure_ir.dialects.builtin import Scope, element_of, integers, strings
+from sure_ir.dialects.model import ShortForm
 from sure_ir.dialects.sure import syntax
 from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
 from sure_ir.dialects.sure.definition_ops import DefinitionOp, EquationOp, InputOp, OutputOp, StorageOp
+from sure_ir.dialects.sure.short_ops import DefineOp, LocalOp, ReductionOp
 
 
 @irdl_op_definition
@@ -50,7 +53,8 @@ class SystemOp(IRDLOperation):
     has a value, or an `index` operand that is at least 1. `fill` is what a read outside an input gives.
     `zeroed` makes 0 of the elements of an output that no face writes; otherwise they keep their value.
     A system in the lean form says `lean` in place of a domain. With `unordered` after that, a chain that
-    adds up terms becomes an unordered `sure.reduce`.
+    adds up terms becomes an unordered `sure.reduce`. One in the short form has no indices, says `short` and
+    the program's element type in place of a domain, and holds `sure.local` and `sure.define` ops.
 
         sure.system (i, j) [N = 4, M = %m] where (0 <= i < N, 0 <= j < M) tau [1, 1]
             ins(%x : memref<4xf64> as X[N])
@@ -71,6 +75,7 @@ class SystemOp(IRDLOperation):
     parameters = prop_def(ArrayAttr[StringAttr])
     values = prop_def(DictionaryAttr)
     domain = opt_prop_def(AffineSetAttr)
+    short = opt_prop_def()
     unordered = opt_prop_def(UnitAttr)
     tau = opt_prop_def(DenseArrayBase[I64])
     tensors = prop_def(ArrayAttr[StringAttr])
@@ -100,6 +105,25 @@ class SystemOp(IRDLOperation):
         symbolic = (name for name in self.scope.symbols if name not in self.values.data)
         return dict(zip(symbolic, self.sizes, strict=True))
 
+    def short_form(self) -> ShortForm | None:
+        """Raises VerifyException if the system mixes the short form with another."""
+        if self.short is None:
+            if any(definition.otherwise is not None for definition in self.definitions):
+                raise VerifyException("only the short form has otherwise")
+            return None
+        if (
+            self.domain
+            or len(self.indices)
+            or not all(isinstance(c, DefineOp | LocalOp) for c in self.body.ops)
+        ):
+            raise VerifyException(
+                "the short form has no indices and no domain, and holds only sure.local and sure.define"
+            )
+        tensors = tuple(child.read() for child in self.body.ops if isinstance(child, LocalOp))
+        if len({*self.tensor_operands, *(t.name for t in tensors)}) < len(self.tensors) + len(tensors):
+            raise VerifyException("the tensors and locals must have distinct names")
+        return ShortForm(element_of(self.short), tensors)
+
     def verify_(self) -> None:
         from sure_ir.dialects.sure.reader import read_system
 
@@ -113,7 +137,9 @@ class SystemOp(IRDLOperation):
             with printer.in_square_brackets():
                 printer.print_list(scope.symbols, lambda name: self._print_parameter(printer, name))
         domain = self.domain and syntax.format_conjunction(scope.from_set(self.domain), scope)
-        printer.print_string(f" where {domain}" if domain else " lean")
+        printer.print_string(
+            f" where {domain}" if domain else f" short {self.short}" if self.short else " lean"
+        )
         if self.unordered is not None:
             printer.print_string(" unordered")
         if self.tau is not None:
@@ -202,7 +228,10 @@ class _HeaderParser:
         indices = syntax.parse_names(parser)
         parameters = parser.parse_optional_comma_separated_list(Parser.Delimiter.SQUARE, self._parameter)
         self.scope = Scope(indices, parameters or ())
-        if parser.parse_keyword_in(("where", "lean")) == "where":
+        form = parser.parse_keyword_in(("where", "lean", "short"))
+        if form == "short":
+            self._properties["short"] = parser.parse_type()
+        elif form == "where":
             self._properties["domain"] = self.scope.to_set(syntax.parse_conjunction(parser, self.scope))
         if parser.parse_optional_keyword("unordered"):
             self._properties["unordered"] = UnitAttr()
@@ -259,6 +288,9 @@ Sure = Dialect(
         InputOp,
         OutputOp,
         StorageOp,
+        LocalOp,
+        DefineOp,
+        ReductionOp,
         TapOp,
         ReadOp,
         IndexOp,
