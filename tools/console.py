@@ -46,6 +46,21 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+class StoreOnce(argparse.Action):
+    """For a flag that asks for something, where letting the last one win would drop a request."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) not in (self.default, values):
+            raise argparse.ArgumentError(self, "is given twice, but a run takes one")
+        setattr(namespace, self.dest, values)
+
+
 def parse_parameter(text: str) -> tuple[str, float]:
     name, _, value = text.partition("=")
     for number in (int, float):

@@ -12,6 +12,7 @@ from sure_ir.diagnostics import Diagnostic, Source, SureError, UsageError, handl
 from sure_ir.driver.loading import Reading, load_module
 from sure_ir.lang.files import read_source
 from sure_ir.tools.console import exit_status, own_arguments, report, wants_traceback, write_outputs
+from sure_ir.tools.destinations import check_destinations
 
 if TYPE_CHECKING:
     from xdsl.universe import Universe
@@ -33,6 +34,8 @@ def _run(argv: Sequence[str]) -> int:
     args = parse_arguments(argv, universe)
     if args.target == "object" and (args.split_input_file or (args.output == "-" and sys.stdout.isatty())):
         raise UsageError("-t object writes one binary file", hint="give -o FILE.o, and no --split-input-file")
+    plugins = [("a plug-in", path) for path in args.load_pass_plugin]
+    check_destinations({"-o": args.output}, [("the program", args.file), *plugins])
     file_format = args.format or ("sure" if args.file.lower().endswith(".sure") else "mlir")
     reading = Reading(file_format, args.name, dict(args.params), args.dtype, tuple(args.symbolic))
     source = read_source(args.file)

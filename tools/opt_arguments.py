@@ -22,7 +22,7 @@ from sure_ir.driver.emitting import EMITTERS, LOWERINGS
 from sure_ir.driver.loading import FORMATS
 from sure_ir.passes import PASSES, load_pass
 from sure_ir.passes.pipeline import PassTable, options_of, parse_passes
-from sure_ir.tools.console import add_program_arguments, writing
+from sure_ir.tools.console import StoreOnce, add_program_arguments, writing
 
 
 def parse_arguments(argv: Sequence[str], universe: Universe) -> argparse.Namespace:
@@ -104,6 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "-o",
         "--output",
+        action=StoreOnce,
         metavar="OUT",
         default="-",
         help="the file to write; it is left alone after an error",

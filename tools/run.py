@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from sure_ir.diagnostics import handling
-from sure_ir.tools.console import exit_status, own_arguments, report
+from sure_ir.tools.catalogue import listing
+from sure_ir.tools.console import exit_status, own_arguments, report, write_outputs
 from sure_ir.tools.run_arguments import parse_arguments
 
 
@@ -18,6 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     with handling(report):
         args = parse_arguments(argv)
+        if args.list:
+            write_outputs({"-": "".join(f"{line}\n" for line in listing()).encode()})
+            return 0
         # NumPy and isl are slow to import, and Ctrl-C should be quiet from the start.
         from sure_ir.tools.run_steps import run
 

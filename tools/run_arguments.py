@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +11,9 @@ import sure_ir
 from sure_ir.diagnostics import warn
 from sure_ir.driver.loading import FORMATS
 from sure_ir.machines.trainium import TRAINIUM_TARGETS
-from sure_ir.tools.console import add_program_arguments
+from sure_ir.tools.catalogue import path_of
+from sure_ir.tools.console import StoreOnce, add_program_arguments
+from sure_ir.tools.destinations import check_destinations, check_suffix
 
 _USAGE = "sure-run FILE [-D N=64]... [options]"
 _DESCRIPTION = "Run a system of recurrence equations, and report on a schedule for it."
@@ -24,15 +25,13 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """The flags, with `file`, `format` and `schedule` settled."""
     parser = _parser()
     args = parser.parse_args(_with_vectors_attached(argv))
+    if args.list:
+        return args
     if (args.file is None) == (args.sure is None):
         parser.error("give one file, as FILE or as --sure FILE")
-    args.file = args.sure if args.file is None else args.file
+    args.file = args.sure if args.file is None else path_of(args.file)
     args.format = args.format or ("mlir" if args.file.lower().endswith(".mlir") else "sure")
-    written = [path for path in (args.output, args.emit_schedule, args.emit_rdg, args.view) if path]
-    if len(set(map(os.path.realpath, written))) < len(written):
-        parser.error("--output, --emit-schedule, --emit-rdg and --view each need a file of their own")
-    if args.file != "-" and os.path.realpath(args.file) in map(os.path.realpath, written):
-        parser.error(f"this would overwrite the program, '{args.file}'")
+    _check_files(args)
     if args.projection is None:
         args.schedule = args.schedule or "free"
     elif args.schedule == "free" and args.tau is None:
@@ -46,10 +45,27 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+def _check_files(args: argparse.Namespace) -> None:
+    written = {
+        "--output": args.output,
+        "--emit-schedule": args.emit_schedule,
+        "--emit-rdg": args.emit_rdg,
+        "--view": args.view,
+    }
+    # Until the program is read, `A=a.npy` may be a path as well as a name and a path.
+    arrays = [path for request in args.input for path in (request, request.partition("=")[2]) if path]
+    check_destinations(written, [("the program", args.file), *(("an input", path) for path in arrays)])
+    for flag, suffix in (("--emit-schedule", ".json"), ("--emit-rdg", ".json"), ("--view", ".html")):
+        check_suffix(flag, written[flag], suffix)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("sure-run", _USAGE, _DESCRIPTION, _EXIT_STATUSES, allow_abbrev=False)
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a .sure or .mlir file")
-    parser.add_argument("--sure", metavar="FILE", help="the same as FILE")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="a .sure or .mlir file, or a name from --list"
+    )
+    parser.add_argument("--list", action="store_true", help="list the catalogue of programs")
+    parser.add_argument("--sure", action=StoreOnce, metavar="FILE", help="the same as FILE")
     parser.add_argument("-f", "--format", choices=FORMATS, help="default: sure, unless FILE is .mlir")
     add_program_arguments(parser)
     parser.add_argument("--name", help="which function of an MLIR file to run")
@@ -60,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     ).add_argument
     add("--input", metavar="A=a.npy", action="append", default=[], help="one array, or an .npz of several")
     add("--random", metavar="SEED", type=_at_least(0), help="make up the inputs")
-    add("--output", metavar="out.npz", help="save the outputs")
+    add("--output", action=StoreOnce, metavar="out.npz", help="save the outputs, as .npz, .npy or .csv")
 
     add = parser.add_argument_group("running").add_argument
     switch = partial(add, action="store_true")
@@ -69,21 +85,32 @@ def _parser() -> argparse.ArgumentParser:
     switch("--fast-math", help="allow FMA, reassociation and reciprocals")
     switch("--check", help="compare the outputs with the reference evaluator's")
     switch("--time", help="measure compiling and running")
-    add("--estimate", choices=[target.name for target in TRAINIUM_TARGETS], help="model a run on Trainium")
+    add(
+        "--estimate",
+        action=StoreOnce,
+        choices=[target.name for target in TRAINIUM_TARGETS],
+        help="model a run on Trainium",
+    )
 
     add = parser.add_argument_group("schedule").add_argument
     add("--schedule", choices=("free", "linear", "auto"), help="default: free; linear takes the file's tau")
-    add("--tau", metavar="1,-1", type=_vector, help="check this linear schedule")
+    add("--tau", action=StoreOnce, metavar="1,-1", type=_vector, help="check this linear schedule")
     add("--timing", choices=("step", "cell"), default="step", help="cell: same-point reads take no time")
     add("--no-flux", action="store_true", help="let tau go against the faces' normals")
-    add("--projection", metavar="1,0|auto", type=_direction, help="map to a processor array along this line")
+    add(
+        "--projection",
+        action=StoreOnce,
+        metavar="1,0|auto",
+        type=_direction,
+        help="map to a processor array along this line",
+    )
 
     add = parser.add_argument_group("report").add_argument
     add("--quiet", action="store_true", help="leave out the values")
     add("--json", action="store_true", help="print the report as one JSON object")
-    add("--emit-schedule", metavar="F", help="write every point and its time as JSON")
-    add("--emit-rdg", metavar="F", help="write the reduced dependence graph as JSON")
-    add("--view", metavar="out.html", help="write a page that animates the schedule")
+    add("--emit-schedule", action=StoreOnce, metavar="F", help="write every point and its time as JSON")
+    add("--emit-rdg", action=StoreOnce, metavar="F", help="write the reduced dependence graph as JSON")
+    add("--view", action=StoreOnce, metavar="out.html", help="write a page that animates the schedule")
     return parser
 
 

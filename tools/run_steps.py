@@ -19,10 +19,10 @@ from sure_ir.driver.assessment import ScheduleRequest, assess
 from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
-from sure_ir.tools import run_results, run_tensors
+from sure_ir.tools import run_outputs, run_results, run_tensors
 from sure_ir.tools.console import write_outputs, writing
 from sure_ir.tools.report import exports
-from sure_ir.tools.report.findings import Findings, Times
+from sure_ir.tools.report.findings import Findings, Origin, Times
 from sure_ir.tools.report.summary import summary
 from sure_ir.tools.report.text import report_lines
 
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> bool:
 
 def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     function, signature = program.function, program.signature
-    given = run_tensors.load_arrays(args.input, signature)
+    given, files = run_tensors.load_arrays(args.input, signature, function.constants)
     sizes = _sizes(program, given, args)
     _refuse_early(program, sizes, args)
     request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux, args.projection)
@@ -56,13 +56,15 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     if args.estimate:
         _estimate(program, findings, args.estimate)
     try:
-        inputs = run_tensors.complete_inputs(given, function, signature, sizes, args.random)
+        made_up, origins = run_tensors.made_up_inputs(given, function, signature, sizes, args.random)
     except run_tensors.MissingInput as error:
         if not args.estimate or args.check or args.time or args.output:
             raise
         remark(f"the program was not run, as {error.diagnostic.message}", hint=error.diagnostic.hint)
     else:
-        _execute(program, inputs, findings, args)
+        origins |= {name: Origin("file", path) for name, path in files.items()}
+        findings.origins = {name: origins[name] for name in run_tensors.readable_tensors(signature)}
+        _execute(program, given | made_up, findings, args)
     return findings
 
 
@@ -99,6 +101,8 @@ def _sizes(program: api.Program, given: Mapping[str, Array], args: argparse.Name
 
 def _refuse_early(program: api.Program, sizes: Mapping[str, int], args: argparse.Namespace) -> None:
     systems = program.function.systems
+    if args.output:
+        run_outputs.check_format(args.output, program.signature)
     if args.schedule != "free" or args.view or args.emit_schedule or args.emit_rdg:
         for system in systems:
             if system.is_lean:
@@ -147,16 +151,21 @@ def _execute(
 
 
 def _files(findings: Findings, args: argparse.Namespace) -> list[str]:
-    """Write the files that were asked for, if the run succeeded, and give their paths."""
+    """Write the files that were asked for, and give their paths."""
     makers: list[tuple[str | None, Callable[[Findings], bytes]]] = [
-        (args.output, lambda findings: run_tensors.saved_outputs(findings.outputs, args.output)),
+        (args.output, lambda findings: run_outputs.saved_outputs(findings.outputs, args.output)),
         (args.emit_schedule, exports.schedule_file),
         (args.emit_rdg, exports.graph_file),
         (args.view, exports.view_file),
     ]
-    wanted = [(path, make) for path, make in makers if path is not None]
-    if wanted and not findings.succeeded:
-        remark(f"the run failed, so it did not write {', '.join(path for path, _ in wanted)}")
-        return []
-    write_outputs({path: make(findings) for path, make in wanted})
-    return [path for path, _ in wanted]
+    wanted = {path: make for path, make in makers if path is not None}
+    if not findings.succeeded:
+        # As in dfactl, an illegal schedule is exported too: looking at it is how one finds the fault.
+        withheld = [path for path in wanted if path != args.emit_schedule]
+        wanted = {path: make for path, make in wanted.items() if path not in withheld}
+        if withheld:
+            remark(f"the run failed, so it did not write {', '.join(withheld)}")
+        if "-" in wanted:
+            remark("the run failed", hint="export to a file, and the report says why")
+    write_outputs({path: make(findings) for path, make in wanted.items()})
+    return list(wanted)

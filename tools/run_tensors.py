@@ -1,12 +1,11 @@
-"""The arrays of a run: from NumPy files, random numbers or the program's `data`, and back to a file."""
+"""The inputs of a run: from NumPy files, random numbers or the program's `data`."""
 
 from __future__ import annotations
 
-import io
 import math
 import os
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from sure_ir.dialects.expressions import reads
 from sure_ir.dialects.model import Function
 from sure_ir.dialects.signature import Signature, TensorSpec
 from sure_ir.reference.numerics import converted
+from sure_ir.tools.report.findings import Origin
 
 _RANDOM_BATCH = 2**20
 _RANDOM_INTEGERS = 9
@@ -32,57 +32,81 @@ def readable_tensors(signature: Signature) -> dict[str, TensorSpec]:
     return {tensor.name: tensor for tensor in (*signature.inputs, *updated)}
 
 
-def load_arrays(requests: Sequence[str], signature: Signature) -> dict[str, Array]:
-    """The arrays that `--input` names, in their tensors' types. A later one replaces an earlier."""
+def load_arrays(
+    requests: Sequence[str], signature: Signature, constants: Collection[str]
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """The arrays that `--input` names, in their tensors' types, and the file of each. A later one wins."""
     tensors = readable_tensors(signature)
     listing = f"the inputs are {', '.join(tensors)}" if tensors else "the program has no inputs"
-    arrays = {}
+    arrays, files, strays = {}, {}, []
     for request in requests:
         name, equals, path = request.partition("=")
         if not equals or (name not in tensors and os.path.exists(request)):
             name, path = "", request
         elif name not in tensors:
             raise UsageError(f"there is no input '{name}'", hint=suggest(name, tensors) or listing)
-        found = _read_file(path)
-        if name or "" in found:
-            found = _one_array(found, path, name, list(tensors))
-        if found.keys().isdisjoint(tensors):
-            raise UsageError(f"no array in '{path}' has the name of an input", hint=listing)
-        for key, array in found.items():
-            if key in tensors:
-                arrays[key] = _as_element(array, tensors[key], f"'{path}'")
+        with _opened(path) as found:
+            if name or list(found) == [""]:
+                keys = _one_key(found, path, name, list(tensors))
             else:
-                warn(f"'{key}' in '{path}' is not an input, so it is ignored", hint=suggest(key, tensors))
-    return arrays
+                keys = {key: key for key in found if key in tensors}
+                strays += [(key, path) for key in found if key not in tensors]
+            if not keys:
+                raise UsageError(f"no array in '{path}' has the name of an input", hint=listing)
+            for name, key in keys.items():
+                arrays[name] = _as_element(_member(found, key, path), tensors[name], f"'{path}'")
+                files[name] = path
+    _check_strays(strays, [name for name in tensors if name not in arrays and name not in constants])
+    return arrays, files
 
 
-def _read_file(path: str) -> dict[str, Array]:
-    """The one array of an .npy file has the empty name."""
-    try:
-        with open(path, "rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return (
-                {"": loaded} if isinstance(loaded, np.ndarray) else {k: np.asarray(loaded[k]) for k in loaded}
+def _check_strays(strays: Sequence[tuple[str, str]], missing: Sequence[str]) -> None:
+    """A key that matches nothing is harmless, unless it may be the mistyped name of a missing input."""
+    for key, path in strays:
+        if missing:
+            raise UsageError(
+                f"'{key}' in '{path}' is not an input, and no --input gives {', '.join(missing)}",
+                hint=f"name the array {' or '.join(missing)}, or take it out of the file",
             )
+        warn(f"'{key}' in '{path}' is not an input, so it is ignored")
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Mapping[str, Array]]:
+    """The arrays of an archive are read only when asked for. The one array of an .npy file has no name."""
+    with ExitStack() as files:
+        with _reading(path, f"'{path}' is not a complete .npy or .npz file of numbers"):
+            loaded = np.load(files.enter_context(open(path, "rb")), allow_pickle=False)
+        yield {"": loaded} if isinstance(loaded, np.ndarray) else loaded
+
+
+def _member(found: Mapping[str, Array], key: str, path: str) -> Array:
+    with _reading(path, f"'{key}' in '{path}' is not a complete array of numbers"):
+        return np.asarray(found[key])
+
+
+@contextmanager
+def _reading(path: str, problem: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UsageError(f"cannot read '{path}': {error.strerror or error}") from None
     # NumPy passes on whatever zipfile, zlib and its parser of headers raise.
     except Exception:
-        raise UsageError(
-            f"'{path}' is not a complete .npy or .npz file of numbers",
-            hint="write it with numpy.save or numpy.savez; pickled objects are never loaded",
-        ) from None
+        hint = "write it with numpy.save or numpy.savez; pickled objects are never loaded"
+        raise UsageError(problem, hint=hint) from None
 
 
-def _one_array(found: dict[str, Array], path: str, name: str, inputs: list[str]) -> dict[str, Array]:
+def _one_key(found: Mapping[str, Array], path: str, name: str, inputs: list[str]) -> dict[str, str]:
+    """The input that a request is for, with the key of its array."""
     if not name and len(inputs) != 1:
         raise UsageError(
             f"say which input '{path}' is", hint=f"write --input {next(iter(inputs), 'A')}={path}"
         )
-    name = name or inputs[0]
-    if name not in found and len(found) != 1:
-        raise UsageError(f"'{path}' has no array '{name}'", hint=suggest(name, found))
-    return {name: found[name] if name in found else next(iter(found.values()))}
+    name, keys = name or inputs[0], list(found)
+    if name not in keys and len(keys) != 1:
+        raise UsageError(f"'{path}' has no array '{name}'", hint=suggest(name, keys))
+    return {name: name if name in keys else keys[0]}
 
 
 def _as_element(array: Array, tensor: TensorSpec, origin: str, location: Location | None = None) -> Array:
@@ -99,26 +123,32 @@ def _as_element(array: Array, tensor: TensorSpec, origin: str, location: Locatio
     return result
 
 
-def complete_inputs(
-    given: Mapping[str, Array],
+def made_up_inputs(
+    given: Collection[str],
     function: Function,
     signature: Signature,
     sizes: Mapping[str, int],
     seed: int | None,
-) -> dict[str, Array]:
-    inputs = dict(given)
+) -> tuple[dict[str, Array], dict[str, Origin]]:
+    """The inputs that are not `given`, and where each comes from."""
+    inputs: dict[str, Array] = {}
+    origins: dict[str, Origin] = {}
     for position, (name, tensor) in enumerate(readable_tensors(signature).items()):
-        if name in inputs:
+        if name in given:
             continue
         array = inputs[name] = new_array(name, shape_of(tensor, sizes), numpy_dtype(tensor.element))
         if seed is not None and name not in function.constants:
             # A stream for each tensor, so that giving one with --input leaves the others as they were.
             _fill_at_random(array.reshape(-1), tensor.element, np.random.default_rng([seed, position]))
+            origins[name] = Origin("random")
         elif name in signature.updated and name not in function.data:
             array[...] = 0
-        elif array.size:
-            array.reshape(-1)[:] = _data(function, tensor, array.shape)
-    return inputs
+            origins[name] = Origin("zeros")
+        else:
+            if array.size:
+                array.reshape(-1)[:] = _data(function, tensor, array.shape)
+            origins[name] = Origin("data")
+    return inputs, origins
 
 
 def _fill_at_random(flat: Array, element: str, random: np.random.Generator) -> None:
@@ -144,20 +174,3 @@ def _data(function: Function, tensor: TensorSpec, shape: tuple[int, ...]) -> Arr
         problem = f"{name}{extents} needs {math.prod(shape)} values, but its data has {len(values) or 1}"
         raise MissingInput(problem, location, hint)
     return _as_element(np.array(values), tensor, "its data", location)
-
-
-def saved_outputs(outputs: Mapping[str, Array], path: str) -> bytes:
-    """An .npz file, or an .npy one if `path` says so. NumPy has no bf16, so that is widened to f32."""
-    portable = {n: a.astype(np.float32) if a.dtype == numpy_dtype("bf16") else a for n, a in outputs.items()}
-    content = io.BytesIO()
-    if path.endswith(".npy"):
-        if len(portable) != 1:
-            raise UsageError(f"an .npy file holds one array, not {len(portable)}", hint="use an .npz file")
-        np.save(content, next(iter(portable.values())))
-        return content.getvalue()
-    # numpy.savez takes the names as keywords, so it could not save a tensor called "file".
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, array in portable.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-    return content.getvalue()

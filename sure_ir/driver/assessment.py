@@ -13,7 +13,7 @@ from sure_ir.analysis.normals import face_normals
 from sure_ir.analysis.schedule import Schedule, Timing, check_tau, find_schedule
 from sure_ir.analysis.schedule.formulas import latency_formula, work_formula
 from sure_ir.analysis.uniformity import uniformity
-from sure_ir.diagnostics import UsageError
+from sure_ir.diagnostics import UsageError, remark
 from sure_ir.dialects.model import Definition, System
 from sure_ir.reference.figures import Figures, Timeline
 from sure_ir.reference.graph import Graph
@@ -74,9 +74,7 @@ class Assessment:
 
     @cached_property
     def timeline(self) -> Timeline | None:
-        """None if the schedule is illegal, or there are too many values to list."""
-        if self.verdict != "legal":
-            return None
+        """When each value fires, legally or not. None if there are too many values to list."""
         try:
             graph = Graph(self.concrete, limits.FIGURE_VALUES)
         except TooLarge:
@@ -85,7 +83,7 @@ class Assessment:
 
     @cached_property
     def figures(self) -> Figures | None:
-        return self.timeline.figures() if self.timeline else None
+        return self.timeline.figures() if self.verdict == "legal" and self.timeline else None
 
     @cached_property
     def formulas(self) -> dict[str, str]:
@@ -119,10 +117,10 @@ def _schedule(system: System, request: ScheduleRequest) -> Schedule | None:
     if request.kind == "auto":
         return find_schedule(system, request.timing, request.flux)
     tau = request.tau or system.tau
+    hint = "give one with --tau, or use --schedule auto"
+    if tau is None and request.projection is None:
+        remark("this system declares no tau, so its schedule is the free one", system.location, hint)
+        return None
     if tau is None:
-        raise UsageError(
-            "a linear schedule needs a tau, and this system has none",
-            system.location,
-            f"give one, as in --tau {','.join('1' * len(system.indices))}, or use --schedule auto",
-        )
+        raise UsageError("a linear schedule needs a tau, and this system has none", system.location, hint)
     return check_tau(system, tau, request.timing, request.flux)

@@ -240,7 +240,10 @@ def test_a_view_that_is_too_large_is_refused_with_sizes_that_do(tmp_path):
         ([COPY, "--output", EXAMPLES / "absent" / "y.npz"], "cannot write"),
         ([COPY, "--output", "-", "--view", "-"], "each need a file of their own"),
         (["absent.sure", "--view", "./absent.sure"], "would overwrite the program"),
-        ([EXAMPLES / "dtw.sure", "--schedule", "linear"], "needs a tau"),
+        ([EXAMPLES / "dtw.sure", "--schedule", "linear", "--projection", "1,0"], "needs a tau"),
+        ([COPY, "--projection", "0,1", "--projection", "1,0"], "--projection: is given twice"),
+        ([COPY, "--tau", "1,1", "--tau", "1,2"], "--tau: is given twice"),
+        (["matmull"], "did you mean 'matmul'?"),
     ],
 )
 def test_a_bad_call(arguments, message):
@@ -275,3 +278,26 @@ signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"""
             assert not process.stdout.read().endswith(b"OK\n")
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", status)
+
+
+def test_without_a_tau_the_linear_schedule_is_the_free_one(program):
+    run = sure_run(program(SAME_POINT), "--schedule", "linear")
+    assert (run.status, run.out) == (0, sure_run(program(SAME_POINT)).out)
+    assert "declares no tau" in run.err
+
+
+def test_an_illegal_schedule_is_exported_too(tmp_path):
+    run = sure_run(COPY, "--tau", "1,-1", "--emit-schedule", tmp_path / "s.json")
+    assert (run.status, "ILLEGAL" in run.out) == (1, True)
+    export = json.loads((tmp_path / "s.json").read_text())
+    assert export["variables"][0]["points"] == [{"p": [i, j], "t": i - j} for i in range(4) for j in range(2)]
+    assert export["latency"] == 5
+
+
+def test_the_catalogue_is_listed_and_runs_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [line.split()[0] for line in sure_run("--list").out.splitlines()[1:]]
+    assert names == sorted(path.stem for path in EXAMPLES.glob("*.sure"))
+    assert sure_run("matmul") == sure_run(MATMUL)
+    (tmp_path / "matmul").write_text(SAME_POINT)
+    assert sure_run("matmul", "--json").json["outputs"] == {"Y": [3]}

@@ -1,5 +1,7 @@
 """The arrays that sure-run reads and writes, and --check, --time and --estimate."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -125,3 +127,44 @@ def test_an_estimate_needs_no_data_and_the_simulator_passes_the_check():
     assert run.json["estimate"]["hbm_bytes"] == 4 * (32 * 8 + 8 * 16 + 32 * 16)
     assert "was not run" in run.err
     assert sure_run(*flags, "--random", 0, "--check", backend="nki-sim").status == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--random", 1]])
+def test_a_mistyped_key_is_refused_and_not_made_up_for(flags):
+    np.savez("typo.npz", A=A, b=B)
+    run = sure_run(MATMUL, *SIZES, "--input", "typo.npz", *flags)
+    assert (run.status, run.out) == (2, "")
+    assert "'b' in 'typo.npz' is not an input, and no --input gives B" in run.err
+    assert sure_run(MATMUL, *SIZES, "--input", "typo.npz", "--input", "B=all.npz").status == 0
+
+
+def test_the_report_says_where_each_input_came_from(tmp_path):
+    (tmp_path / "sum.sure").write_text("""system ((i) | 0 <= i < 2) { y(i) = a(i) + b(i); }
+        input A[2] region ((i) | 0 <= i < 2) : a(i) = A[i];
+        input B[2] region ((i) | 0 <= i < 2) : b(i) = B[i];
+        output Y[2] region ((i) | 0 <= i < 2) : Y[i] = y(i);
+        data B = 10;""")
+    np.savez("a.npz", A=[1, 2])
+    run = sure_run("sum.sure", "--input", "a.npz")
+    assert "Inputs:\n  A from 'a.npz'\n  B from the program's data\nOutputs:\n  Y[0] = 11\n" in run.out
+    assert sure_run("sum.sure", "--input", "a.npz", "--random", 0, "--json").json["inputs"] == {
+        "A": {"source": "file", "path": "a.npz"},
+        "B": {"source": "random", "path": None},
+    }
+
+
+def test_a_pickled_key_matters_only_if_it_is_an_input():
+    np.savez("notes.npz", A=A, B=B, notes={"run": 1})
+    run = sure_run(MATMUL, *SIZES, "--input", "notes.npz", "--json")
+    assert run.json["outputs"]["C"] == (A @ B).tolist()
+    np.savez("pickled.npz", A=A, B=B.astype(object))
+    assert "'B' in 'pickled.npz' is not a complete array" in sure_run(MATMUL, "--input", "B=pickled.npz").err
+
+
+@pytest.mark.parametrize(
+    ("name", "load"), [("c.csv", partial(np.loadtxt, delimiter=",")), ("C.NPY", np.load)]
+)
+def test_the_output_has_the_format_that_its_name_says(name, load):
+    np.savez("thirds.npz", A=A / 3, B=np.eye(3, 4))
+    assert sure_run(MATMUL, *SIZES, "--input", "thirds.npz", "--output", name).status == 0
+    np.testing.assert_array_equal(load(name), A / 3 @ np.eye(3, 4))

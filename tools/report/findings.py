@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -34,11 +34,20 @@ class Times:
     runs: int
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where an input came from."""
+
+    source: Literal["file", "random", "data", "zeros"]
+    path: str | None = None
+
+
 @dataclass
 class Findings:
     name: str
     assessments: list[Assessment]
     sizes: Mapping[str, int]
+    origins: Mapping[str, Origin] = field(default_factory=dict)
     outputs: Mapping[str, Array] = field(default_factory=dict)
     comparison: Comparison | None = None
     times: Times | None = None

@@ -25,6 +25,8 @@ def summary(findings: Findings, quiet: bool) -> Json:
         report["uniformity"] = max((s["uniformity"] for s in systems), key=[None, *get_args(TapClass)].index)
         named = zip(findings.assessments, systems, strict=True)
         report["systems"] = [{"name": assessment.system.name} | system for assessment, system in named]
+    if findings.origins:
+        report["inputs"] = {name: asdict(origin) for name, origin in findings.origins.items()}
     if findings.sizes:
         report["sizes"] = dict(findings.sizes)
     extras = {"check": findings.comparison, "time": findings.times, "estimate": findings.estimate}

@@ -14,6 +14,7 @@ from sure_ir.tools.report.arrays import array_lines
 from sure_ir.tools.report.findings import Comparison, Findings, Times, counts, left_out, spell_numbers
 
 _LINES_AT_ONCE = 4096
+_ORIGINS = {"file": "'{}'", "random": "--random", "data": "the program's data", "zeros": "zeros"}
 
 
 def report_lines(findings: Findings, quiet: bool) -> Iterator[str]:
@@ -24,6 +25,10 @@ def report_lines(findings: Findings, quiet: bool) -> Iterator[str]:
         yield from _system(assessment, findings.name)
         if several:
             yield from _schedule(assessment)
+    if any(origin.path for origin in findings.origins.values()):
+        yield "Inputs:"
+        for name, origin in findings.origins.items():
+            yield f"  {name} from {_ORIGINS[origin.source].format(origin.path)}"
     if findings.outputs and not quiet:
         yield "Outputs:"
         for name, values in findings.outputs.items():
