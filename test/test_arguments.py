@@ -96,6 +96,37 @@ def test_awkward_buffers_are_filled_afterwards(make):
     np.testing.assert_array_equal(buffer, -ramp())
 
 
+class CopiesUnlessForbidden(Foreign):
+    def __dlpack__(self, copy=None, **options):
+        return self.array.__dlpack__(copy=copy is not False, **options)
+
+
+class CannotShare(Foreign):
+    def __dlpack__(self, copy=None, **options):
+        if copy is False:
+            raise BufferError("it would take a copy")
+        return self.array.__dlpack__(copy=True, **options)
+
+
+class CopiesRegardless(Foreign):
+    def __dlpack__(self, copy=None, **options):
+        return self.array.copy().__dlpack__(**options)
+
+
+def test_a_buffer_is_asked_not_to_copy():
+    z = np.zeros(3, np.float32)
+    assert np.shares_memory(
+        FIXED.bind({"Alpha": ramp()}, out={"Z": CopiesUnlessForbidden(z)}).outputs["Z"], z
+    )
+
+
+@pytest.mark.parametrize("exporter", [CannotShare, CopiesRegardless])
+def test_a_copy_will_do_for_an_input_but_not_for_a_buffer(exporter):
+    np.testing.assert_array_equal(FIXED.bind({"Alpha": exporter(ramp())}).inputs["Alpha"], ramp())
+    with pytest.raises(SureError, match=r"'Y'.* cop"):
+        FIXED.bind({"Alpha": ramp()}, out={"Y": exporter(ramp())})
+
+
 def test_plain_arrays_are_not_copied():
     alpha, y, z = ramp(), ramp(), np.zeros(3, np.float32)
     call = FIXED.bind({"Alpha": alpha}, out={"Y": y, "Z": Foreign(z)})

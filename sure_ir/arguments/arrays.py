@@ -50,7 +50,7 @@ def address_of(array: Array) -> int:
     return _size_at(id(array) + _OBJECT_HEADER_BYTES).value
 
 
-def view_of(tensor: TensorSpec, given: object) -> Array:
+def view_of(tensor: TensorSpec, given: object, to_write: bool = False) -> Array:
     """The caller's own memory, with the tensor's element type in either byte order."""
     if type(given) is np.ndarray:
         array = given
@@ -59,7 +59,7 @@ def view_of(tensor: TensorSpec, given: object) -> Array:
             raise UsageError(f"'{tensor.name}' has masked elements", hint="choose their value with .filled()")
         array = np.asarray(given)
     elif hasattr(given, "__dlpack__"):
-        array = _from_dlpack(tensor.name, given)
+        array = (_shared_by_dlpack if to_write else _from_dlpack)(tensor.name, given)
     else:
         raise UsageError(f"'{tensor.name}' must be an array, but it is of type {type(given).__name__}")
     wanted = numpy_dtype(tensor.element)
@@ -89,15 +89,26 @@ def input_array(tensor: TensorSpec, given: object) -> Array:
     return array
 
 
-def _from_dlpack(name: str, given: Any) -> Array:
+def _shared_by_dlpack(name: str, given: Any) -> Array:
+    """A result that is written to a copy is lost. Two exports show a library that copies regardless."""
+    array, again = (_from_dlpack(name, given, copy=False) for _ in range(2))
+    if array.size and address_of(array) != address_of(again):
+        raise UsageError(
+            f"the buffer for '{name}' gives only copies of its memory", hint="pass a NumPy array"
+        )
+    return array
+
+
+def _from_dlpack(name: str, given: Any, copy: bool | None = None) -> Array:
     try:
         # PyTorch exports a lazily negated tensor without its sign.
         if hasattr(given, "is_neg") and given.is_neg():
             raise BufferError("it is a negated view; call .resolve_neg()")
         export = _Export(given)
-        array = np.from_dlpack(export)
+        array = np.from_dlpack(export, copy=copy)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise UsageError(f"cannot use '{name}' as an array in main memory: {error}") from None
+        how = " without a copy" * (copy is False)
+        raise UsageError(f"cannot use '{name}' as an array in main memory{how}: {error}") from None
     return array.view(numpy_dtype("bf16")) if export.is_bf16 else array
 
 

@@ -139,7 +139,7 @@ class Binder:
         self._check_names("output", out, self._writable)
         buffers: dict[str, Array] = {}
         for name, given in out.items():
-            buffer = view_of(self._tensors[name], given)
+            buffer = view_of(self._tensors[name], given, to_write=True)
             flags = buffer.flags
             if not flags.writeable:
                 raise UsageError(f"the buffer for '{name}' is read-only")
