@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import sure_ir
+from sure_ir.diagnostics import warn
 from sure_ir.dialects.affine import Affine, Division
 from sure_ir.dialects.signature import Signature, TensorSpec
 from sure_ir.targets.cpu.host import describe_host
@@ -57,7 +59,11 @@ def _affine(described: Any) -> Affine:
 def read(key: str) -> bytes | None:
     path = _path(key)
     try:
-        entry = path.read_bytes()
+        if not _is_private_folder(path.parent):
+            return None
+        with open(path, "rb") as file:
+            # The entry may date from a time when the folder was open to others.
+            entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     checksum, contents = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
@@ -69,12 +75,36 @@ def write(key: str, contents: bytes) -> None:
     draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_private_folder(path.parent):
+            return
         try:
-            draft.write_bytes(_checksum(path, contents) + contents)
+            with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+                file.write(_checksum(path, contents) + contents)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
         _evict(path.parent)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are code that we run, so nobody else may be able to write them."""
+    is_ours = hasattr(os, "geteuid") and status.st_uid == os.geteuid()
+    return is_ours and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _is_private_folder(folder: Path) -> bool:
+    is_private = _is_private(folder.stat())
+    if not is_private:
+        _warn_once_about(folder)
+    return is_private
+
+
+@cache
+def _warn_once_about(folder: Path) -> None:
+    warn(
+        f"the cache '{folder}' is not used, since others can write to it",
+        hint="set SURE_IR_CACHE to a folder that you own, and run chmod go-w on it",
+    )
 
 
 def _evict(directory: Path) -> None:
@@ -93,17 +123,15 @@ def _checksum(path: Path, contents: bytes) -> bytes:
 def _path(key: str) -> Path:
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     directory = Path(os.environ.get("SURE_IR_CACHE") or Path(user_cache, "sure-ir"))
-    digest = hashlib.sha256(_compiler_fingerprint() + key.encode(errors="surrogatepass"))
+    digest = hashlib.sha256(_compiler_fingerprint() + (describe_host() + key).encode(errors="surrogatepass"))
     return directory / (digest.hexdigest() + _SUFFIX)
 
 
 @cache
 def _compiler_fingerprint() -> bytes:
-    """Changes with anything, beyond the key, that could change the code."""
+    """Changes with anything, beyond the key and the processor, that could change the code."""
     package = os.path.dirname(sure_ir.__file__)
-    return hashlib.sha256(
-        ascii((sure_ir.__version__, describe_host(), sorted(_sources(package)))).encode()
-    ).digest()
+    return hashlib.sha256(ascii((sure_ir.__version__, sorted(_sources(package)))).encode()).digest()
 
 
 def _sources(folder: str) -> Iterator[tuple[str, int, int]]:

@@ -12,7 +12,7 @@ from sure_ir.diagnostics import SureError
 from sure_ir.dialects.signature import Signature
 from sure_ir.targets.cpu import cache as disk
 from sure_ir.targets.cpu.host import host_cpu
-from sure_ir.targets.cpu.linking import link
+from sure_ir.targets.cpu.linking import Library
 from sure_ir.targets.cpu.runtime import (
     ACQUIRE,
     ENTRY,
@@ -37,7 +37,7 @@ def _runtime() -> dict[str, int]:
         target = host_cpu()
         code = LlvmModule(target, runtime_text(target.triple, "pool", "scratch", "launch")).object_code()
         disk.write("runtime", code)
-    library = link(code, (ACQUIRE, RELEASE, FORK_JOIN, LAUNCH), {})
+    library = Library(code, (ACQUIRE, RELEASE, FORK_JOIN, LAUNCH), {})
     # Idle workers still run this code while the interpreter shuts down, so it must never be freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     return library.addresses
@@ -49,7 +49,7 @@ class NativeFunction:
     def __init__(self, code: bytes, signature: Signature) -> None:
         self._name = signature.name
         self._launch = _LAUNCH_TYPE(_runtime()[LAUNCH])
-        self._library = link(code, (ENTRY,), _runtime())
+        self._library = Library(code, (ENTRY,), _runtime())
         self._entry = self._library.addresses[ENTRY]
         self._pack = struct.Struct(f"{len(signature.tensors)}P{len(signature.sizes)}q").pack
 

@@ -1,10 +1,11 @@
-import platform
+import os
 import subprocess
 import sys
 
 import pytest
 
 from support.native import function_of, tensor
+from sure_ir import SureWarning
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.signature import Signature
 from sure_ir.targets.cpu import cache
@@ -50,7 +51,7 @@ def test_an_unusable_directory_is_no_error(directory):
 
 def test_old_entries_make_way_but_other_files_stay(directory, monkeypatch):
     monkeypatch.setattr(cache, "_MAX_ENTRIES", 8)
-    directory.mkdir()
+    directory.mkdir(0o700)
     (directory / "notes.txt").touch()
     for number in range(30):
         cache.store(str(number), CODE, SIGNATURE)
@@ -96,8 +97,35 @@ def test_another_process_runs_an_entry_without_the_compiler():
         call = Binder(signature).bind({})
         jit.NativeFunction(code, signature)(call, 1)
         print(call.results()["Z"], *sorted({"xdsl", "islpy", "llvmlite"} & sys.modules.keys()))"""
-    first, second = (
-        subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) for _ in range(2)
-    )
-    assert first == "7 llvmlite\n"  # it compiled the runtime
-    assert second == ("7\n" if (platform.system(), platform.machine()) == ("Linux", "x86_64") else first)
+    for _ in ("compiles the runtime", "loads it"):
+        assert (
+            subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "7 llvmlite\n"
+        )
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
+def test_a_folder_that_others_can_write_to_is_neither_read_nor_written(directory, mode):
+    cache.store("key", CODE, SIGNATURE)
+    directory.chmod(mode)
+    with pytest.warns(SureWarning, match="others can write to it"):
+        assert cache.load("key") is None
+    cache.store("another", CODE, SIGNATURE)
+    assert len(list(directory.iterdir())) == 1
+    directory.chmod(mode & ~0o022)
+    assert cache.load("key") == (CODE, SIGNATURE)
+
+
+def test_the_folder_of_another_user_is_not_read(directory, monkeypatch):
+    cache.store("key", CODE, SIGNATURE)
+    monkeypatch.setattr(os, "geteuid", lambda: directory.stat().st_uid + 1)
+    with pytest.warns(SureWarning):
+        assert cache.load("key") is None
+
+
+def test_an_entry_that_others_can_write_to_is_replaced(directory):
+    cache.store("key", CODE, SIGNATURE)
+    (entry,) = directory.iterdir()
+    entry.chmod(0o666)
+    assert cache.load("key") is None
+    cache.store("key", CODE, SIGNATURE)
+    assert entry.stat().st_mode & 0o777 == 0o600

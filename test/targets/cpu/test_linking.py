@@ -1,18 +1,14 @@
-"""Our own linker, and LLVM's, which serves the other platforms."""
+"""Loading object code into the process."""
 
 import ctypes
 import math
-import platform
 
 import pytest
 
 from sure_ir import SureError
 from sure_ir.targets.cpu.host import host_cpu
-from sure_ir.targets.cpu.linking import link_elf, link_with_llvm
+from sure_ir.targets.cpu.linking import Library
 from sure_ir.targets.cpu.llvm.optimizer import LlvmModule
-
-IS_X86_LINUX = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-pytestmark = pytest.mark.parametrize("link", [link_with_llvm, *[link_elf] * IS_X86_LINUX])
 
 # Has constants, zeroed and initialised data, a pointer in data, and calls to outside functions.
 TEXT = """
@@ -37,14 +33,14 @@ define double @entry(double %x) {
 UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 
 
-def test_code_data_and_imports_are_linked(link):
+def test_code_data_and_imports_are_linked():
     supplied = UNARY(lambda x: -x)
     imports = {"supplied": ctypes.cast(supplied, ctypes.c_void_p).value}
-    library = link(LlvmModule(host_cpu(), TEXT).object_code(), ["entry"], imports)
+    library = Library(LlvmModule(host_cpu(), TEXT).object_code(), ["entry"], imports)
     entry = UNARY(library.addresses["entry"])
     assert [entry(0.5), entry(0.5)] == [count - 2.5 * math.tanh(0.5) for count in (1, 2)]
 
 
-def test_a_missing_symbol_is_an_error_and_not_a_crash(link):
+def test_a_missing_symbol_is_an_error_and_not_a_crash():
     with pytest.raises(SureError, match="cannot load native code"):
-        link(LlvmModule(host_cpu(), TEXT).object_code(), ["entry"], {})
+        Library(LlvmModule(host_cpu(), TEXT).object_code(), ["entry"], {})
