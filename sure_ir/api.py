@@ -20,6 +20,7 @@ from sure_ir.arguments import Binder, numpy_dtype
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest, unforeseen
 from sure_ir.dialects.signature import Signature
 from sure_ir.driver import backends, loading
+from sure_ir.driver.isolation import isolated
 from sure_ir.lang.files import read_source, text_source
 from sure_ir.locks import delaying_forks
 
@@ -83,7 +84,8 @@ class Program:
         self.source = Source("<built>", "")
         self._reading: loading.Reading | None = None
         with self._reporting():
-            self.function = loading.checked(function)
+            _check(function)
+        self.function = function
 
     @classmethod
     def _read(cls, source: Source, reading: loading.Reading) -> Program:
@@ -92,7 +94,7 @@ class Program:
         program = cls.__new__(cls)
         program.source, program._reading = source, reading
         with program._reporting():
-            check_once(program._key, lambda: loading.checked(program.function))
+            check_once(program._key, lambda: _check(program.function))
         return program
 
     @cached_property
@@ -189,7 +191,8 @@ class Program:
             if name is not None:
                 loading.check_name(name)
             function = self.function if name is None else replace(self.function, name=name)
-            return emitting.emit_function(function, format, {key: _plain(v) for key, v in options.items()})
+            plain = {key: _plain(option) for key, option in options.items()}
+            return isolated(partial(emitting.emit_function, function, format, plain))
 
     def __repr__(self) -> str:
         return f"<Program {_spell(self.signature)}>"
@@ -248,6 +251,10 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {_spell(self.signature)}>"
+
+
+def _check(function: Function) -> None:
+    isolated(lambda: loading.checked(function).name)
 
 
 def _spell(signature: Signature) -> str:

@@ -88,6 +88,11 @@ def remark(message: str, location: Location | None = None, hint: str | None = No
     _handler.get()(Diagnostic("remark", message, location, hint))
 
 
+def pass_on(diagnostic: Diagnostic) -> None:
+    """Report here what was first reported to another handler."""
+    _handler.get()(diagnostic)
+
+
 @contextmanager
 def handling(handler: Handler) -> Iterator[None]:
     """Send the warnings and remarks of the enclosed code to `handler`."""

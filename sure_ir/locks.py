@@ -30,6 +30,22 @@ def delaying_forks() -> Iterator[None]:
             _left.notify()
 
 
+@contextmanager
+def allowing_forks() -> Iterator[None]:
+    """Step out of `delaying_forks` in order to fork. Two threads that stayed in would wait for each other."""
+    thread = get_ident()
+    with _left:
+        depth = _inside.count(thread)
+        for _ in range(depth):
+            _inside.remove(thread)
+        _left.notify()
+    try:
+        yield
+    finally:
+        with _entrance:
+            _inside.extend([thread] * depth)
+
+
 def _before_fork() -> None:
     _held_for_fork.enter_context(_entrance)
     _held_for_fork.enter_context(_left)
@@ -41,4 +57,5 @@ def _after_fork() -> None:
     _held_for_fork.pop_all().close()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -2,11 +2,13 @@
 
 import gc
 import os
+import sys
 import tempfile
 
 import pytest
 
 from support.lit_tests import LitFile, is_lit_test
+from sure_ir.driver import isolation
 
 # The real NKI compiler cannot be installed everywhere, so its tests may be skipped even in CI.
 ALLOWED_SKIP = "real nki"
@@ -16,6 +18,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="sure-ir-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ.update(SURE_IR_CACHE=cache.name, SURE_IR_VERIFY="1")
+    # Forking a process as large as this one is slow, and would hide tracebacks.
+    isolation.TASKS_IN_PROCESS = sys.maxsize
     # Tests start the tools many times, and each start would compile them anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # At the default, a tenth of the time goes to searching IR and collected tests for cycles.

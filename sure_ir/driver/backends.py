@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from sure_ir.arguments import Call
 from sure_ir.dialects.signature import Signature
+from sure_ir.driver.isolation import isolated
 
 if TYPE_CHECKING:
     from sure_ir.dialects.model import Function
@@ -30,7 +31,7 @@ def native(
     if compiled is None:
         from sure_ir.driver.emitting import loadable_code
 
-        compiled = loadable_code(function(), fast_math)
+        compiled = isolated(partial(loadable_code, function(), fast_math))
         cache.store(key, *compiled)
     loaded, count = NativeFunction(*compiled), threads or available_threads()
     return compiled[1], lambda call: loaded(call, count)
@@ -59,7 +60,7 @@ def simulated(function: Function, signature: Signature, target: str, cores: int)
     def source(**sizes: int) -> str:
         """An NKI kernel has fixed shapes, so each set of sizes gets its own."""
         fixed = replace(function.specialized(sizes), name="kernel")
-        return str(emit_function(fixed, "nki", {"target": target}))
+        return str(isolated(partial(emit_function, fixed, "nki", {"target": target})))
 
     def run(call: Call) -> None:
         arrays = [*call.inputs.values(), *(call.outputs[name] for name in signature.updated)]
