@@ -31,7 +31,9 @@ def signature_for(
         first = next(system for system in function.systems if name in system.tensors)
         tensor = first.tensors[name]
         nodes = (node for definition in first.definitions for node in ex.walk(definition.body))
-        is_read = any(isinstance(node, ex.Read) and node.source == name for node in nodes)
+        is_read = not first.is_short and any(
+            isinstance(node, ex.Read) and node.source == name for node in nodes
+        )
         return is_read or tensor not in first.outputs or not (tensor.zeroed or writes_all(first, tensor))
 
     def specs(names: tuple[str, ...]) -> tuple[TensorSpec, ...]:
