@@ -31,7 +31,11 @@ TYPES: dict[str, builtin.AnyFloat | builtin.IntegerType] = {
     "f32": builtin.f32,
     "bf16": builtin.bf16,
     "f16": builtin.f16,
+    "i64": builtin.i64,
     "i32": builtin.i32,
+    "i16": builtin.i16,
+    "i8": builtin.i8,
+    "u8": builtin.IntegerType(8, builtin.Signedness.UNSIGNED),
     "i1": builtin.i1,
 }
 
@@ -40,7 +44,8 @@ def element_of(value_type: Attribute) -> str:
     for name, known in TYPES.items():
         if known == value_type:
             return name
-    raise VerifyException(f"values of type {value_type} are not supported; use f64, f32, bf16, f16 or i32")
+    supported = ", ".join(map(str, TYPES.values()))
+    raise VerifyException(f"values of type {value_type} are not supported; use one of {supported}")
 
 
 def memref_type(element: str, extents: Iterable[Affine]) -> builtin.MemRefType:

@@ -4,25 +4,48 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
 
-ELEMENT_BYTES = {"f64": 8, "f32": 4, "bf16": 2, "f16": 2, "i32": 4}
+_FLOAT_BYTES = {"f64": 8, "f32": 4, "bf16": 2, "f16": 2}
+ELEMENT_BYTES = {**_FLOAT_BYTES, "i64": 8, "i32": 4, "i16": 2, "i8": 1, "u8": 1, "i1": 1}
+COMPUTED = ("f64", "f32", "i64", "i32")
+"""The types of variables and of arithmetic. The other elements are only stored."""
 COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
-TRANSCENDENTALS = ("exp", "log", "tanh", "erf", "pow")
+REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin")
+TRANSCENDENTALS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "cbrt", "pow"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+INTEGER_DIVISIONS = ("quot", "rem", "floordiv", "mod")
+"""The first two round toward zero, the others down. Dividing `a` by 0 gives 0, with the remainder `a`."""
+SHIFTS = ("shl", "shr", "shru")
+"""They take the count modulo the width. `shr` copies the sign, and `shru` shifts in zeros."""
 
 
 def is_float(element: str) -> bool:
-    return element not in ("i32", "i1")
+    return element in _FLOAT_BYTES
+
+
+def integer_range(element: str) -> tuple[int, int]:
+    """The least and the greatest value."""
+    count = 2 ** int(element[1:])
+    return (0, count - 1) if element in ("u8", "i1") else (-count // 2, count // 2 - 1)
+
+
+def holds_integer(element: str, number: float) -> bool:
+    least, greatest = integer_range(element)
+    return least <= number <= greatest and number == int(number)
 
 
 def computed_as(element: str) -> str:
-    """The type of arithmetic on such elements: 16-bit floats are only stored."""
-    return "f32" if element in ("bf16", "f16") else element
+    """The type of arithmetic on such elements."""
+    return element if element in COMPUTED else "f32" if is_float(element) else "i32"
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +90,7 @@ class Const(Expr):
 
     def _key(self) -> Any:
         # By text, so that -0.0 is not 0.0 and NaN is itself.
-        return repr(float(self.value))
+        return repr(float(self.value)) if is_float(self.type) else int(self.value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,11 +261,125 @@ class Reduce(Expr):
         return replace(self, seed=children[0], step=children[1])
 
 
+@dataclass(frozen=True, eq=False)
+class Reduction(Expr):
+    """Short form only: one of `REDUCTIONS` of `term`, over the values of `axes` that lie in `range`."""
+
+    operator: str
+    axes: tuple[str, ...]
+    range: Domain
+    """One conjunction."""
+    term: Expr
+    location: Location | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "names", (self.term.names | self.range.names) - set(self.axes))
+
+    def substituted(self, values: Mapping[str, Affine]) -> Reduction:
+        """With other values for its free names, and new names for the axes that would capture one."""
+        inner = {name: value for name, value in values.items() if name in self.names}
+        taken = self.names.union(*(value.names for value in inner.values()))
+        axes = tuple(fresh_name(a, (*taken, *self.axes)) if a in taken else a for a in self.axes)
+        inner |= {old: Affine.of(new) for old, new in zip(self.axes, axes, strict=True) if old != new}
+        return replace(self, axes=axes, range=self.range.substitute(inner), term=substitute(self.term, inner))
+
+    def _key(self) -> Any:
+        return self.operator, self.axes, self.range
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.term,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, term=children[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Expr):
+    """`body`, with `axis` standing for the value of the integer `key`, if that lies in [0, extent).
+
+    Otherwise `fill`, or without one an error from the call. To an analysis, the body may be evaluated
+    anywhere in `range`.
+    """
+
+    axis: str
+    key: Expr
+    extent: Affine
+    body: Expr
+    fill: Expr | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        outside = (child.names for child in self.unconditional)
+        object.__setattr__(self, "names", (self.body.names - {self.axis}).union(self.extent.names, *outside))
+
+    @property
+    def range(self) -> Domain:
+        return Domain.box([Affine.of(self.axis)], [self.extent])
+
+    @property
+    def unconditional(self) -> tuple[Expr, ...]:
+        """The children that are evaluated whatever the key."""
+        return (self.key,) if self.fill is None else (self.key, self.fill)
+
+    @property
+    def failure(self) -> str:
+        sources = dict.fromkeys(f"'{read.source}'" for read in reads(self.body))
+        return f"a subscript of {', '.join(sources) or 'an input'} that comes from data is out of range"
+
+    def renamed(self, axis: str) -> Lookup:
+        return replace(self, axis=axis, body=substitute(self.body, {self.axis: Affine.of(axis)}))
+
+    def apart_from(self, taken: Sequence[str]) -> Lookup:
+        """The same under an axis that is not among `taken`."""
+        if self.axis not in taken:
+            return self
+        return self.renamed(fresh_name(self.axis, self.body.names.union(taken)))
+
+    def _key(self) -> Any:
+        return self.axis, self.extent
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return *self.unconditional, self.body
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        key, *fill, body = children
+        return replace(self, key=key, body=body, fill=fill[0] if fill else None)
+
+
+def lookup(
+    source: str,
+    subscripts: Sequence[Affine | Expr],
+    extents: Sequence[Affine],
+    fill: float | None,
+    element: str,
+    location: Location | None = None,
+) -> Expr:
+    """An element of a tensor, some of whose subscripts may be values of type i32 or i64."""
+    taken = set().union(*(part.names for part in (*subscripts, *extents)))
+    forms = []
+    for subscript in subscripts:
+        taken.add(axis := fresh_name("key", taken))
+        forms.append(subscript if isinstance(subscript, Affine) else Affine.of(axis))
+    value: Expr = Read(source, tuple(forms), location, type=element)
+    outside = None if fill is None else convert(constant(fill, computed_as(element)), element)
+    for form, key, extent in reversed(list(zip(forms, subscripts, extents, strict=True))):
+        if isinstance(key, Expr):
+            value = Lookup(str(form), key, extent, value, outside, type=element)
+    return value
+
+
 def constant(value: float, element: str) -> Const:
-    """`value` as the type holds it: rounded for f32, wrapped for i32."""
-    if element == "i32":
-        return Const((int(value) + 2**31) % 2**32 - 2**31, type=element)
+    """`value` as the type holds it: rounded for f32, wrapped for an integer."""
+    if not is_float(element):
+        least, greatest = integer_range(element)
+        return Const((int(value) - least) % (greatest - least + 1) + least, type=element)
     if element == "f32":
+        if isinstance(value, int) and (excess := value.bit_length() - 52) > 0:
+            # Rounding to odd on the way through f64 keeps the second rounding right.
+            value = (value >> excess | bool(value % 2**excess)) << excess
         try:
             value = struct.unpack("f", struct.pack("f", value))[0]
         except OverflowError:
@@ -255,9 +392,22 @@ def apply(op: str, *operands: Expr) -> Apply:
 
 
 def convert(value: Expr, element: str) -> Expr:
-    """Convert to `element`. The 16-bit floats go by way of f32."""
+    """Convert to `element`. The 16-bit floats go by way of f32.
+
+    An integer wraps. A float goes toward zero and saturates, and NaN gives 0. As an i1, all but 0 is true.
+    """
     if value.type == element:
         return value
+    if value.type == "i1":
+        one, zero = (constant(number, computed_as(element)) for number in (1, 0))
+        return convert(apply("select", value, one, zero), element)
+    if element == "i1":
+        value = convert(value, computed_as(value.type))
+        return apply("ne", value, constant(0, value.type))
+    if isinstance(value, Apply) and value.op == "convert" and {value.type, element} == {"i8", "u8"}:
+        (original,) = value.operands
+        if not is_float(original.type):
+            return convert(original, element)
     if "f32" not in (value.type, element) and {value.type, element} & {"bf16", "f16"}:
         value = convert(value, "f32")
     return Apply("convert", (value,), type=element)
@@ -327,6 +477,10 @@ def substitute(
             return accumulators[node.free_name]
         if isinstance(node, If):
             return choose(node.condition.substitute(values), visit(node.then), visit(node.otherwise))
+        if isinstance(node, Lookup):
+            return looked_up(node)
+        if isinstance(node, Reduction):
+            return node.substituted(values)
         if not isinstance(node, Reduce):
             return node.with_children(tuple(map(visit, node.children)))
         free = node.step.names - {node.axis, node.accumulator.free_name}
@@ -346,7 +500,23 @@ def substitute(
             step=substitute(node.step, inner_values, inner_accumulators),
         )
 
+    def looked_up(node: Lookup) -> Expr:
+        incoming = [v.names for v in values.values()] + [v.names for v in accumulators.values()]
+        node = node.apart_from(tuple(set(values).union(*incoming)))
+        key, extent, body = visit(node.key), node.extent.substitute(values), visit(node.body)
+        if (numerator := wrapped_index(key, extent)) and extent.is_constant and extent.constant > 0:
+            return substitute(body, {node.axis: numerator % extent.constant})
+        return replace(node, key=key, extent=extent, body=body, fill=node.fill and visit(node.fill))
+
     return visit(root)
+
+
+def wrapped_index(key: Expr, extent: Affine) -> Affine | None:
+    """The index expression `a`, if the key of a lookup is `a mod extent`."""
+    match key:
+        case Apply(op="mod", operands=(IndexValue() as numerator, IndexValue() as divisor)):
+            return numerator.index if divisor.index == extent else None
+    return None
 
 
 def unrolled(reduce: Reduce) -> Expr:

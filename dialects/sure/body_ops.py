@@ -11,6 +11,7 @@ from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     region_def,
@@ -67,7 +68,7 @@ class TapOp(AccessOp):
 class ReadOp(AccessOp):
     """An element of a tensor; of an `outs` tensor, the value it had before the system ran.
 
-    Outside the lean form only faces may read tensors.
+    Outside the lean form only faces and lookups may read tensors.
 
         %0 = sure.read A[i, k] : f64
     """
@@ -88,7 +89,7 @@ class IndexOp(AccessOp):
 
 @irdl_op_definition
 class IfOp(IRDLOperation):
-    """Lean form only. Evaluates one of two regions, according to where the point lies.
+    """Evaluates one of two regions, according to where the point lies.
 
     %0 = sure.if (j <= i) -> f64 {
       %1 = sure.read A[i, j] : f64
@@ -206,6 +207,75 @@ class ReduceOp(ScopedOp):
             properties=properties,
             attributes=attributes,
             regions=[step],
+            result_types=[result_type],
+        )
+
+
+@irdl_op_definition
+class LookupOp(ScopedOp):
+    """Evaluates its region with an axis standing for the value of a key, an i32 or an i64.
+
+    If the key is negative or not below the extent, the result is the value after `else`. Without one, the
+    call fails. The region may read inputs, in an equation too.
+
+        %2 = sure.lookup v = %0 : i32 below (V) else %1 -> f32 {
+          %3 = sure.read Table[v, j] : f32
+          sure.yield %3 : f32
+        }
+    """
+
+    name = "sure.lookup"
+
+    axis = prop_def(StringAttr)
+    extent = prop_def(AffineMapAttr)
+    key = operand_def()
+    fill = opt_operand_def()
+    body = region_def("single_block")
+    result = result_def()
+
+    traits = traits_def(InSystem())
+
+    @property
+    def scope(self) -> Scope:
+        outer = scope_around(self)
+        return outer.with_dims((*outer.dims, self.axis.data))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.axis.data} = ")
+        printer.print_ssa_value(self.key)
+        printer.print_string(" : ")
+        printer.print_attribute(self.key.type)
+        printer.print_string(f" below {syntax.format_forms(scope_around(self).from_map(self.extent))}")
+        if self.fill is not None:
+            printer.print_string(" else ")
+            printer.print_ssa_value(self.fill)
+        printer.print_string(" -> ")
+        printer.print_attribute(self.result.type)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        printer.print_string(" ")
+        printer.print_region(self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        scope = syntax.current_scope(parser)
+        axis = parser.parse_identifier()
+        parser.parse_punctuation("=")
+        key = parser.parse_unresolved_operand()
+        parser.parse_punctuation(":")
+        operands = [parser.resolve_operand(key, parser.parse_type())]
+        parser.parse_keyword("below")
+        extent = scope.to_map(syntax.parse_forms(parser, scope))
+        fill = parser.parse_unresolved_operand() if parser.parse_optional_keyword("else") else None
+        parser.parse_punctuation("->")
+        result_type, attributes = parser.parse_type(), syntax.parse_attributes(parser)
+        operands += [parser.resolve_operand(fill, result_type)] if fill else []
+        with syntax.names_in_reach(scope.with_dims((*scope.dims, axis))):
+            body = parser.parse_region()
+        return cls.create(
+            operands=operands,
+            properties={"axis": StringAttr(axis), "extent": extent},
+            attributes=attributes,
+            regions=[body],
             result_types=[result_type],
         )
 

@@ -17,8 +17,9 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.arithmetic import read_arithmetic
 from sure_ir.dialects.builtin import Scope, element_of, location_of
 from sure_ir.dialects.model import Definition, Storage, System, Tensor
-from sure_ir.dialects.sure.body_ops import AccessOp, IfOp, IndexOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.body_ops import AccessOp, IfOp, IndexOp, LookupOp, ReduceOp, TapOp, YieldOp
 from sure_ir.dialects.sure.definition_ops import DefinitionOp, StorageOp
+from sure_ir.dialects.sure.short_ops import LocalOp, ReductionOp
 from sure_ir.dialects.sure.system_op import SystemOp
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -61,11 +62,13 @@ def read_system(op: SystemOp) -> System:
             "each parameter needs either an integer value or a size operand",
         )
         tau = None if op.tau is None else tuple(op.tau.get_values())
-        _require(tau is None or len(tau) == len(scope.dims), f"tau needs {len(scope.dims)} entries")
+        _require(
+            tau is None or op.short or len(tau) == len(scope.dims), f"tau needs {len(scope.dims)} entries"
+        )
         for child in op.body.ops:
             with _blaming(child):
                 _require(
-                    isinstance(child, DefinitionOp | StorageOp),
+                    isinstance(child, DefinitionOp | StorageOp | LocalOp),
                     f"a system holds equations, faces and storage, not '{child.name}'",
                 )
         _require(not op.body.block.args, "the body of a system takes no arguments")
@@ -79,7 +82,9 @@ def read_system(op: SystemOp) -> System:
             definitions=(),
             name=op.label.data if op.label else None,
             tau=tau,
+            ordered=op.unordered is None,
             data=_read_data(op),
+            short=op.short_form(),
             location=location_of(op),
         )
     reader = _BodyReader(op, system)
@@ -98,7 +103,7 @@ def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
         )
         if not isinstance(values, builtin.DenseArrayBase):
             raise VerifyException(f"the data for '{name}' must be an array<f64: ...>")
-        data[name] = tuple(map(float, values.get_values()))
+        data[name] = tuple(values.get_values())
     return data
 
 
@@ -141,10 +146,8 @@ def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]
         )
         fill_value = fill.value.data if isinstance(fill, builtin.FloatAttr) else None
         _require(
-            fill_value is None
-            or ex.is_float(element)
-            or (abs(fill_value) <= 2**31 and fill_value.is_integer()),
-            f"the fill of '{name}' must be an i32",
+            fill_value is None or ex.is_float(element) or ex.holds_integer(element, fill_value),
+            f"the fill of '{name}' must be an {element}",
         )
         zeroed = op.zeroed is not None and builtin.StringAttr(name) in op.zeroed.data
         tensors.append(Tensor(name, element, extents, fill_value, zeroed))
@@ -163,9 +166,7 @@ class _BodyReader:
                     _require(
                         found == expected, f"the definitions of '{child.target.data}' differ in rank or type"
                     )
-                    _require(
-                        found[1] in ("f64", "f32", "i32"), f"a variable is f64, f32 or i32, not {found[1]}"
-                    )
+                    _require(found[1] in ex.COMPUTED, f"a variable is f64, f32, i64 or i32, not {found[1]}")
 
     def definition(self, op: DefinitionOp) -> Definition:
         system, scope = self._system, op.scope
@@ -189,8 +190,9 @@ class _BodyReader:
                 order=scope.from_map(op.order) if op.order else None,
                 parallel=tuple(op.parallel.get_values()) if op.parallel is not None else (),
                 location=location_of(op),
+                otherwise=op.otherwise is not None,
             )
-            if not system.is_lean:
+            if system.domain is not None:
                 _require(
                     definition.indices == system.indices,
                     "outside the lean form, use the system's own indices",
@@ -199,7 +201,7 @@ class _BodyReader:
                 _require(definition.order is None, "only the lean form has a loop order")
             if definition.is_output:
                 _require(
-                    op.target.data in [t.name for t in system.outputs],
+                    op.target.data in system.declared.keys() - {t.name for t in system.inputs},
                     f"'{op.target.data}' is not among outs",
                 )
                 self._check_tensor(op.target.data, len(definition.subscripts), definition.body.type)
@@ -239,7 +241,7 @@ class _BodyReader:
             return Storage(name, tuple(scope.dims), cell, extents, op.tensor.data if op.tensor else None)
 
     def _check_tensor(self, name: str, rank: int, element: str) -> None:
-        tensor = self._system.tensors.get(name)
+        tensor = self._system.declared.get(name)
         if tensor is None:
             raise VerifyException(
                 f"the system has no tensor '{name}'; {suggest(name, self._system.tensors) or 'add it to ins'}"
@@ -274,17 +276,21 @@ class _BodyReader:
         self, op: Operation, scope: Scope, owner: DefinitionOp, values: dict[SSAValue, ex.Expr]
     ) -> ex.Expr:
         element = element_of(op.results[0].type)
+        if isinstance(op, ReductionOp):
+            _require_names([*op.scope.dims, *scope.symbols], "indices and parameters")
+            return op.read(self._block(op.term.block, op.scope, owner, values))
         if isinstance(op, AccessOp):
             return self._access(op, scope.from_map(op.map), element, owner)
+        if isinstance(op, LookupOp):
+            return self._lookup(op, scope, owner, values)
         if not isinstance(op, IfOp | ReduceOp):
             return read_arithmetic(op, [values[operand] for operand in op.operands])
-        _require(self._system.is_lean, f"only the lean form has '{op.name}'")
-        _require(element in ex.ELEMENT_BYTES, f"'{op.name}' cannot give {element}")
         if isinstance(op, IfOp):
             _require(not any(region.block.args for region in op.regions), "its regions take no arguments")
             then, otherwise = (self._block(region.block, scope, owner, values) for region in op.regions)
             _require(then.type == otherwise.type == element, f"both regions must yield {element}")
             return ex.choose(scope.from_sets(op.condition), then, otherwise)
+        _require(self._system.is_lean, f"only the lean form has '{op.name}'")
         axis, block = op.axis.data, op.step.block
         _require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
         _require(
@@ -298,10 +304,26 @@ class _BodyReader:
         _require(starts and stops, "a reduction needs a start and a stop")
         return ex.Reduce(axis, starts, stops, values[op.seed], step, op.unordered is None, type=element)
 
+    def _lookup(
+        self, op: LookupOp, scope: Scope, owner: DefinitionOp, values: dict[SSAValue, ex.Expr]
+    ) -> ex.Expr:
+        axis, key, element = op.axis.data, values[op.key], element_of(op.result.type)
+        _require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
+        _require(key.type in ("i32", "i64"), f"a key is an i32 or an i64, not {key.type}")
+        extents = scope.from_map(op.extent)
+        _require(
+            len(extents) == 1 and extents[0].names <= set(scope.symbols), "it needs one extent, of parameters"
+        )
+        _require(not op.body.block.args, "its region takes no arguments")
+        body = self._block(op.body.block, scope.with_dims((*scope.dims, axis)), owner, values)
+        fill = None if op.fill is None else values[op.fill]
+        _require(body.type == (fill or body).type == element, f"the region and the fill must give {element}")
+        return ex.Lookup(axis, key, extents[0], body, fill, type=element)
+
     def _access(self, op: AccessOp, forms: tuple[Affine, ...], element: str, owner: DefinitionOp) -> ex.Expr:
         if isinstance(op, IndexOp):
             _require(len(forms) == 1 and op.source is None, "sure.index takes just one expression")
-            _require(element in ("f64", "f32", "i32"), f"sure.index gives f64, f32 or i32, not {element}")
+            _require(element in ex.COMPUTED, f"sure.index gives f64, f32, i64 or i32, not {element}")
             return ex.IndexValue(forms[0], type=element)
         if op.source is None:
             raise VerifyException(f"'{op.name}' needs the name of what it reads")
@@ -310,10 +332,15 @@ class _BodyReader:
             self._check_variable(op.source.data, len(forms), element)
             return ex.Tap(op.source.data, forms, location_of(op), type=element)
         _require(
-            self._system.is_lean or owner.KIND != "equation", "tensors are read in faces, not in equations"
+            self._system.is_lean or owner.KIND != "equation" or _is_looked_up(op),
+            "tensors are read in faces, not in equations",
         )
         self._check_tensor(op.source.data, len(forms), element)
         return ex.Read(op.source.data, forms, location_of(op), type=element)
+
+
+def _is_looked_up(op: Operation | None) -> bool:
+    return op is not None and (isinstance(op, LookupOp) or _is_looked_up(op.parent_op()))
 
 
 def _outer_constant(value: SSAValue) -> ex.Expr:

@@ -11,11 +11,12 @@ from xdsl.rewriter import Rewriter
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, fresh_name
-from sure_ir.dialects.arithmetic import arithmetic_op, constant_op
+from sure_ir.dialects.arithmetic import arithmetic_ops, constant_ops
 from sure_ir.dialects.builtin import TYPES, Scope, integers, location_attr, memref_type, named, strings
 from sure_ir.dialects.model import Definition, Function, Storage, System
-from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, LookupOp, ReadOp, ReduceOp, TapOp, YieldOp
 from sure_ir.dialects.sure.definition_ops import EquationOp, InputOp, OutputOp, StorageOp
+from sure_ir.dialects.sure.short_ops import DefineOp, LocalOp, ReductionOp
 from sure_ir.dialects.sure.system_op import SystemOp
 
 _DEFINITION_OPS = {op.KIND: op for op in (EquationOp, InputOp, OutputOp)}
@@ -68,7 +69,8 @@ def replace_system(op: SystemOp, system: System) -> SystemOp:
 def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping[str, SSAValue]) -> SystemOp:
     scope = Scope(system.indices, tuple(system.parameters))
     children = [_storage(storage, scope) for storage in system.storage]
-    children += [_definition(definition, scope) for definition in system.definitions]
+    children += [LocalOp.of(tensor, scope) for tensor in (system.short.locals if system.short else ())]
+    children += [_definition(definition, scope, system.is_short) for definition in system.definitions]
     declared = system.inputs + system.outputs
     outs = [tensors[tensor.name] for tensor in system.outputs]
     fills = {t.name: builtin.FloatAttr(t.fill, builtin.f64) for t in declared if t.fill is not None}
@@ -86,6 +88,8 @@ def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping
             "parameters": strings(system.parameters),
             "values": DictionaryAttr(values),
             "domain": _domain(system, scope),
+            "unordered": None if system.ordered else builtin.UnitAttr(),
+            "short": TYPES[system.short.element] if system.short else None,
             "tau": None if system.tau is None else integers(system.tau),
             "tensors": strings(tensor.name for tensor in declared),
             "extents": ArrayAttr([scope.with_dims(()).to_map(tensor.extents) for tensor in declared]),
@@ -118,15 +122,16 @@ def _storage(storage: Storage, outer: Scope) -> Operation:
     )
 
 
-def _definition(definition: Definition, outer: Scope) -> Operation:
+def _definition(definition: Definition, outer: Scope, is_short: bool) -> Operation:
     scope = outer.with_dims(definition.indices)
     body = _BodyWriter(scope, location_attr(definition.location), {})
-    op = _DEFINITION_OPS[definition.kind].build(
+    op = (DefineOp if is_short else _DEFINITION_OPS[definition.kind]).build(
         properties={
             "target": StringAttr(definition.target),
             "indices": strings(definition.indices),
             "domain": scope.to_sets(definition.domain),
             "plane": scope.to_set((definition.plane,)) if definition.plane else None,
+            "otherwise": builtin.UnitAttr() if definition.otherwise else None,
             "subscripts": scope.to_map(definition.subscripts) if definition.is_output else None,
             "time": None if definition.time is None else scope.to_map(definition.time),
             "order": None if definition.order is None else scope.to_map(definition.order),
@@ -151,20 +156,25 @@ class _BodyWriter:
 
     def _value(self, node: ex.Expr) -> SSAValue:
         if node not in self._values:
-            op = self._op(node)
-            own = node.location if isinstance(node, ex.Access) else None
-            op.location = location_attr(own) if own else self.location
-            self._block.add_op(op)
+            own = node.location if isinstance(node, ex.Access | ex.Reduction) else None
+            for op in self._ops(node):
+                op.location = location_attr(own) if own else self.location
+                self._block.add_op(op)
             self._values[node] = op.results[0]
         return self._values[node]
 
-    def _op(self, node: ex.Expr) -> Operation:
-        scope, result_types = self._scope, [TYPES[node.type]]
+    def _ops(self, node: ex.Expr) -> list[Operation]:
         if isinstance(node, ex.Const):
-            return constant_op(node)
+            return constant_ops(node)
         if isinstance(node, ex.Apply):
             operands = [self._value(operand) for operand in node.operands]
-            return arithmetic_op(node.op, operands, node.operands[-1].type, node.type)
+            return arithmetic_ops(node.op, operands, node.operands[-1].type, node.type)
+        return [self._op(node)]
+
+    def _op(self, node: ex.Expr) -> Operation:
+        scope, result_types = self._scope, [TYPES[node.type]]
+        if isinstance(node, ex.Lookup):
+            return self._lookup(node.apart_from((*scope.dims, *scope.symbols)))
         if isinstance(node, ex.IndexValue):
             return IndexOp.create(properties={"map": scope.to_map([node.index])}, result_types=result_types)
         if isinstance(node, ex.Access):
@@ -175,8 +185,33 @@ class _BodyWriter:
             regions = [_BodyWriter(scope, self.location, self._values).region(c) for c in node.children]
             condition = {"condition": scope.to_sets(node.condition)}
             return IfOp.create(properties=condition, regions=regions, result_types=result_types)
+        if isinstance(node, ex.Reduction):
+            return self._reduction(node)
         assert isinstance(node, ex.Reduce)
         return self._reduce(node)
+
+    def _lookup(self, node: ex.Lookup) -> Operation:
+        scope, key, fill = self._scope, self._value(node.key), node.fill and self._value(node.fill)
+        body = _BodyWriter(scope.with_dims((*scope.dims, node.axis)), self.location, self._values)
+        return LookupOp.build(
+            operands=[key, fill],
+            properties={"axis": StringAttr(node.axis), "extent": scope.to_map([node.extent])},
+            regions=[body.region(node.body)],
+            result_types=[TYPES[node.type]],
+        )
+
+    def _reduction(self, node: ex.Reduction) -> Operation:
+        inner = self._scope.with_dims((*self._scope.dims, *node.axes))
+        (constraints,) = node.range.pieces or ((Constraint(Affine.of(-1)),),)
+        return ReductionOp.create(
+            properties={
+                "operator": StringAttr(node.operator),
+                "indices": strings(node.axes),
+                "range": inner.to_set(constraints),
+            },
+            regions=[_BodyWriter(inner, self.location, self._values).region(node.term)],
+            result_types=[TYPES[node.type]],
+        )
 
     def _reduce(self, node: ex.Reduce) -> Operation:
         scope, seed = self._scope, self._value(node.seed)

@@ -19,7 +19,7 @@ class Site:
 
     access: ex.Access
     indices: tuple[str, ...]
-    """The definition's indices, then the axes of the reductions around the access."""
+    """The definition's indices, then the axes of the reductions and lookups around the access."""
     points: isl.Set
     """The values of `indices` at which it is evaluated."""
     rank: int
@@ -53,6 +53,10 @@ def sites(polyhedra: Polyhedra, definition: Definition, points: isl.Set | None =
                     node = node.renamed(fresh_name(node.axis, taken))
                 inner = (*indices, node.axis)
                 yield from visit(node.step, inner, with_axis(polyhedra, where, inner, node.range))
+            elif isinstance(node, ex.Lookup):
+                node = node.apart_from((*indices, *polyhedra.symbols))
+                inner = (*indices, node.axis)
+                yield from visit(node.body, inner, with_axis(polyhedra, where, inner, node.range))
 
     return list(visit(definition.body, definition.indices, points))
 
@@ -73,5 +77,7 @@ def unconditional(root: ex.Expr) -> Iterator[ex.Expr]:
             yield node
             if isinstance(node, ex.Reduce):
                 stack.append(node.seed)
+            elif isinstance(node, ex.Lookup):
+                stack.extend(reversed(node.unconditional))
             elif not isinstance(node, ex.If):
                 stack.extend(reversed(node.children))

@@ -50,6 +50,14 @@ class Place:
             self.polyhedra, inner, with_axis(self.polyhedra, self.points, inner, reduce.range)
         )
 
+    def keys(self, lookup: ex.Lookup) -> tuple[ex.Lookup, Place]:
+        """The same for the body of a lookup."""
+        lookup = lookup.apart_from((*self.indices, *self.polyhedra.symbols))
+        inner = (*self.indices, lookup.axis)
+        return lookup, Place(
+            self.polyhedra, inner, with_axis(self.polyhedra, self.points, inner, lookup.range)
+        )
+
     def implies(self, *constraints: Constraint) -> bool:
         if all(constraint.value.is_constant for constraint in constraints):
             return all(constraint.holds({}) for constraint in constraints) or self.is_empty
@@ -70,6 +78,7 @@ class Place:
             return done[node]
 
         def build(node: ex.Expr) -> ex.Expr:
+            children: tuple[ex.Expr, ...]
             if isinstance(node, ex.If):
                 inside, outside = self.split(node.condition)
                 if inside.is_empty or outside.is_empty:
@@ -80,6 +89,9 @@ class Place:
                 if steps.is_empty:
                     return visit(node.seed)
                 children = visit(node.seed), steps.rewrite(node.step, rule)
+            elif isinstance(node, ex.Lookup):
+                node, keys = self.keys(node)
+                children = (*map(visit, node.unconditional), keys.rewrite(node.body, rule))
             else:
                 return rule(node.with_children(tuple(map(visit, node.children))), self)
             return rule(node.with_children(children), self)
@@ -98,6 +110,10 @@ class Place:
             return False
         if isinstance(first, ex.Apply) and isinstance(second, ex.Apply):
             return first.op == second.op and all(map(self.agree, first.operands, second.operands))
+        if isinstance(first, ex.Lookup) and isinstance(second, ex.Lookup):
+            return first.with_children((second.key, *first.children[1:])) == second and self.agree(
+                first.key, second.key
+            )
         if isinstance(first, ex.IndexValue) and isinstance(second, ex.IndexValue):
             return self.implies(Constraint(first.index - second.index, is_equality=True))
         if isinstance(first, ex.Access) and isinstance(second, ex.Access) and first.source == second.source:
@@ -163,7 +179,7 @@ def is_cheap(body: ex.Expr) -> bool:
     nodes = list(ex.walk(body))
     operations = [node.op for node in nodes if isinstance(node, ex.Apply) and node.op != "convert"]
     return (
-        not any(isinstance(node, ex.Tap | ex.Reduce) for node in nodes)
+        not any(isinstance(node, ex.Tap | ex.Reduce | ex.Lookup) for node in nodes)
         and len(operations) <= _CHEAP_OPERATIONS
         and not any(op in _COSTLY for op in operations)
     )

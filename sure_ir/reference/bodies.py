@@ -14,7 +14,7 @@ from sure_ir.dialects.model import Tensor
 from sure_ir.reference.numbering import Numbering
 from sure_ir.reference.numerics import DTYPES, WIDER, converted, operation
 from sure_ir.reference.points import Array, Names
-from sure_ir.reference.scopes import branches, steps, unconditional
+from sure_ir.reference.scopes import among, branches, steps, unconditional
 
 _Step = Callable[[Any, Names, list[Any]], Any]
 """From the positions of some points, their indices and the results so far, to the next result."""
@@ -49,7 +49,7 @@ class Body:
         self._slots = {node: slot for slot, node in enumerate(nodes)}
         self._steps = [self._step(node) for node in nodes]
         self.needs_indices = not all(isinstance(n, ex.Apply | ex.Const) or n in self._sources for n in nodes)
-        self.takes_scalars = not any(isinstance(node, ex.If | ex.Reduce) for node in nodes)
+        self.takes_scalars = not any(isinstance(node, ex.If | ex.Reduce | ex.Lookup) for node in nodes)
         """Whether one position may stand in place of an array of them."""
 
     def __call__(self, positions: Any, names: Names) -> Any:
@@ -75,6 +75,8 @@ class Body:
                 return self._apply(node)
             case ex.If():
                 return self._if(node)
+            case ex.Lookup():
+                return self._lookup(node)
         assert isinstance(node, ex.Reduce)
         return self._reduce(node)
 
@@ -121,6 +123,26 @@ class Body:
             return values
 
         return choose
+
+    def _lookup(self, node: ex.Lookup) -> _Step:
+        key, body = Body(node.key, self._memory), Body(node.body, self._memory)
+        fill, extent = Body(node.fill or ex.Const(0, type=node.type), self._memory), node.extent.constant
+
+        def look_up(positions: Array, names: Names, results: list[Any]) -> Array:
+            keys = np.broadcast_to(key(positions, names), len(positions)).astype(np.int64)
+            inside = (keys >= 0) & (keys < extent)
+            if node.fill is None and not inside.all():
+                raise SureError(
+                    f"{node.failure}: it is {keys[np.argmin(inside)]}, and the extent is {extent}",
+                    next((read.location for read in ex.reads(node.body)), None),
+                    "correct the data, or declare a fill value for reads outside the extents",
+                )
+            values = np.full(len(positions), fill(positions, names), DTYPES[node.type])
+            if inside.any():
+                values[inside] = body(positions[inside], among({**names, node.axis: keys}, inside))
+            return values
+
+        return look_up
 
     def _reduce(self, node: ex.Reduce) -> _Step:
         accumulator, dtype = node.accumulator.free_name, self._dtype(node)

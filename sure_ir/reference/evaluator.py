@@ -9,6 +9,7 @@ import numpy as np
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, UsageError
+from sure_ir.dialects.expressions import COMPUTED
 from sure_ir.dialects.model import Function, System, Tensor
 from sure_ir.reference.bodies import Body, Memory, require_inside
 from sure_ir.reference.graph import Graph
@@ -70,7 +71,7 @@ def _run(system: System, graph: Graph, tensors: Mapping[str, Array]) -> dict[str
     numbering = graph.numbering
     blocks = [block for block in numbering.blocks if not block.definition.is_output]
     # Pages that are never touched cost nothing, so each type can have room for every value.
-    values = {element: np.empty(numbering.count, dtype) for element, dtype in DTYPES.items()}
+    values = {element: np.empty(numbering.count, DTYPES[element]) for element in COMPUTED}
     memory = Memory(numbering, values, system.tensors, tensors)
     bodies = [Body(block.definition.body, memory, graph.sources.get(block)) for block in blocks]
     destinations = [values[block.definition.body.type][block.span] for block in blocks]

@@ -9,7 +9,7 @@ import numpy as np
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError
-from sure_ir.dialects.expressions import Expr, If, Reduce, Tap, taps
+from sure_ir.dialects.expressions import Expr, If, Lookup, Reduce, Tap, taps
 from sure_ir.dialects.model import System
 from sure_ir.reference.numbering import Block, Numbering
 from sure_ir.reference.points import Array, Names, TooLarge, ranges
@@ -67,7 +67,7 @@ class Graph:
     def _connect(self, block: Block) -> None:
         nodes = unconditional(block.definition.body)
         plain = [node for node in nodes if isinstance(node, Tap)]
-        nested = [node for node in nodes if isinstance(node, If | Reduce) and taps(node)]
+        nested = [node for node in nodes if isinstance(node, If | Reduce | Lookup) and taps(node)]
         self._reserve(len(plain) * block.points.count)
         self.sources[block] = {tap: np.empty(block.points.count, np.int32) for tap in plain}
         for span, names in block.points.batches():
@@ -90,6 +90,14 @@ class Graph:
                 self._connect_guarded(node.seed, readers, names)
                 for active, inner in steps(node, len(readers), names) if taps(node.step) else ():
                     self._connect_guarded(node.step, readers[active], inner)
+            elif isinstance(node, Lookup):
+                for part in node.unconditional:
+                    self._connect_guarded(part, readers, names)
+                # The key is not known yet, so all that it could name comes first.
+                for key in range(node.extent.constant) if taps(node.body) else ():
+                    self._connect_guarded(
+                        node.body, readers, {**names, node.axis: np.full(len(readers), key)}
+                    )
 
     def _reserve(self, edges: int) -> None:
         self._room -= edges

@@ -11,14 +11,18 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from sure_ir.dialects.expressions import TRANSCENDENTALS, Apply, computed_as
+from sure_ir.dialects.expressions import TRANSCENDENTALS, Apply, computed_as, integer_range, is_float
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "f64": np.dtype(np.float64),
     "f32": np.dtype(np.float32),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f16": np.dtype(np.float16),
+    "i64": np.dtype(np.int64),
     "i32": np.dtype(np.int32),
+    "i16": np.dtype(np.int16),
+    "i8": np.dtype(np.int8),
+    "u8": np.dtype(np.uint8),
     "i1": np.dtype(np.bool_),
 }
 WIDER: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float64), "f64": np.dtype(np.longdouble)}
@@ -26,10 +30,16 @@ WIDER: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float64), "f64": np.dtype(
 
 
 def converted(value: Any, element: str) -> Any:
-    """A float becomes an i32 toward zero, saturating, with 0 for NaN. An integer wraps."""
+    """A float becomes an integer toward zero, saturating, with 0 for NaN. An integer wraps."""
     array = np.asarray(value)
-    if element == "i32" and array.dtype.kind not in "iu":
-        array = np.clip(np.nan_to_num(array.astype(np.float64)), -(2**31), 2**31 - 1)
+    if element == "i1":
+        return (array != 0)[()]
+    if not is_float(element) and array.dtype.kind not in "biu":
+        (least, greatest), real = integer_range(element), np.nan_to_num(array.astype(np.float64))
+        is_beyond = real >= greatest + 1
+        array = np.where(
+            is_beyond, greatest, np.where(is_beyond, 0, np.maximum(real, least)).astype(np.int64)
+        )
     return array.astype(DTYPES[computed_as(element)]).astype(DTYPES[element], copy=False)[()]
 
 
@@ -63,6 +73,19 @@ def _maximum(a: Any, b: Any) -> Any:
     return _select((a > b) | (a != a) | ((a == b) & np.signbit(b)), a, b)
 
 
+def _quotient(a: Any, b: Any) -> Any:
+    return _select(b == 0, b, (a - np.fmod(a, b)) // b)
+
+
+def _shift(shift: Callable[[Any, Any], Any], value: Any, count: Any) -> Any:
+    return shift(value, count & (8 * value.itemsize - 1))
+
+
+def _shift_unsigned(value: Any, count: Any) -> Any:
+    unsigned = f"u{value.itemsize}"
+    return (value.astype(unsigned) >> count.astype(unsigned)).astype(value.dtype)
+
+
 # Operators, not ufuncs: they are ten times as fast on the scalars of a long thin chain.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -80,6 +103,21 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "min": _minimum,
     "max": _maximum,
     "select": _select,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "quot": _quotient,
+    "rem": lambda a, b: a - _quotient(a, b) * b,
+    "floordiv": operator.floordiv,
+    "mod": lambda a, b: a - a // b * b,
+    "shl": partial(_shift, operator.lshift),
+    "shr": partial(_shift, operator.rshift),
+    "shru": partial(_shift, _shift_unsigned),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "trunc": np.trunc,
+    "copysign": np.copysign,
     "sqrt": np.sqrt,
     "rsqrt": lambda value: 1 / np.sqrt(value),
 }

@@ -12,7 +12,7 @@ from sure_ir.reference.points import Array, Names
 
 
 def unconditional(root: Expr) -> list[Expr]:
-    """The nodes evaluated once at every point, operands first. The insides of If and Reduce are left out."""
+    """The nodes that lie under nothing but arithmetic, operands first."""
     nodes: dict[Expr, None] = {}
     stack = [root]
     while stack:
@@ -32,7 +32,7 @@ def branches(node: If, count: int, names: Names) -> Iterator[tuple[Expr, Array, 
     holds = np.broadcast_to(node.condition.contains(names), count)
     for branch, taken in ((node.then, np.flatnonzero(holds)), (node.otherwise, np.flatnonzero(~holds))):
         if len(taken):
-            yield branch, taken, _among(names, taken)
+            yield branch, taken, among(names, taken)
 
 
 def steps(node: Reduce, count: int, names: Names) -> Iterator[tuple[Array | slice, Names]]:
@@ -42,8 +42,8 @@ def steps(node: Reduce, count: int, names: Names) -> Iterator[tuple[Array | slic
     shortest = lengths.min()
     for offset in range(lengths.max()):
         active = slice(None) if offset < shortest else np.flatnonzero(lengths > offset)
-        yield active, _among(names, active) | {node.axis: start[active] + offset}
+        yield active, among(names, active) | {node.axis: start[active] + offset}
 
 
-def _among(names: Names, chosen: Array | slice) -> dict[str, Array]:
+def among(names: Names, chosen: Array | slice) -> dict[str, Array]:
     return {name: values[chosen] for name, values in names.items()}

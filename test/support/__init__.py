@@ -18,7 +18,12 @@ DTYPES = {
     "f32": np.float32,
     "bf16": ml_dtypes.bfloat16,
     "f16": np.float16,
+    "i64": np.int64,
     "i32": np.int32,
+    "i16": np.int16,
+    "i8": np.int8,
+    "u8": np.uint8,
+    "i1": np.bool_,
 }
 
 
@@ -66,7 +71,7 @@ def random_inputs(function, seed=0, sizes=None):
 
     def fill(tensor):
         shape = shape_of(tensor, sizes)
-        values = random.integers(-4, 5, shape) if tensor.element == "i32" else random.standard_normal(shape)
+        values = random.integers(-4, 5, shape) if tensor.element[0] in "iu" else random.standard_normal(shape)
         return np.asarray(values).astype(DTYPES[tensor.element])
 
     return {name: fill(function.tensors[name]) for name in function.inputs}
@@ -78,6 +83,8 @@ def assert_same_bits(actual, wanted):
     for name, want in wanted.items():
         got = actual[name]
         assert (got.shape, got.dtype) == (want.shape, want.dtype), name
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want, err_msg=name)
         got, want = got.astype(np.float64), want.astype(np.float64)
         np.testing.assert_array_equal(got, want, err_msg=name)
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]), err_msg=name)

@@ -42,7 +42,8 @@ def _first_oversized(geometry: Geometry) -> tuple[Definition, Affine] | None:
     }
 
     def oversized(reach: Mapping[str, int]) -> tuple[Definition, Affine] | None:
-        reach = {**dict.fromkeys(system.symbols, limits.MAGNITUDE), **reach}
+        # Sizes, and the axes of lookups, are no larger than this.
+        reach = {name: limits.MAGNITUDE for form in forms for name in form.names} | dict(reach)
         return next(
             ((forms[form], form) for form in reversed(forms) if form.peak(reach) > limits.INDEX_VALUE), None
         )

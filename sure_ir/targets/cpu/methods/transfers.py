@@ -13,7 +13,16 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint
 from sure_ir.dialects.builtin import TYPES
 from sure_ir.targets.cpu.methods.machine import Array, Machine
-from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, lane_of, settled, shuffle, spread, transposed
+from sure_ir.targets.cpu.methods.vectors import (
+    LANE,
+    Lanes,
+    assembled,
+    lane_of,
+    settled,
+    shuffle,
+    spread,
+    transposed,
+)
 
 _PREFETCH_BYTES = 2048
 
@@ -42,10 +51,7 @@ def load(machine: Machine, array: Array, subscripts: Forms, lanes: Lanes | None)
         low, high = [_load_run(machine, array, (*row, first + start), lanes) for start in (0, width - 1)]
         return shuffle(machine, low, high, [2 * lane + (2 * lane >= width) for lane in range(width)])
     elements = [load(machine, array, _at(subscripts, lanes.nearest(machine, n)), None) for n in range(width)]
-    gathered = spread(machine, elements[0], width)
-    for lane in range(1, width):
-        gathered = machine.value(vector.InsertOp(elements[lane], gathered, [lane]))
-    return gathered
+    return assembled(machine, elements)
 
 
 def load_transposed(machine: Machine, array: Array, subscripts: Forms, lanes: Lanes) -> list[SSAValue]:

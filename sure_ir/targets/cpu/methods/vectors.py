@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
-from sure_ir.dialects.arithmetic import arithmetic_op
+from sure_ir.dialects.arithmetic import arithmetic_ops
 from sure_ir.dialects.builtin import TYPES, integers
 from sure_ir.dialects.xdsl_patches.vector_arith import on_vectors
 from sure_ir.targets.cpu.methods.machine import Machine
@@ -115,10 +115,10 @@ def counting(machine: Machine, step: int, element: str, width: int) -> SSAValue:
 def operate(machine: Machine, name: str, operands: Sequence[SSAValue], source: str, result: str) -> SSAValue:
     """One operation on scalars, vectors or a mixture, with elements of type `source`."""
     width = max(map(width_of, operands))
-    op = arithmetic_op(
+    ops = arithmetic_ops(
         name, [spread(machine, value, width) for value in operands], source, result, machine.flags
     )
-    return machine.value(on_vectors(op) if width else op)
+    return [machine.value(on_vectors(op) if width else op) for op in ops][-1]
 
 
 def shuffle(machine: Machine, first: SSAValue, second: SSAValue, picks: Sequence[int]) -> SSAValue:
@@ -128,6 +128,13 @@ def shuffle(machine: Machine, first: SSAValue, second: SSAValue, picks: Sequence
 
 def lane_of(machine: Machine, value: SSAValue, lane: int) -> SSAValue:
     return machine.value(vector.ExtractOp(value, [lane], element_type(value)))
+
+
+def assembled(machine: Machine, elements: Sequence[SSAValue]) -> SSAValue:
+    result = spread(machine, elements[0], len(elements))
+    for lane in range(1, len(elements)):
+        result = machine.value(vector.InsertOp(elements[lane], result, [lane]))
+    return result
 
 
 def transposed(machine: Machine, rows: Sequence[SSAValue]) -> list[SSAValue]:

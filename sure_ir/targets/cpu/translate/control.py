@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from xdsl.dialects import affine, arith, func, memref, scf
+from xdsl.dialects import affine, arith, cf, func, memref, scf
 from xdsl.dialects.builtin import MemRefType, UnregisteredOp, VectorType
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -55,6 +55,9 @@ def _translate_op(frame: Frame, op: Operation) -> list[Value]:
     if isinstance(op, memref.AllocaScopeOp):
         return translate_block(frame, op.scope.block)
     operands = frame.values_of(op.operands)
+    if isinstance(op, cf.AssertOp):
+        frame.function.leave_if(frame.function.binary("xor", operands[0], 1), "out_of_range")
+        return []
     if isinstance(op, affine.ApplyOp):
         return [_apply(frame.function, op, operands)]
     result = VECTOR_OPS.get(op.name, translate_elementwise)(frame.function, op, operands)

@@ -52,6 +52,8 @@ _INTRINSICS = {
 }
 _CASTS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "sitofp": "sitofp", "uitofp": "uitofp"}
 _CASTS |= {"extf": "fpext", "truncf": "fptrunc"}
+_DIVISIONS = ("divsi", "remsi", "floordivsi")
+_SHIFTS = ("shli", "shrsi", "shrui")
 _PREDICATES = {"cmpi": arith.CMPI_COMPARISON_OPERATIONS, "cmpf": arith.CMPF_COMPARISON_OPERATIONS}
 
 
@@ -72,6 +74,11 @@ def translate_constant(op: arith.ConstantOp) -> Value:
 def translate_elementwise(function: Function, op: Operation, operands: Sequence[Value]) -> Value | None:
     """The result of `op`, or None if it is not one that we know. 16-bit floats are computed in f32."""
     dialect, _, name = op.name.partition(".")
+    if isinstance(op, builtin.UnrealizedConversionCastOp) and len(op.inputs) == len(op.outputs) == 1:
+        changes_sign_only = all(
+            isinstance(element_type(v), builtin.IntegerType) for v in (*op.inputs, *op.outputs)
+        )
+        return operands[0] if changes_sign_only and operands[0].type == llvm_type(op.outputs[0]) else None
     if dialect not in ("arith", "math", "vector") or len(op.results) != 1:
         return None
     if name == "select":
@@ -89,6 +96,10 @@ def translate_elementwise(function: Function, op: Operation, operands: Sequence[
     if name in _PREDICATES:
         predicate = _PREDICATES[name][integer_attribute(op, "predicate")]
         return function.compare(" ".join([*fastmath_flags(op), predicate]), *wide)
+    if isinstance(element, builtin.IntegerType) and name in _DIVISIONS:
+        return _total_division(function, name, *wide)
+    if isinstance(element, builtin.IntegerType) and name in _SHIFTS:
+        wide[1] = function.binary("urem", wide[1], element.bitwidth)
     result = _conversion(function, name, wide[0], result_element) if len(wide) == 1 else None
     result = result or arithmetic(function, name, wide, _flags(op, name))
     return result and narrow(function, result, element)
@@ -99,6 +110,16 @@ def _flags(op: Operation, name: str) -> list[str]:
     if name in _WRAPPING and isinstance(element_type(op.results[0]), builtin.IndexType):
         return ["nsw"]
     return fastmath_flags(op)
+
+
+def _total_division(function: Function, name: str, numerator: Value, divisor: Value) -> Value:
+    """Data, or an inactive lane, may hold a divisor on which the processor would trap: 0 or -1."""
+    is_usual = function.compare("ugt", function.binary("add", divisor, 1), 1)
+    usual = arithmetic(function, name, (numerator, function.select(is_usual, divisor, 1)), ())
+    assert usual is not None
+    if name == "remsi":
+        return function.select(function.compare("eq", divisor, 0), numerator, usual)
+    return function.select(is_usual, usual, function.binary("mul", numerator, divisor))
 
 
 def _conversion(function: Function, name: str, value: Value, element: str) -> Value | None:

@@ -100,9 +100,10 @@ class Frame:
     def finish(self) -> None:
         function = self.function
         function.jump("exit")
-        function.begin("out_of_memory")
-        function.do(f"store atomic i32 {Status.OUT_OF_MEMORY:d}, {self.run} monotonic, align 4")
-        function.jump("exit")
+        for status in (Status.OUT_OF_MEMORY, Status.OUT_OF_RANGE):
+            function.begin(status.name.lower())
+            function.do(f"store atomic i32 {status:d}, {self.run} monotonic, align 4")
+            function.jump("exit")
         function.begin("exit")
         self.fence_streams()
         for owner in self._slots:

@@ -86,17 +86,31 @@ def _alignment(op: Operation, memref: SSAValue) -> int:
     return integer_attribute(op, "alignment") or llvm_element(memref).byte_count
 
 
+def _in_memory(type_: Type) -> Type:
+    """An i1 takes a byte, in a vector too."""
+    return type_.of("i8") if type_.element == "i1" else type_
+
+
+def _to_memory(function: Function, value: Value) -> Value:
+    return function.cast("zext", value, _in_memory(value.type).element)
+
+
+def _from_memory(function: Function, value: Value, type_: Type) -> Value:
+    return value if value.type == type_ else function.compare("ne", value, 0)
+
+
 def _load(frame: Frame, op: Operation) -> Value:
     function, type_, address = frame.function, llvm_type(op.results[0]), _address(frame, op.operands)
     if distance := integer_attribute(op, "prefetch"):
         ahead = function.offset(address, distance * type_.scalar.byte_count)
         for_reading, into_every_level, of_data = (constant(I32, n) for n in (0, 3, 1))
         function.call(VOID, "llvm.prefetch.p0", ahead, for_reading, into_every_level, of_data)
-    return function.load(type_, address, _alignment(op, op.operands[0]))
+    loaded = function.load(_in_memory(type_), address, _alignment(op, op.operands[0]))
+    return _from_memory(function, loaded, type_)
 
 
 def _store(frame: Frame, op: Operation) -> None:
-    function, value = frame.function, frame.values[op.operands[0]]
+    function, value = frame.function, _to_memory(frame.function, frame.values[op.operands[0]])
     address, alignment = _address(frame, op.operands[1:]), _alignment(op, op.operands[1])
     # The instructions that bypass the cache work only on whole, aligned registers.
     needed = min(value.type.byte_count & -value.type.byte_count, function.module.target.vector_bytes)
@@ -123,7 +137,7 @@ def _store(frame: Frame, op: Operation) -> None:
 
 def _masked_operands(frame: Frame, op: Operation) -> tuple[Value, Value, Value, Value]:
     mask, vector = frame.values_of(op.operands[-2:])
-    address = _address(frame, op.operands[:-2])
+    vector, address = _to_memory(frame.function, vector), _address(frame, op.operands[:-2])
     # Where LLVM 22 splits a vector for AVX2, it may load the whole of a half that it knows to be masked off.
     target = frame.function.module.target
     is_split = vector.type.byte_count > _AVX2_BYTES and is_x86(target) and not has_feature(target, "avx512f")
@@ -134,14 +148,15 @@ def _masked_operands(frame: Frame, op: Operation) -> tuple[Value, Value, Value, 
 
 def _masked_load(frame: Frame, op: Operation) -> Value:
     rest, address, alignment, mask = _masked_operands(frame, op)
-    return frame.function.call(
+    loaded = frame.function.call(
         rest.type, f"llvm.masked.load.{rest.type.suffix}.p0", address, alignment, mask, rest
     )
+    return _from_memory(frame.function, loaded, llvm_type(op.results[0]))
 
 
 def _masked_store(frame: Frame, op: Operation) -> None:
     vector, address, alignment, mask = _masked_operands(frame, op)
-    if vector.type.scalar.byte_count == 2 and (mask.type.lanes or 1) < 64:
+    if vector.type.scalar.byte_count <= 2 and (mask.type.lanes or 1) < 64:
         mask = _opaque(frame.function, mask)
     frame.function.call(VOID, f"llvm.masked.store.{vector.type.suffix}.p0", vector, address, alignment, mask)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from sure_ir.dialects.expressions import TRANSCENDENTALS
 from sure_ir.targets.cpu.llvm.writer import Function, Value, poison
 from sure_ir.targets.cpu.translate.polynomials import APPROXIMATIONS
 
-_SAME_NAME = "exp exp2 expm1 log log2 log10 log1p erf cbrt sin cos tan sinh cosh tanh asin acos atan atan2"
-LIBM_FUNCTIONS = {name: name for name in _SAME_NAME.split()} | {"powf": "pow"}
+LIBM_FUNCTIONS = {"powf" if name == "pow" else name: name for name in TRANSCENDENTALS}
 
 
 def transcendental(function: Function, name: str, operands: Sequence[Value], approximate: bool) -> Value:
