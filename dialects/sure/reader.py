@@ -30,7 +30,7 @@ class MalformedError(SureError, VerifyException):
 
 
 @contextmanager
-def _blaming(op: Operation) -> Iterator[None]:
+def blaming(op: Operation) -> Iterator[None]:
     try:
         yield
     except MalformedError:
@@ -39,39 +39,39 @@ def _blaming(op: Operation) -> Iterator[None]:
         raise MalformedError(str(error), location_of(op)) from None
 
 
-def _require(condition: object, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise VerifyException(message)
 
 
-def _require_names(names: Sequence[str], what: str) -> None:
+def require_names(names: Sequence[str], what: str) -> None:
     for name in names:
-        _require(_IDENTIFIER.fullmatch(name), f"{name!r} is not a valid name")
-    _require(len(set(names)) == len(names), f"the {what} must have distinct names")
+        require(_IDENTIFIER.fullmatch(name), f"{name!r} is not a valid name")
+    require(len(set(names)) == len(names), f"the {what} must have distinct names")
 
 
 def read_system(op: SystemOp) -> System:
-    with _blaming(op):
+    with blaming(op):
         scope = op.scope
-        _require_names([*scope.dims, *scope.symbols], "indices and parameters")
-        _require_names([op.label.data] if op.label else [], "system")
+        require_names([*scope.dims, *scope.symbols], "indices and parameters")
+        require_names([op.label.data] if op.label else [], "system")
         values = {n: v.value.data for n, v in op.values.data.items() if isinstance(v, builtin.IntegerAttr)}
-        _require(
+        require(
             values.keys() == op.values.data.keys() <= set(scope.symbols)
             and len(values) + len(op.sizes) == len(scope.symbols),
             "each parameter needs either an integer value or a size operand",
         )
         tau = None if op.tau is None else tuple(op.tau.get_values())
-        _require(
+        require(
             tau is None or op.short or len(tau) == len(scope.dims), f"tau needs {len(scope.dims)} entries"
         )
         for child in op.body.ops:
-            with _blaming(child):
-                _require(
+            with blaming(child):
+                require(
                     isinstance(child, DefinitionOp | StorageOp | LocalOp),
                     f"a system holds equations, faces and storage, not '{child.name}'",
                 )
-        _require(not op.body.block.args, "the body of a system takes no arguments")
+        require(not op.body.block.args, "the body of a system takes no arguments")
         tensors = _read_tensors(op, values)
         system = System(
             indices=tuple(scope.dims),
@@ -87,18 +87,24 @@ def read_system(op: SystemOp) -> System:
             short=op.short_form(),
             location=location_of(op),
         )
-    reader = _BodyReader(op, system)
+    return read_body(op.body.block, system)
+
+
+def read_body(body: Block, header: System) -> System:
+    """`header` with the definitions and the storage that `body` holds."""
+    definitions = [child for child in body.ops if isinstance(child, DefinitionOp)]
+    reader = _BodyReader(definitions, header)
     return replace(
-        system,
-        definitions=tuple(map(reader.definition, op.definitions)),
-        storage=tuple(reader.storage(child) for child in op.body.ops if isinstance(child, StorageOp)),
+        header,
+        definitions=tuple(map(reader.definition, definitions)),
+        storage=tuple(reader.storage(child) for child in body.ops if isinstance(child, StorageOp)),
     )
 
 
 def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
     data = {}
     for name, values in (op.data.data if op.data else {}).items():
-        _require(
+        require(
             name in list(op.tensor_operands)[: len(op.ins)], f"there is data for '{name}', but no such input"
         )
         if not isinstance(values, builtin.DenseArrayBase):
@@ -109,16 +115,16 @@ def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
 
 def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]:
     count = len(op.ins) + len(op.outs)
-    _require(
+    require(
         len(op.tensors) == len(op.extents) == count, f"each of the {count} operands needs a name and extents"
     )
-    _require_names([name.data for name in op.tensors], "tensors")
+    require_names([name.data for name in op.tensors], "tensors")
     results = [out.type for out in op.outs if isinstance(out.type, builtin.TensorType)]
-    _require(
+    require(
         list(op.result_types) == results, "there must be one result for each tensor among outs, of its type"
     )
     buffers = [out for out in op.outs if isinstance(out.type, builtin.MemRefType)]
-    _require(
+    require(
         len(set(buffers)) == len(buffers) and set(buffers).isdisjoint(op.ins),
         "a memref among outs cannot be another operand too",
     )
@@ -130,7 +136,7 @@ def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]
             raise VerifyException(f"'{name}' must be a ranked memref or tensor, not {shaped}")
         extents = op.scope.with_dims(()).from_map(extents_attr)
         sizes = [extent.substitute(known) for extent in extents]
-        _require(
+        require(
             len(sizes) == shaped.get_num_dims()
             and all(
                 n in (builtin.DYNAMIC_INDEX, s.constant if s.is_constant else None)
@@ -139,13 +145,11 @@ def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]
             f"'{name}' has extents [{', '.join(map(str, sizes))}], but its type is {shaped}",
         )
         element = element_of(shaped.element_type)
-        _require(element in ex.ELEMENT_BYTES, f"'{name}' cannot hold {element}")
+        require(element in ex.ELEMENT_BYTES, f"'{name}' cannot hold {element}")
         fill = op.fills.data.get(name) if op.fills else None
-        _require(
-            fill is None or isinstance(fill, builtin.FloatAttr), f"the fill of '{name}' must be a number"
-        )
+        require(fill is None or isinstance(fill, builtin.FloatAttr), f"the fill of '{name}' must be a number")
         fill_value = fill.value.data if isinstance(fill, builtin.FloatAttr) else None
-        _require(
+        require(
             fill_value is None or ex.is_float(element) or ex.holds_integer(element, fill_value),
             f"the fill of '{name}' must be an {element}",
         )
@@ -155,26 +159,26 @@ def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]
 
 
 class _BodyReader:
-    def __init__(self, op: SystemOp, system: System) -> None:
+    def __init__(self, definitions: Sequence[DefinitionOp], system: System) -> None:
         self._system = system
         self._variables: dict[str, tuple[int, str]] = {}
-        for child in op.definitions:
+        for child in definitions:
             if child.KIND != "output":
-                with _blaming(child):
+                with blaming(child):
                     found = len(child.indices), element_of(_yielded(child.body.block).type)
                     expected = self._variables.setdefault(child.target.data, found)
-                    _require(
+                    require(
                         found == expected, f"the definitions of '{child.target.data}' differ in rank or type"
                     )
-                    _require(found[1] in ex.COMPUTED, f"a variable is f64, f32, i64 or i32, not {found[1]}")
+                    require(found[1] in ex.COMPUTED, f"a variable is f64, f32, i64 or i32, not {found[1]}")
 
     def definition(self, op: DefinitionOp) -> Definition:
         system, scope = self._system, op.scope
-        with _blaming(op):
-            _require_names([op.target.data], "target")
-            _require_names([*scope.dims, *scope.symbols], "indices and parameters")
-            _require(not op.body.block.args, "the body of a definition takes no arguments")
-            _require(
+        with blaming(op):
+            require_names([op.target.data], "target")
+            require_names([*scope.dims, *scope.symbols], "indices and parameters")
+            require(not op.body.block.args, "the body of a definition takes no arguments")
+            require(
                 (op.subscripts is not None) == (op.KIND == "output"),
                 "only an output has subscripts, and needs them",
             )
@@ -193,14 +197,14 @@ class _BodyReader:
                 otherwise=op.otherwise is not None,
             )
             if system.domain is not None:
-                _require(
+                require(
                     definition.indices == system.indices,
                     "outside the lean form, use the system's own indices",
                 )
-                _require(len(definition.domain.pieces) <= 1, "only the lean form has domains of several sets")
-                _require(definition.order is None, "only the lean form has a loop order")
+                require(len(definition.domain.pieces) <= 1, "only the lean form has domains of several sets")
+                require(definition.order is None, "only the lean form has a loop order")
             if definition.is_output:
-                _require(
+                require(
                     op.target.data in system.declared.keys() - {t.name for t in system.inputs},
                     f"'{op.target.data}' is not among outs",
                 )
@@ -211,33 +215,33 @@ class _BodyReader:
         if op.plane is None:
             return None
         plane = scope.from_set(op.plane)
-        _require(
+        require(
             op.KIND != "equation" and not self._system.is_lean,
             "only a face outside the lean form has a plane",
         )
-        _require(
+        require(
             len(plane) == 1 and plane[0].is_equality and not any(map(plane[0].value.divides, scope.dims)),
             "the plane of a face is exactly one linear equality",
         )
         return plane[0]
 
     def storage(self, op: StorageOp) -> Storage:
-        with _blaming(op):
+        with blaming(op):
             scope, name = op.scope, op.variable.data
-            _require_names([*scope.dims, *scope.symbols], "indices and parameters")
-            _require(name in self._variables, f"there is storage for '{name}', but no such variable")
+            require_names([*scope.dims, *scope.symbols], "indices and parameters")
+            require(name in self._variables, f"there is storage for '{name}', but no such variable")
             self._check_variable(name, len(scope.dims), self._variables[name][1])
             cell = scope.from_map(op.cell)
-            _require((op.tensor is None) != (op.extents is None), "storage needs either a tensor or extents")
+            require((op.tensor is None) != (op.extents is None), "storage needs either a tensor or extents")
             extents = scope.with_dims(()).from_map(op.extents) if op.extents else ()
             if op.tensor:
-                _require(
+                require(
                     op.tensor.data in [t.name for t in self._system.outputs],
                     f"'{op.tensor.data}' is not among outs",
                 )
                 self._check_tensor(op.tensor.data, len(cell), self._variables[name][1])
             else:
-                _require(len(cell) == len(extents), "storage needs one extent for each subscript")
+                require(len(cell) == len(extents), "storage needs one extent for each subscript")
             return Storage(name, tuple(scope.dims), cell, extents, op.tensor.data if op.tensor else None)
 
     def _check_tensor(self, name: str, rank: int, element: str) -> None:
@@ -246,29 +250,29 @@ class _BodyReader:
             raise VerifyException(
                 f"the system has no tensor '{name}'; {suggest(name, self._system.tensors) or 'add it to ins'}"
             )
-        _require(rank == len(tensor.extents), f"'{name}' takes {len(tensor.extents)} subscripts, not {rank}")
-        _require(element == tensor.element, f"'{name}' holds {tensor.element}, not {element}")
+        require(rank == len(tensor.extents), f"'{name}' takes {len(tensor.extents)} subscripts, not {rank}")
+        require(element == tensor.element, f"'{name}' holds {tensor.element}, not {element}")
 
     def _check_variable(self, name: str, rank: int, element: str) -> None:
-        _require(
+        require(
             name in self._variables,
             f"nothing defines '{name}'; {suggest(name, self._variables) or 'add an equation'}",
         )
         expected_rank, expected_type = self._variables[name]
-        _require(rank == expected_rank, f"'{name}' takes {expected_rank} indices, not {rank}")
-        _require(element == expected_type, f"'{name}' is {expected_type}, not {element}")
+        require(rank == expected_rank, f"'{name}' takes {expected_rank} indices, not {rank}")
+        require(element == expected_type, f"'{name}' is {expected_type}, not {element}")
 
     def _block(
         self, block: Block, scope: Scope, owner: DefinitionOp, outer: dict[SSAValue, ex.Expr]
     ) -> ex.Expr:
         result, values = _yielded(block), dict(outer)
         for op in block.ops:
-            with _blaming(op):
+            with blaming(op):
                 for operand in op.operands:
                     if operand not in values:
                         values[operand] = _outer_constant(operand)
                 if op is not block.last_op:
-                    _require(len(op.results) == 1, f"'{op.name}' is not supported in the body of an equation")
+                    require(len(op.results) == 1, f"'{op.name}' is not supported in the body of an equation")
                     values[op.results[0]] = self._value(op, scope, owner, values)
         return values[result]
 
@@ -277,7 +281,7 @@ class _BodyReader:
     ) -> ex.Expr:
         element = element_of(op.results[0].type)
         if isinstance(op, ReductionOp):
-            _require_names([*op.scope.dims, *scope.symbols], "indices and parameters")
+            require_names([*op.scope.dims, *scope.symbols], "indices and parameters")
             return op.read(self._block(op.term.block, op.scope, owner, values))
         if isinstance(op, AccessOp):
             return self._access(op, scope.from_map(op.map), element, owner)
@@ -286,52 +290,52 @@ class _BodyReader:
         if not isinstance(op, IfOp | ReduceOp):
             return read_arithmetic(op, [values[operand] for operand in op.operands])
         if isinstance(op, IfOp):
-            _require(not any(region.block.args for region in op.regions), "its regions take no arguments")
+            require(not any(region.block.args for region in op.regions), "its regions take no arguments")
             then, otherwise = (self._block(region.block, scope, owner, values) for region in op.regions)
-            _require(then.type == otherwise.type == element, f"both regions must yield {element}")
+            require(then.type == otherwise.type == element, f"both regions must yield {element}")
             return ex.choose(scope.from_sets(op.condition), then, otherwise)
-        _require(self._system.is_lean, f"only the lean form has '{op.name}'")
+        require(self._system.is_lean, f"only the lean form has '{op.name}'")
         axis, block = op.axis.data, op.step.block
-        _require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
-        _require(
+        require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
+        require(
             block.arg_types == (op.seed.type,) == (op.result.type,),
             "the seed and the accumulator must have the result's type",
         )
         inner = {**values, block.args[0]: ex.Accumulator(axis, type=element)}
         step = self._block(block, scope.with_dims((*scope.dims, axis)), owner, inner)
-        _require(step.type == element, f"the step must yield {element}")
+        require(step.type == element, f"the step must yield {element}")
         starts, stops = scope.from_map(op.starts), scope.from_map(op.stops)
-        _require(starts and stops, "a reduction needs a start and a stop")
+        require(starts and stops, "a reduction needs a start and a stop")
         return ex.Reduce(axis, starts, stops, values[op.seed], step, op.unordered is None, type=element)
 
     def _lookup(
         self, op: LookupOp, scope: Scope, owner: DefinitionOp, values: dict[SSAValue, ex.Expr]
     ) -> ex.Expr:
         axis, key, element = op.axis.data, values[op.key], element_of(op.result.type)
-        _require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
-        _require(key.type in ("i32", "i64"), f"a key is an i32 or an i64, not {key.type}")
+        require_names([axis, *scope.dims, *scope.symbols], "axes, indices and parameters")
+        require(key.type in ("i32", "i64"), f"a key is an i32 or an i64, not {key.type}")
         extents = scope.from_map(op.extent)
-        _require(
+        require(
             len(extents) == 1 and extents[0].names <= set(scope.symbols), "it needs one extent, of parameters"
         )
-        _require(not op.body.block.args, "its region takes no arguments")
+        require(not op.body.block.args, "its region takes no arguments")
         body = self._block(op.body.block, scope.with_dims((*scope.dims, axis)), owner, values)
         fill = None if op.fill is None else values[op.fill]
-        _require(body.type == (fill or body).type == element, f"the region and the fill must give {element}")
+        require(body.type == (fill or body).type == element, f"the region and the fill must give {element}")
         return ex.Lookup(axis, key, extents[0], body, fill, type=element)
 
     def _access(self, op: AccessOp, forms: tuple[Affine, ...], element: str, owner: DefinitionOp) -> ex.Expr:
         if isinstance(op, IndexOp):
-            _require(len(forms) == 1 and op.source is None, "sure.index takes just one expression")
-            _require(element in ex.COMPUTED, f"sure.index gives f64, f32, i64 or i32, not {element}")
+            require(len(forms) == 1 and op.source is None, "sure.index takes just one expression")
+            require(element in ex.COMPUTED, f"sure.index gives f64, f32, i64 or i32, not {element}")
             return ex.IndexValue(forms[0], type=element)
         if op.source is None:
             raise VerifyException(f"'{op.name}' needs the name of what it reads")
         if isinstance(op, TapOp):
-            _require(owner.KIND != "input", "an input face reads tensors, not variables")
+            require(owner.KIND != "input", "an input face reads tensors, not variables")
             self._check_variable(op.source.data, len(forms), element)
             return ex.Tap(op.source.data, forms, location_of(op), type=element)
-        _require(
+        require(
             self._system.is_lean or owner.KIND != "equation" or _is_looked_up(op),
             "tensors are read in faces, not in equations",
         )

@@ -68,9 +68,6 @@ def replace_system(op: SystemOp, system: System) -> SystemOp:
 
 def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping[str, SSAValue]) -> SystemOp:
     scope = Scope(system.indices, tuple(system.parameters))
-    children = [_storage(storage, scope) for storage in system.storage]
-    children += [LocalOp.of(tensor, scope) for tensor in (system.short.locals if system.short else ())]
-    children += [_definition(definition, scope, system.is_short) for definition in system.definitions]
     declared = system.inputs + system.outputs
     outs = [tensors[tensor.name] for tensor in system.outputs]
     fills = {t.name: builtin.FloatAttr(t.fill, builtin.f64) for t in declared if t.fill is not None}
@@ -97,10 +94,18 @@ def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping
             "zeroed": strings(zeroed) if zeroed else None,
             "data": DictionaryAttr(data) if data else None,
         },
-        regions=[Region(Block(children))],
+        regions=[build_body(system)],
     )
     op.location = location_attr(system.location)
     return op
+
+
+def build_body(system: System) -> Region:
+    scope = Scope(system.indices, tuple(system.parameters))
+    children = [_storage(storage, scope) for storage in system.storage]
+    children += [LocalOp.of(tensor, scope) for tensor in (system.short.locals if system.short else ())]
+    children += [_definition(definition, scope, system.is_short) for definition in system.definitions]
+    return Region(Block(children))
 
 
 def _domain(system: System, scope: Scope) -> Attribute | None:
