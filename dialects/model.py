@@ -128,6 +128,8 @@ class System:
     ordered: bool = True
     """If false, the chains of sums stand for sums that fix no order, as those of `einsum` do."""
     short: ShortForm | None = None
+    typical: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """The values at which to weigh costs, for some of the symbolic parameters."""
 
     @property
     def is_lean(self) -> bool:

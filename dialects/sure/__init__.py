@@ -1,6 +1,6 @@
 """The `sure` dialect. `read_system` and `replace_system` go between an op and its plain data."""
 
-from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, LookupOp, ReadOp, ReduceOp, TapOp, YieldOp
 from sure_ir.dialects.sure.definition_ops import DefinitionOp, EquationOp, InputOp, OutputOp, StorageOp
 from sure_ir.dialects.sure.functions import read_function
 from sure_ir.dialects.sure.reader import read_system
@@ -16,6 +16,7 @@ __all__ = [
     "IndexOp",
     "InputOp",
     "LocalOp",
+    "LookupOp",
     "OutputOp",
     "ReadOp",
     "ReduceOp",

@@ -18,7 +18,10 @@ def with_sizes(system: System, sizes: dict[str, Affine]) -> System:
         return system
     fixed = {name: value for name, value in system.parameters.items() if value is not None}
     symbols = dict.fromkeys(sorted({name for size in sizes.values() for name in size.names}))
-    return replace(system.substitute(sizes), parameters={**fixed, **symbols})
+    typical = {
+        new: size for old, size in system.typical.items() if (new := sizes.get(old, Affine.of(old)).name)
+    }
+    return replace(system.substitute(sizes), parameters={**fixed, **symbols}, typical=typical)
 
 
 def with_tensor_names(system: System, names: dict[str, str], op: Operation) -> System:

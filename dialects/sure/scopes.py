@@ -14,6 +14,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.dialects.builtin import Scope
 
+_HOLDERS = ("sure.system", "stage.program")
+"""The ops that declare parameters and hold definitions."""
+
 
 class ScopedOp(IRDLOperation, ABC):
     """An op that declares indices."""
@@ -31,7 +34,7 @@ def scope_around(op: Operation) -> Scope:
         return Scope()
     if isinstance(parent, ScopedOp):
         return parent.scope
-    names = parent.properties.get("parameters") if parent.name == "sure.system" else None
+    names = parent.properties.get("parameters") if parent.name in _HOLDERS else None
     return Scope((), [name.data for name in names]) if isinstance(names, ArrayAttr) else scope_around(parent)
 
 
@@ -44,7 +47,7 @@ class InSystem(OpTrait):
     @staticmethod
     def system_of(op: Operation) -> Operation:
         parent = op.parent_op()
-        while parent is not None and parent.name != "sure.system":
+        while parent is not None and parent.name not in _HOLDERS:
             parent = parent.parent_op()
         if parent is None:
             raise VerifyException("this op belongs inside a sure.system")

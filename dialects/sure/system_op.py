@@ -40,7 +40,7 @@ from xdsl.utils.exceptions import VerifyException
 from sure_ir.dialects.builtin import Scope, element_of, integers, strings
 from sure_ir.dialects.model import ShortForm
 from sure_ir.dialects.sure import syntax
-from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, ReadOp, ReduceOp, TapOp, YieldOp
+from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, LookupOp, ReadOp, ReduceOp, TapOp, YieldOp
 from sure_ir.dialects.sure.definition_ops import DefinitionOp, EquationOp, InputOp, OutputOp, StorageOp
 from sure_ir.dialects.sure.short_ops import DefineOp, LocalOp, ReductionOp
 
@@ -49,12 +49,13 @@ from sure_ir.dialects.sure.short_ops import DefineOp, LocalOp, ReductionOp
 class SystemOp(IRDLOperation):
     """A system of recurrence equations, with the faces through which its tensors enter and leave.
 
-    Operands are memrefs, or tensors, in which case there is one result for each of `outs`. A parameter
-    has a value, or an `index` operand that is at least 1. `fill` is what a read outside an input gives.
-    `zeroed` makes 0 of the elements of an output that no face writes; otherwise they keep their value.
-    A system in the lean form says `lean` in place of a domain. With `unordered` after that, a chain that
-    adds up terms becomes an unordered `sure.reduce`. One in the short form has no indices, says `short` and
-    the program's element type in place of a domain, and holds `sure.local` and `sure.define` ops.
+    Operands are memrefs, or tensors, in which case there is one result for each of `outs`. A parameter has
+    a value, or an `index` operand that is at least 1; `typical 512` after one gives the size at which to
+    weigh costs. `fill` is what a read outside an input gives. `zeroed` makes 0 of the elements of an output
+    that no face writes; otherwise they keep their value. A system in the lean form says `lean` in place of
+    a domain. With `unordered` after that, a chain that adds up terms becomes an unordered `sure.reduce`.
+    One in the short form has no indices, says `short` and the program's element type in place of a domain,
+    and holds `sure.local` and `sure.define` ops.
 
         sure.system (i, j) [N = 4, M = %m] where (0 <= i < N, 0 <= j < M) tau [1, 1]
             ins(%x : memref<4xf64> as X[N])
@@ -74,6 +75,7 @@ class SystemOp(IRDLOperation):
     indices = prop_def(ArrayAttr[StringAttr])
     parameters = prop_def(ArrayAttr[StringAttr])
     values = prop_def(DictionaryAttr)
+    typical = opt_prop_def(DictionaryAttr)
     domain = opt_prop_def(AffineSetAttr)
     short = opt_prop_def()
     unordered = opt_prop_def(UnitAttr)
@@ -104,6 +106,12 @@ class SystemOp(IRDLOperation):
     def size_operands(self) -> dict[str, SSAValue]:
         symbolic = (name for name in self.scope.symbols if name not in self.values.data)
         return dict(zip(symbolic, self.sizes, strict=True))
+
+    @property
+    def typical_sizes(self) -> dict[str, int]:
+        given = self.typical.data if self.typical else {}
+        sizes = {name: size.value.data for name, size in given.items() if isinstance(size, IntegerAttr)}
+        return {name: size for name, size in sizes.items() if name in self.size_operands}
 
     def short_form(self) -> ShortForm | None:
         """Raises VerifyException if the system mixes the short form with another."""
@@ -165,6 +173,8 @@ class SystemOp(IRDLOperation):
             printer.print_int(value.value.data)
         else:
             printer.print_ssa_value(self.size_operands[name])
+            if name in self.typical_sizes:
+                printer.print_string(f" typical {self.typical_sizes[name]}")
 
     def _print_tensor(self, printer: Printer, position: int) -> None:
         name, operand = self.tensors.data[position], self.operands[position]
@@ -218,6 +228,7 @@ class _HeaderParser:
         self._parser = parser
         self.sizes: list[SSAValue] = []
         self._values: dict[str, Attribute] = {}
+        self._typical: dict[str, Attribute] = {}
         self._names: list[str] = []
         self._extents: list[AffineMapAttr] = []
         self._fills: dict[str, Attribute] = {}
@@ -245,6 +256,8 @@ class _HeaderParser:
         self._parser.parse_punctuation("=")
         if size := self._parser.parse_optional_unresolved_operand():
             self.sizes.append(self._parser.resolve_operand(size, IndexType()))
+            if self._parser.parse_optional_keyword("typical"):
+                self._typical[name] = IntegerAttr(syntax.parse_integer(self._parser), i64)
         else:
             self._values[name] = IntegerAttr(syntax.parse_integer(self._parser), i64)
         return name
@@ -273,6 +286,7 @@ class _HeaderParser:
             "indices": strings(self.scope.dims),
             "parameters": strings(self.scope.symbols),
             "values": DictionaryAttr(self._values),
+            "typical": DictionaryAttr(self._typical) if self._typical else None,
             "tensors": strings(self._names),
             "extents": ArrayAttr(self._extents),
             "fills": DictionaryAttr(self._fills) if self._fills else None,
@@ -296,6 +310,7 @@ Sure = Dialect(
         IndexOp,
         IfOp,
         ReduceOp,
+        LookupOp,
         YieldOp,
     ],
 )

@@ -13,7 +13,7 @@ from sure_ir.lang import spelling
 
 
 def print_function(function: Function) -> str:
-    """A file that parses back to the same systems. Symbolic sizes are given the value 1."""
+    """A file that parses back to the same systems. A symbolic size is given its typical value, or 1."""
     for system in function.systems:
         if system.is_lean:
             raise SureError(
@@ -45,7 +45,8 @@ class _Printer:
                         f"the systems give '{name}' different values, which a .sure file cannot",
                         system.location,
                     )
-        yield " ".join(f"{name} = {1 if value is None else value};" for name, value in parameters.items())
+        typical = {name: size for system in function.systems for name, size in system.typical.items()}
+        yield " ".join(f"{n} = {typical.get(n, 1) if v is None else v};" for n, v in parameters.items())
         names = [system.name for system in function.systems]
         for position, system in enumerate(function.systems):
             unique = len(names) == 1 or (None not in names and len(set(names)) == len(names))
