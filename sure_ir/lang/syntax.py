@@ -57,6 +57,14 @@ class Comparison(Node):
 
 
 @dataclass(frozen=True)
+class Reduction(Node):
+    operator: str
+    indices: tuple[Name, ...]
+    constraints: tuple[Comparison, ...]
+    term: Node
+
+
+@dataclass(frozen=True)
 class Points(Node):
     """`((i,j) | constraints)`"""
 
@@ -112,12 +120,32 @@ class SystemBlock(Node):
     members: list[Face | Tau] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Definition(Node):
+    tensor: str
+    subscripts: tuple[Node, ...]
+    value: Node
+    where: tuple[Comparison, ...]
+    otherwise: bool
+
+
+@dataclass
+class ShortBlock:
+    """All that a file in the short form declares and defines. A local is an internal output."""
+
+    inputs: list[TensorHeader] = field(default_factory=list)
+    outputs: list[TensorHeader] = field(default_factory=list)
+    definitions: list[Definition] = field(default_factory=list)
+    taus: list[Tau] = field(default_factory=list)
+
+
 @dataclass
 class File:
     element: str | None = None
     parameters: dict[str, Node] = field(default_factory=dict)
     systems: list[SystemBlock] = field(default_factory=list)
     data: dict[str, Data] = field(default_factory=dict)
+    short: ShortBlock | None = None
 
 
 def operands(node: Node) -> tuple[Node, ...]:
@@ -125,6 +153,8 @@ def operands(node: Node) -> tuple[Node, ...]:
         return node.left, node.right
     if isinstance(node, Call):
         return node.arguments
+    if isinstance(node, Reduction):
+        return (node.term,)
     return (node.operand,) if isinstance(node, Negation) else ()
 
 

@@ -1,0 +1,1 @@
+"""The short form of the language: definitions of tensors, with reductions."""
