@@ -1,8 +1,6 @@
 // The state of the page, and the controls that change it.
 
 const SWEEP_MS = 8000;
-const FROM_ABOVE = { eye: { x: 0, y: -1, z: 2.2 }, center: { x: 0, y: -0.15, z: 0 } };
-const FROM_THE_SIDE = { eye: { x: 2.05, y: -1.1, z: 0.85 }, center: { x: 0, y: 0, z: -0.15 } };
 const scenes = JSON.parse(document.getElementById("scenes").textContent);
 const byId = (id) => document.getElementById(id);
 const state = {};
@@ -21,18 +19,30 @@ function totalOverVisible(series) {
   return state.scene.times.map((_, step) => shown.reduce((total, variable) => total + variable[series][step], 0));
 }
 
-async function draw() {
+// Without a `camera` the scene keeps its own, wherever the last gesture left it.
+async function draw(camera) {
   const { scene: { times }, step } = state;
   const [firing, live] = ["firing", "live"].map(totalOverVisible);
   byId("step").value = step;
   byId("now").value = times.length ? `t = ${times[step]}: ${firing[step]} firing, ${live[step]} live` : "nothing to compute";
+  byId("tip").hidden = true;
   await Plotly.react("chart", chartFigure(times, firing, live, step));
-  await Plotly.react("domain", domainFigure(state.picture, state));
+  await Plotly.react("domain", domainFigure(state.picture, state, camera ?? cameraOf(byId("domain"))));
 }
 
-function update(changes) {
+function update(changes, camera) {
   Object.assign(state, changes);
-  return draw();
+  return draw(camera);
+}
+
+const resetView = () => draw(homeCamera(state.scene, byId("domain")));
+
+function steer(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Home") resetView();
+  else if (event.key in CAMERA_KEYS) draw(CAMERA_KEYS[event.key](cameraOf(byId("domain"))));
+  else return;
+  event.preventDefault();
 }
 
 function setPlaying(isPlaying) {
@@ -49,7 +59,13 @@ function setPlaying(isPlaying) {
 function chooseAxis(axis, index) {
   const axes = state.axes.map((shown, n) => (n === axis ? index : shown === index ? state.axes[axis] : shown));
   byId("axes").querySelectorAll("select").forEach((select, n) => (select.value = axes[n]));
-  update({ axes, picture: layOut(state.scene, axes) });
+  arrange(axes);
+  draw();
+}
+
+function arrange(axes) {
+  Object.assign(state, { axes, picture: layOut(state.scene, axes) });
+  byId("faces").replaceChildren(...state.picture.faces.map(faceEntry));
 }
 
 function axisControl(name, axis) {
@@ -65,16 +81,15 @@ function variableControl({ name }, n) {
   return element("label", { style: `color: ${colourOf(n)}` }, box, name);
 }
 
-function faceEntry({ kind, label, normal }) {
+function faceEntry({ kind, label, normal, hidden }) {
   const name = element("span", { style: `color: ${FACE_COLOURS[kind]}` }, `${kind === "input" ? "in" : "out"} ${label}`);
-  return element("li", {}, name, element("code", {}, normal ? tuple(normal) : "no normal"));
+  const note = hidden.length ? [element("small", {}, `\u25c7 along ${hidden.join(", ")}, hidden in this view`)] : [];
+  return element("li", {}, name, element("code", {}, normal ? tuple(normal) : "no normal"), ...note);
 }
 
 function show(scene) {
-  const axes = [0, 1, 2];
-  const camera = structuredClone(scene.indices.length < 3 ? FROM_ABOVE : FROM_THE_SIDE);
-  const visible = scene.variables.map(() => true);
-  Object.assign(state, { scene, axes, visible, camera, picture: layOut(scene, axes) });
+  Object.assign(state, { scene, visible: scene.variables.map(() => true) });
+  arrange([0, 1, 2]);
   setPlaying(false);
   byId("schedule").textContent = scene.schedule;
   const figures = Object.entries(scene.figures);
@@ -82,11 +97,10 @@ function show(scene) {
   byId("axes-section").hidden = scene.indices.length < 4;
   byId("axes").replaceChildren(...["x", "y", "z"].map(axisControl));
   byId("variables").replaceChildren(...scene.variables.map(variableControl));
-  byId("faces").replaceChildren(...scene.faces.map(faceEntry));
   byId("step").max = Math.max(0, scene.times.length - 1);
   // Open on the widest wavefront, which says most about the schedule.
   const firing = totalOverVisible("firing");
-  return update({ step: Math.max(0, firing.indexOf(extent(firing)[1])) });
+  return update({ step: Math.max(0, firing.indexOf(extent(firing)[1])) }, homeCamera(scene, byId("domain")));
 }
 
 function scrubTo(step) {
@@ -101,13 +115,13 @@ async function start() {
   byId("play").onclick = () => setPlaying(!state.timer);
   byId("step").oninput = (event) => scrubTo(Number(event.target.value));
   byId("show-faces").onchange = (event) => update({ showsFaces: event.target.checked });
+  byId("reset").onclick = resetView;
+  byId("domain").onkeydown = steer;
   byId("domain").onpointerdown = () => (state.isDragging = true);
   window.onpointerup = window.onpointercancel = () => (state.isDragging = false);
   state.showsFaces = byId("show-faces").checked;
   await show(scenes[0]);
-  const keepCamera = (change) => (state.camera = change["scene.camera"] ?? state.camera);
-  byId("domain").on("plotly_relayouting", keepCamera);
-  byId("domain").on("plotly_relayout", keepCamera);
+  followPointer(byId("domain"), byId("tip"));
   byId("chart").on("plotly_click", (event) => scrubTo(event.points[0].pointIndex));
   document.body.dataset.ready = "true";
 }

@@ -30,7 +30,7 @@ function projection(scene, axes) {
   return {
     shown,
     isFlat: scene.indices.length < 3,
-    hides: (vector) => hidden.some((index) => vector[index]),
+    hiddenAlong: (vector) => hidden.filter((index) => vector[index]).map((index) => scene.indices[index]),
     place: (point) =>
       spreads.reduce((at, s) => plus(at, scaled(s.direction, point[s.index] - s.middle)), shown(point)),
   };

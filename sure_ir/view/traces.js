@@ -1,10 +1,12 @@
 // What plotly is asked to draw: the domain with its faces, and the chart over time.
 
-const PALETTE = ["#2563eb", "#ea580c", "#9333ea", "#0891b2", "#ca8a04", "#db2777", "#4d7c0f", "#475569"];
-const FACE_COLOURS = { input: "#059669", output: "#dc2626" };
+// Text has a contrast of 4.5 or more against the page, and marks have 3.
+const PALETTE = ["#2563eb", "#c2410c", "#9333ea", "#0e7490", "#a16207", "#be185d", "#4d7c0f", "#334155"];
+const FACE_COLOURS = { input: "#047857", output: "#b91c1c" };
+const IDLE_COLOUR = "#8a919e";
 const FONT = { family: "system-ui, sans-serif", size: 12, color: "#374151" };
 
-const colourOf = (n) => PALETTE[n] ?? `hsl(${(n * 137) % 360}, 60%, 42%)`;
+const colourOf = (n) => PALETTE[n] ?? `hsl(${(n * 137) % 360}, 70%, 28%)`;
 const tuple = (numbers) => `(${numbers.join(",")})`;
 const xyz = (places) => Object.fromEntries(["x", "y", "z"].map((name, axis) => [name, places.map((at) => at[axis])]));
 
@@ -17,11 +19,13 @@ function layOut(scene, axes) {
   const count = scene.variables.length;
   const variables = scene.variables.map((variable, n) => {
     const offset = onRing(n / count, count > 1 ? VARIABLE_RING : 0);
-    const label = (point, at) => `${asText(variable.name)}${tuple(point)}<br>t = ${scene.times[variable.fired[at]]}`;
+    const label = (point, at) => `${variable.name}${tuple(point)}\nt = ${scene.times[variable.fired[at]]}`;
     const places = variable.points.map((point) => plus(view.place(point), offset));
     return { ...variable, places, labels: variable.points.map(label), colour: colourOf(n) };
   });
-  const faces = scene.faces.filter((f) => f.points.length).map((f) => ({ ...f, places: f.points.map(view.place) }));
+  const placed = (face) => ({ ...face, places: face.points.map(view.place), hidden: view.hiddenAlong(face.normal ?? []) });
+  const allFaces = scene.faces.map(placed);
+  const faces = allFaces.filter((face) => face.points.length);
   const places = [...variables, ...faces].flatMap((item) => item.places);
   const bounds = [0, 1, 2].map((axis) => extent(places.length ? places.map((at) => at[axis]) : [0]));
   const longest = Math.max(...bounds.map(([low, high]) => high - low + 1));
@@ -36,6 +40,7 @@ function layOut(scene, axes) {
   const arrows = normalArrows(faces, view, reach);
   return {
     variables,
+    faces: allFaces,
     size: Math.max(4, Math.min(12, 110 / longest, 95 / Math.cbrt(places.length))),
     faceTraces: [...faces.flatMap((face) => faceTraces(face, view)), ...arrows.flatMap((a) => arrowTraces(a, stretch))],
     faceLabels: arrows.map(arrowLabel),
@@ -46,22 +51,20 @@ function layOut(scene, axes) {
 
 function faceTraces(face, view) {
   const color = FACE_COLOURS[face.kind];
-  const text = face.points.map((point) => `${face.kind} ${asText(face.label)}<br>at ${tuple(point)}`);
-  const marker = { color, size: 2, opacity: 0.5, symbol: "square" };
-  const isPlain = face.normal && !view.hides(face.normal);
+  const text = face.points.map((point) => `${face.kind} ${face.label}\nat ${tuple(point)}`);
+  const marker = face.hidden.length ? { color, size: 3, symbol: "diamond-open" } : { color, size: 2, symbol: "square" };
+  const isPlain = face.normal && !face.hidden.length;
   // Outputs and regions share their points with computed values, which must stay within the pointer's reach.
   const aside = isPlain ? scaled(unit(view.shown(face.normal)), face.kind === "output" ? 0.25 : 0) : [0.25, 0.25, 0];
   const places = face.places.map((at) => plus(at, aside));
-  const points = { type: "scatter3d", mode: "markers", ...xyz(places), marker, text, hoverinfo: "text" };
+  const points = { type: "scatter3d", mode: "markers", ...xyz(places), marker, text };
   if (!isPlain) return [points];
-  // An outline and not a sheet, which would hide the points behind it from the pointer.
+  // An outline and not a sheet, which would hide the points behind it.
   const corners = patch(face.places, view.isFlat ? [0, 0, 1] : unit(view.shown(face.normal)));
   return [points, polyline([...corners, corners[0]], color, 3)];
 }
 
-const polyline = (places, color, width) => ({
-  type: "scatter3d", mode: "lines", ...xyz(places), line: { color, width }, hoverinfo: "skip",
-});
+const polyline = (places, color, width) => ({ type: "scatter3d", mode: "lines", ...xyz(places), line: { color, width } });
 
 // One arrow serves all the faces of a kind that lie in one plane.
 function normalArrows(faces, view, reach) {
@@ -89,19 +92,19 @@ function arrowTraces({ tail, shaft, tip, color }, stretch) {
     return base.map((value, axis) => value + (across[axis] * u + along[axis] * v) / stretch[axis]);
   });
   const fan = { i: rim.map(() => rim.length), j: rim.map((_, n) => n), k: rim.map((_, n) => (n + 1) % rim.length) };
-  return [polyline([tail, base], color, 6), { type: "mesh3d", ...xyz([...rim, tip]), ...fan, color, hoverinfo: "skip" }];
+  return [polyline([tail, base], color, 6), { type: "mesh3d", ...xyz([...rim, tip]), ...fan, color }];
 }
 
 function arrowLabel({ tip: [x, y, z], shaft, normal, names, color }) {
   const listed = names.length > 2 ? [names[0], `${names.length - 1} more`] : names;
   const text = `${asText(listed.join(", "))} ${tuple(normal)}`;
   const yshift = (shaft[2] || shaft[1]) < 0 ? -14 : 14;
-  return { x, y, z, text, showarrow: false, yshift, font: { color }, bgcolor: "rgba(255,255,255,0.8)" };
+  return { x, y, z, text, showarrow: false, yshift, font: { color }, bgcolor: "rgba(255,255,255,0.92)" };
 }
 
 function axisLayout(name, [low, high], range) {
   const dtick = Math.ceil((high - low + 1) / 8);
-  const style = { showspikes: false, zeroline: false, gridcolor: "#e5e7eb", tickfont: { size: 10, color: "#9ca3af" } };
+  const style = { showspikes: false, zeroline: false, gridcolor: "#d1d5db", tickfont: { size: 11, color: "#4b5563" } };
   return { ...style, range, dtick, visible: name !== undefined, title: { text: asText(name ?? ""), font: { size: 16 } } };
 }
 
@@ -113,9 +116,9 @@ function variableTraces(variable, step, size) {
     phases[fired === step ? "firing" : isLive ? "live" : "idle"].push(at);
   });
   const markers = {
-    idle: { size: Math.max(2, size * 0.3), opacity: 0.22 },
-    live: { size: size * 0.55, opacity: 0.6 },
-    firing: { size, opacity: 1, line: { color: "white", width: 1 } },
+    idle: { size: Math.max(1.5, size * 0.2), color: IDLE_COLOUR },
+    live: { size: size * 0.5 },
+    firing: { size, line: { color: "white", width: 1 } },
   };
   return Object.entries(phases).map(([phase, members]) => ({
     type: "scatter3d",
@@ -123,12 +126,11 @@ function variableTraces(variable, step, size) {
     meta: { variable: variable.name, phase },
     ...xyz(members.map((at) => variable.places[at])),
     text: members.map((at) => variable.labels[at]),
-    hoverinfo: "text",
     marker: { color: variable.colour, ...markers[phase] },
   }));
 }
 
-function domainFigure(picture, { step, visible, showsFaces, camera }) {
+function domainFigure(picture, { step, visible, showsFaces }, camera) {
   const [xaxis, yaxis, zaxis] = picture.axes;
   const [x, y, z] = picture.aspect;
   const annotations = showsFaces ? picture.faceLabels : [];
@@ -141,8 +143,15 @@ function domainFigure(picture, { step, visible, showsFaces, camera }) {
       font: FONT,
       showlegend: false,
       margin: { l: 0, r: 0, t: 0, b: 0 },
-      // Not "turntable", which ignores the mouse for half a second after each redraw.
-      scene: { xaxis, yaxis, zaxis, camera, annotations, dragmode: "orbit", aspectmode: "manual", aspectratio: { x, y, z } },
+      scene: {
+        xaxis, yaxis, zaxis, annotations,
+        camera: plotlyCamera(camera),
+        // Not "turntable", which ignores the mouse for half a second after each redraw.
+        dragmode: "orbit",
+        hovermode: false,
+        aspectmode: "manual",
+        aspectratio: { x, y, z },
+      },
     },
     config: { responsive: true, displayModeBar: false },
   };
@@ -155,16 +164,17 @@ function chartFigure(times, firing, live, step) {
   const axis = (text, spacing) => ({ title: { text, standoff: 4 }, fixedrange: true, dtick: spacing <= 1 ? 1 : null });
   return {
     data: [
-      { type: "bar", name: "parallelism", x: times, y: firing, marker: { color: "#93c5fd" } },
-      { type: "scatter", name: "live values", x: times, y: live, mode, line: { color: "#1e3a8a", width: 2 } },
+      { type: "bar", name: "parallelism", x: times, y: firing, marker: { color: "#5b8def" } },
+      { type: "scatter", name: "live values", x: times, y: live, mode, line: { color: "#111827", width: 2 } },
     ],
     layout: {
       font: FONT,
       margin: { l: 56, r: 20, t: 10, b: 38 },
+      legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
       hovermode: "x unified",
       xaxis: axis("time", (times.at(-1) - times[0]) / 12),
       yaxis: { ...axis("values", extent([...firing, ...live])[1] / 3), rangemode: "tozero", gridcolor: "#eef0f3" },
-      shapes: times.length ? [{ ...now, line: { color: "#ea580c", width: 2 } }] : [],
+      shapes: times.length ? [{ ...now, line: { color: "#c2410c", width: 2 } }] : [],
     },
     config: { responsive: true, displayModeBar: false },
   };

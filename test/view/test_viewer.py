@@ -1,5 +1,6 @@
 """The page, used in a real browser with no network."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,7 +26,7 @@ FLAGS = [
 ]
 PATIENCE_MS = 90_000
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on the PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on the PATH")]
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -38,8 +39,8 @@ def browser():
 @pytest.fixture
 def viewing(browser):
     @contextmanager
-    def viewing(path):
-        page = browser.new_page(viewport={"width": 760, "height": 560}, offline=True)
+    def viewing(path, width=760):
+        page = browser.new_page(viewport={"width": width, "height": 560}, offline=True, has_touch=True)
         page.set_default_timeout(PATIENCE_MS)
         errors, requests = [], []
         page.on("pageerror", lambda error: errors.append(error))
@@ -70,6 +71,37 @@ def label_place(page, text):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
+def place_of(page, point):
+    """plotly says where a point is on the screen only by putting a label there."""
+    mark = {**dict(zip("xyz", point, strict=True)), "text": "here", "showarrow": False}
+    page.evaluate("mark => Plotly.relayout('domain', {'scene.annotations': [mark]}).then(() => null)", mark)
+    return label_place(page, "here")
+
+
+def eye(page):
+    settle(page)
+    return page.evaluate(
+        "Object.values(document.getElementById('domain')._fullLayout.scene._scene.getCamera().eye)"
+    )
+
+
+def scrub(page, step):
+    page.locator("#step").fill(str(step))
+    expect(page.locator("#now")).to_contain_text(f"t = {step}:")
+
+
+@pytest.fixture(scope="module")
+def cube(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cube")
+    (folder / "cube.sure").write_text("""
+        system ((i,j,k) | 0 <= i,j,k < 3) { x(i,j,k) = x(i,j,k-1); }
+        input ((i,j,k) | 0 <= i,j < 3, k = -1) : x(i,j,k) = 1;
+        output Y[3][3] ((i,j,k) | 0 <= i,j < 3, k = 2) : Y[i][j] = x(i,j,k);""")
+    path = folder / "cube.html"
+    assert run.main([str(folder / "cube.sure"), "--backend=reference", "--tau=1,1,1", f"--view={path}"]) == 0
+    return path
+
+
 def test_scrub_toggle_hover_orbit_and_play(viewing, tmp_path):
     path = tmp_path / "copy.html"
     assert run.main([str(EXAMPLES / "copy.sure"), "--backend=reference", "--tau=1,1", f"--view={path}"]) == 0
@@ -81,8 +113,8 @@ def test_scrub_toggle_hover_orbit_and_play(viewing, tmp_path):
 
         page.locator("#step").fill("3")
         expect(page.locator("#now")).to_have_text("t = 3: 2 firing, 2 live")
-        assert drawn(page, "firing") == ["x(2,1)<br>t = 3", "x(3,0)<br>t = 3"]
-        assert drawn(page, "live") == ["x(2,0)<br>t = 2"]
+        assert drawn(page, "firing") == ["x(2,1)\nt = 3", "x(3,0)\nt = 3"]
+        assert drawn(page, "live") == ["x(2,0)\nt = 2"]
 
         page.get_by_label("x", exact=True).uncheck()
         expect(page.locator("#now")).to_have_text("t = 3: 0 firing, 0 live")
@@ -105,14 +137,11 @@ def test_scrub_toggle_hover_orbit_and_play(viewing, tmp_path):
         expect(page.locator("#play")).to_have_text("Play")
         assert label_place(page, "Y (0,1)") == pytest.approx(orbited, abs=2)
 
-        # plotly says where a point is on the screen only by putting a label there.
-        mark = "{x: 3, y: 0, z: 0, text: 'here', showarrow: false}"
-        page.evaluate(f"Plotly.relayout('domain', {{'scene.annotations': [{mark}]}}).then(() => null)")
-        page.mouse.move(*label_place(page, "here"), steps=2)
-        expect(page.locator("#domain .hovertext")).to_have_text("x(3,0)t = 3")
+        page.mouse.move(*place_of(page, (3, 0, 0)), steps=2)
+        expect(page.get_by_role("tooltip")).to_have_text("x(3,0) t = 3")
 
 
-def test_systems_axes_and_names_that_look_like_markup(viewing, tmp_path):
+def test_systems_hidden_axes_and_names_that_look_like_markup(viewing, tmp_path):
     function = parse_function("""
         system first ((i) | 0 <= i < 2) { x(i) = i; }
         output internal T[2] region ((i) | 0 <= i < 2) : T[i] = x(i);
@@ -131,8 +160,92 @@ def test_systems_axes_and_names_that_look_like_markup(viewing, tmp_path):
         expect(page.locator("h1")).to_have_text("<i>two")
         page.get_by_label("System").select_option(label="second")
         expect(page.locator("#variables")).to_have_text(name)
+        expect(page.locator("#faces")).to_contain_text("along l, hidden in this view", timeout=5000)
         page.locator("#axes select").last.select_option(label="l")
+        expect(page.locator("#faces")).not_to_contain_text("hidden")
         expect(page.locator("#domain .annotation-text")).to_have_text([f"T → {name} (0,0,0,-1)"])
         heights = page.evaluate("document.getElementById('domain').data.flatMap(t => t.meta ? t.z : [])")
         assert {round(height) for height in heights} == set(range(5))
         assert page.locator("b, i").count() == 0
+
+
+def touch(page):
+    session = page.context.new_cdp_session(page)
+    for kind, x in (("touchStart", 200), ("touchMove", 170), ("touchMove", 140), ("touchEnd", None)):
+        points = [{"x": x, "y": 200}] if x else []
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        settle(page)
+
+
+def wheel(page):
+    page.mouse.move(200, 200)
+    page.mouse.wheel(0, 240)
+
+
+def drag_out_of_the_plot(page):
+    page.mouse.move(400, 200)
+    page.mouse.down()
+    for x in (440, 480, 600):
+        page.mouse.move(x, 200)
+        settle(page)
+    page.mouse.up()
+
+
+def arrow_key(page):
+    page.locator("#domain").press("ArrowLeft")
+
+
+def plus_key(page):
+    page.locator("#domain").press("+")
+
+
+@pytest.mark.parametrize("gesture", [touch, wheel, drag_out_of_the_plot, arrow_key, plus_key])
+def test_the_camera_stays_where_a_gesture_left_it_until_it_is_reset(viewing, cube, gesture):
+    with viewing(cube) as page:
+        home = eye(page)
+        gesture(page)
+        moved = eye(page)
+        assert moved != pytest.approx(home, abs=0.02)
+        scrub(page, 1)
+        assert eye(page) == pytest.approx(moved, abs=0.002)
+        page.get_by_role("button", name="Reset view").click(timeout=20_000)
+        assert eye(page) == pytest.approx(home, abs=0.002)
+
+
+def test_hover_names_the_firing_point_behind_an_idle_one(viewing, cube):
+    with viewing(cube) as page:
+        scrub(page, 2)
+        along_i = {"eye": {"x": 2, "y": 0, "z": 0}, "center": {"x": 0, "y": 0, "z": 0}}
+        page.evaluate(
+            "camera => Plotly.relayout('domain', {'scene.camera': camera}).then(() => null)", along_i
+        )
+        page.mouse.move(*place_of(page, (2, 1, 1)), steps=2)
+        expect(page.locator("#tip, #domain .hovertext")).to_contain_text("x(0,1,1)", timeout=20_000)
+
+
+def test_a_window_of_375_pixels(viewing, cube):
+    with viewing(cube, width=375) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        widths = {part: page.locator(part).bounding_box()["width"] for part in ("#domain", "#chart", "aside")}
+        assert widths == dict.fromkeys(widths, 375)
+        assert page.locator("#step").bounding_box()["width"] > 200
+
+
+def contrast_with_white(colour, opacity):
+    digits = (
+        [int(colour[at : at + 2], 16) for at in (1, 3, 5)] if "#" in colour else re.findall(r"\d+", colour)
+    )
+    channels = [1 - opacity * (1 - int(value) / 255) for value in digits]
+    linear = [((c + 0.055) / 1.055) ** 2.4 if c > 0.04045 else c / 12.92 for c in channels]
+    return 1.05 / (0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05)
+
+
+def test_live_is_explained_and_marks_and_text_stand_out(viewing, cube):
+    with viewing(cube) as page:
+        marks = page.evaluate("""['domain', 'chart'].flatMap(id => document.getElementById(id).data)
+            .filter(t => t.marker).map(t => [t.marker.color, t.marker.opacity ?? 1])""")
+        assert min(contrast_with_white(*mark) for mark in marks) >= 3
+        inks = page.evaluate("""[...PALETTE, document.getElementById('domain').layout.scene.xaxis.tickfont.color,
+            ...[...document.querySelectorAll('header *, aside *')].map(node => getComputedStyle(node).color)]""")
+        assert min(contrast_with_white(ink, 1) for ink in inks) >= 4.5
+        assert "live from when it is computed until it is last read" in page.locator("aside").inner_text()
