@@ -64,7 +64,8 @@ function chooseAxis(axis, index) {
 }
 
 function arrange(axes) {
-  Object.assign(state, { axes, picture: layOut(state.scene, axes) });
+  const { clientWidth, clientHeight } = byId("domain");
+  Object.assign(state, { axes, picture: layOut(state.scene, axes, Math.min(clientWidth / 1.2, clientHeight)) });
   byId("faces").replaceChildren(...state.picture.faces.map(faceEntry));
 }
 
@@ -92,8 +93,8 @@ function show(scene) {
   arrange([0, 1, 2]);
   setPlaying(false);
   byId("schedule").textContent = scene.schedule;
-  const figures = Object.entries(scene.figures);
-  byId("figures").replaceChildren(...figures.flatMap(([name, n]) => [element("dt", {}, name), element("dd", {}, `${n}`)]));
+  const figure = ([name, n]) => element("div", {}, element("dt", {}, name), element("dd", {}, `${n}`));
+  byId("figures").replaceChildren(...Object.entries(scene.figures).map(figure));
   byId("axes-section").hidden = scene.indices.length < 4;
   byId("axes").replaceChildren(...["x", "y", "z"].map(axisControl));
   byId("variables").replaceChildren(...scene.variables.map(variableControl));

@@ -14,7 +14,7 @@ const xyz = (places) => Object.fromEntries(["x", "y", "z"].map((name, axis) => [
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 // Everything about the picture that does not change with time.
-function layOut(scene, axes) {
+function layOut(scene, axes, pixels) {
   const view = projection(scene, axes);
   const count = scene.variables.length;
   const variables = scene.variables.map((variable, n) => {
@@ -41,7 +41,7 @@ function layOut(scene, axes) {
   return {
     variables,
     faces: allFaces,
-    size: Math.max(4, Math.min(12, 110 / longest, 95 / Math.cbrt(places.length))),
+    size: Math.max(4, Math.min(12, 110 / longest, 95 / Math.cbrt(places.length)) * Math.min(1, pixels / 640)),
     faceTraces: [...faces.flatMap((face) => faceTraces(face, view)), ...arrows.flatMap((a) => arrowTraces(a, stretch))],
     faceLabels: arrows.map(arrowLabel),
     axes: axes.map((index, axis) => axisLayout(scene.indices[index], bounds[axis], ranges[axis])),
@@ -52,7 +52,7 @@ function layOut(scene, axes) {
 function faceTraces(face, view) {
   const color = FACE_COLOURS[face.kind];
   const text = face.points.map((point) => `${face.kind} ${face.label}\nat ${tuple(point)}`);
-  const marker = face.hidden.length ? { color, size: 3, symbol: "diamond-open" } : { color, size: 2, symbol: "square" };
+  const marker = face.hidden.length ? { color, size: 3, symbol: "diamond-open" } : { color, size: 1.5, symbol: "square" };
   const isPlain = face.normal && !face.hidden.length;
   // Outputs and regions share their points with computed values, which must stay within the pointer's reach.
   const aside = isPlain ? scaled(unit(view.shown(face.normal)), face.kind === "output" ? 0.25 : 0) : [0.25, 0.25, 0];
@@ -116,7 +116,7 @@ function variableTraces(variable, step, size) {
     phases[fired === step ? "firing" : isLive ? "live" : "idle"].push(at);
   });
   const markers = {
-    idle: { size: Math.max(1.5, size * 0.2), color: IDLE_COLOUR },
+    idle: { size: Math.max(1.2, size * 0.17), color: IDLE_COLOUR },
     live: { size: size * 0.5 },
     firing: { size, line: { color: "white", width: 1 } },
   };

@@ -245,7 +245,8 @@ def test_live_is_explained_and_marks_and_text_stand_out(viewing, cube):
         marks = page.evaluate("""['domain', 'chart'].flatMap(id => document.getElementById(id).data)
             .filter(t => t.marker).map(t => [t.marker.color, t.marker.opacity ?? 1])""")
         assert min(contrast_with_white(*mark) for mark in marks) >= 3
-        inks = page.evaluate("""[...PALETTE, document.getElementById('domain').layout.scene.xaxis.tickfont.color,
-            ...[...document.querySelectorAll('header *, aside *')].map(node => getComputedStyle(node).color)]""")
+        inks = page.evaluate("""[...document.querySelectorAll('header *, aside *')]
+            .map(node => getComputedStyle(node).color)
+            .concat(PALETTE, document.getElementById('domain').layout.scene.xaxis.tickfont.color)""")
         assert min(contrast_with_white(ink, 1) for ink in inks) >= 4.5
         assert "live from when it is computed until it is last read" in page.locator("aside").inner_text()
