@@ -11,22 +11,51 @@ import islpy as isl
 from sure_ir.analysis.atlas import Atlas
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.dependences import Dataflow, effort
+from sure_ir.analysis.fills import as_stored, guarded_read
 from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.sets import OUT, Polyhedra, bounded
+from sure_ir.analysis.short_form.extraction import with_shared_reductions
+from sure_ir.analysis.short_form.reductions import with_reduce_nodes
+from sure_ir.analysis.short_form.variables import with_variables
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
+from sure_ir.dialects.affine import Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System, Tensor
 
 
 def to_lean(system: System) -> System:
     """Check `system`, and give it in the lean form."""
     is_acyclic = check_system(system)
-    lean = _lean(system)
+    lean = _lean(_from_short_form(system) if system.is_short else system)
     if not is_acyclic and not lean.is_planned:
         # Loops for every value rule a cycle out. Later, pruning might hide one.
         with effort("plan loops for", lean):
             order_loops(Dataflow(lean))
     return lean
+
+
+def _from_short_form(system: System) -> System:
+    expanded = with_shared_reductions(with_variables(system.specialized()))
+    return _with_own_names(with_reduce_nodes(expanded))
+
+
+def _with_own_names(system: System) -> System:
+    """No variable shares its name with a tensor, so that a back end may keep a buffer under either."""
+    taken, names = {*system.tensors, *system.variables, *system.parameters}, {}
+    for name in (name for name in system.variables if name in system.tensors):
+        names[name] = fresh_name(name.lower(), taken)
+        taken.add(names[name])
+
+    def rename(node: ex.Expr) -> ex.Expr:
+        return replace(node, source=names.get(node.source, node.source)) if isinstance(node, ex.Tap) else node
+
+    return system.with_definitions(
+        replace(
+            d,
+            target=d.target if d.is_output else names.get(d.target, d.target),
+            body=ex.rewrite(d.body, rename),
+        )
+        for d in system.definitions
+    )
 
 
 def _lean(system: System) -> System:
@@ -125,32 +154,11 @@ def _explicit(system: System, body: ex.Expr) -> ex.Expr:
     def guard(node: ex.Expr) -> ex.Expr:
         if isinstance(node, ex.IndexValue) and node.index.is_constant:
             return ex.constant(node.index.constant, node.type)
-        if not isinstance(node, ex.Read) or (tensor := system.tensors[node.source]).fill is None:
-            return _converted_branches(node)
-        fill = ex.convert(
-            ex.constant(_as_stored(tensor.fill, node.type), ex.computed_as(node.type)), node.type
-        )
-        return ex.choose(_inside(node.indices, tensor.extents), node, fill)
+        if isinstance(node, ex.Read):
+            return guarded_read(system.tensors[node.source], node, node)
+        return _converted_branches(node)
 
     return ex.rewrite(body, guard)
-
-
-def _inside(subscripts: tuple[Affine, ...], extents: tuple[Affine, ...]) -> Domain:
-    constraints = list(Domain.box(subscripts, extents).constraints())
-    if not all(c.holds({}) for c in constraints if c.value.is_constant):
-        return Domain(())
-    return Domain.where(*(c for c in constraints if not c.value.is_constant))
-
-
-def _as_stored(value: float, element: str) -> float:
-    if element == ex.computed_as(element):
-        return value
-    import numpy as np
-
-    from sure_ir.arguments import numpy_dtype
-
-    with np.errstate(over="ignore"):
-        return float(np.array(value).astype(np.float32).astype(numpy_dtype(element)))
 
 
 def _converted_branches(node: ex.Expr) -> ex.Expr:
@@ -165,5 +173,5 @@ def _converted_branches(node: ex.Expr) -> ex.Expr:
     widens = node.type == "f64" or (node.type == "f32" and guard.type != "f64")
     if not (isinstance(fill, ex.Const) and isinstance(guard.then, ex.Read | ex.Apply) and widens):
         return node
-    value = ex.constant(_as_stored(fill.value, guard.type), node.type)
+    value = ex.constant(as_stored(fill.value, guard.type), node.type)
     return ex.choose(guard.condition, ex.convert(guard.then, node.type), value)

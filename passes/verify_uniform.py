@@ -19,6 +19,12 @@ from sure_ir.passes.base import system_ops
 
 def verify_uniform(system: System, strict: bool = False) -> list[ClassifiedTap]:
     """Refuse the first tap that is too loose, and remark on each hand-off."""
+    if system.is_short:
+        raise SureError(
+            "the short form has no taps to verify, only reads and reductions",
+            system.location,
+            "run --uniformize first, which derives a uniform system from it",
+        )
     if system.is_lean:
         raise SureError(
             "taps have no classes in the lean form, where each variable has its own indices",

@@ -54,9 +54,14 @@ def _groups_of_forms(op: Operation, scope: Scope) -> Iterator[list[Affine]]:
         if isinstance(attribute, ArrayAttr):
             pending += attribute
         elif isinstance(attribute, AffineMapAttr):
-            yield from ([scope.from_expr(result)] for result in attribute.data.results)
+            yield from ([form] for form in _with_dims(scope, attribute).from_map(attribute))
         elif isinstance(attribute, AffineSetAttr):
-            yield [constraint.value for constraint in scope.from_set(attribute)]
+            yield [constraint.value for constraint in _with_dims(scope, attribute).from_set(attribute)]
+
+
+def _with_dims(scope: Scope, attribute: AffineMapAttr | AffineSetAttr) -> Scope:
+    """The names of the indices do not matter here, only their number."""
+    return scope.with_dims(f"#{position}" for position in range(attribute.data.num_dims))
 
 
 def _is_too_large(form: Affine) -> bool:

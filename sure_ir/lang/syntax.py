@@ -147,6 +147,12 @@ class File:
     data: dict[str, Data] = field(default_factory=dict)
     short: ShortBlock | None = None
 
+    def headers(self) -> list[TensorHeader]:
+        if self.short is not None:
+            return self.short.inputs + self.short.outputs
+        members = (member for block in self.systems for member in block.members)
+        return [member.header for member in members if isinstance(member, Face) and member.header]
+
 
 def operands(node: Node) -> tuple[Node, ...]:
     if isinstance(node, Binary):

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from sure_ir import limits
 from sure_ir.analysis.checks import coverage, cycles, magnitudes, shapes, tensors
+from sure_ir.analysis.checks.short_form import as_written, check_short_form
 from sure_ir.analysis.geometry import Geometry
 from sure_ir.analysis.sets import bounded
 from sure_ir.diagnostics import warn
@@ -32,23 +33,27 @@ def check_system(system: System) -> bool:
     if (is_acyclic := _sound.get(key)) is not None:
         return is_acyclic
     with bounded("check", system.location):
-        geometry = Geometry(system)
-        tensors.check_extents(geometry)
-        shapes.check_bounded(geometry)
-        if not system.is_lean:
-            magnitudes.check_magnitudes(geometry)
-        shapes.check_faces(geometry)
-        coverage.check_disjoint(geometry)
-        coverage.check_symbolic_offsets(system)
-        coverage.check_taps(geometry)
-        tensors.check_subscripts(geometry)
-        if system.is_lean:
-            tensors.check_single_writers(geometry)
-        is_acyclic = cycles.check_acyclic(geometry)
+        is_acyclic = check_short_form(system) if system.is_short else _check(system)
     if len(_sound) >= _REMEMBERED:
         _sound.clear()
     _sound[key] = is_acyclic
     return is_acyclic
+
+
+def _check(system: System) -> bool:
+    geometry = Geometry(system)
+    tensors.check_extents(geometry)
+    shapes.check_bounded(geometry)
+    if not system.is_lean:
+        magnitudes.check_magnitudes(geometry)
+    shapes.check_faces(geometry)
+    coverage.check_disjoint(geometry)
+    coverage.check_symbolic_offsets(system)
+    coverage.check_taps(geometry)
+    tensors.check_subscripts(geometry)
+    if system.is_lean:
+        tensors.check_single_writers(geometry)
+    return cycles.check_acyclic(geometry)
 
 
 def check_function(function: Function) -> None:
@@ -57,11 +62,15 @@ def check_function(function: Function) -> None:
         if function.keeps_parameters:
             shapes.check_inhabited(system)
         check_system(system)
-    tensors.check_internal(function)
+    if function.tensors.keys() - {*function.inputs, *function.outputs}:
+        systems = (as_written(system) if system.is_short else system for system in function.systems)
+        tensors.check_internal(replace(function, systems=tuple(systems)))
 
 
 def warn_about(system: System) -> None:
     """Warn of what is allowed in a checked system but is probably not meant."""
+    if system.is_short:
+        return
     with bounded("check", system.location):
         for message, location in tensors.rewritten_elements(Geometry(system)):
             warn(f"{message}; the lexicographically last point wins", location, tensors.ONE_WRITER)
@@ -70,4 +79,4 @@ def warn_about(system: System) -> None:
 def _meaning(system: System) -> Hashable:
     definitions = tuple(replace(d, time=None, order=None, parallel=()) for d in system.definitions)
     parameters = tuple(system.parameters.items())
-    return system.indices, parameters, system.domain, system.inputs, system.outputs, definitions
+    return system.indices, parameters, system.domain, system.inputs, system.outputs, system.short, definitions

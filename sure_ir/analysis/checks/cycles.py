@@ -7,9 +7,9 @@ where there is neither such a value nor a schedule, the back ends have the last 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import islpy as isl
@@ -18,6 +18,7 @@ from sure_ir.analysis.geometry import Dependence, Geometry, Point, least_point, 
 from sure_ir.analysis.graphs import component_numbers, find_cycle
 from sure_ir.analysis.sets import IN, OUT, EffortError, bounded, is_shift
 from sure_ir.diagnostics import SureError
+from sure_ir.dialects.expressions import Access
 
 Value = tuple[str, Point]
 
@@ -29,10 +30,27 @@ _CLOSED_STEPS = 24
 _SHOWN_STEPS = 6
 _TARGETS = 4
 """How many are followed of the values that one tap reads inside a reduction."""
-_WAY_OUT = "make a tap read an earlier point, or restrict an equation and feed the gap from an input face"
 
 
-def check_acyclic(geometry: Geometry) -> bool:
+@dataclass(frozen=True)
+class Wording:
+    """How one form of the language speaks of a value, and of an access to one."""
+
+    value: Callable[[str, Point], str]
+    access: Callable[[Access], str]
+    noun: str
+    way_out: str
+
+
+_SYSTEM_WORDS = Wording(
+    value=lambda name, point: name + spell(point),
+    access=str,
+    noun="tap",
+    way_out="make a tap read an earlier point, or restrict an equation and feed the gap from an input face",
+)
+
+
+def check_acyclic(geometry: Geometry, words: Wording = _SYSTEM_WORDS) -> bool:
     """Whether it is proved that there is no cycle."""
     for dependence in geometry.dependences:
         if dependence.reader == dependence.source:
@@ -41,8 +59,8 @@ def check_acyclic(geometry: Geometry) -> bool:
                 fixed = relation.intersect(isl.Map.identity(relation.get_space()))
                 if not fixed.is_empty():
                     point, _, sizes = geometry.sample_pair(fixed)
-                    raise _cycle_error([((dependence.reader, point), dependence)], sizes)
-    proved = [_Hunt(geometry, knot).run() for knot in knots(geometry)]
+                    raise _cycle_error([((dependence.reader, point), dependence)], sizes, words)
+    proved = [_Hunt(geometry, knot, words).run() for knot in knots(geometry)]
     return all(proved)
 
 
@@ -95,7 +113,8 @@ def _levelled(geometry: Geometry, group: list[Dependence]) -> list[Dependence] |
 class _Hunt:
     """Looks for a cycle among some dependences, in ways of rising cost. Any one may give up."""
 
-    def __init__(self, geometry: Geometry, knot: list[Dependence]) -> None:
+    def __init__(self, geometry: Geometry, knot: list[Dependence], words: Wording) -> None:
+        self._words = words
         self._geometry = geometry
         self._knot = knot
         self._by_reader: dict[str, list[Dependence]] = {}
@@ -157,12 +176,12 @@ class _Hunt:
             if exact:
                 start = self._geometry.singleton(value[1], sizes)
                 first = next(d for d in self._by_reader[value[0]] if start.is_subset(d.relation.domain()))
-                taps = list(dict.fromkeys(str(shift.tap) for shift in shifts))[:_SHOWN_STEPS]
+                taps = list(dict.fromkeys(self._words.access(shift.tap) for shift in shifts))[:_SHOWN_STEPS]
                 raise SureError(
-                    f"{_spell(value)} depends on itself, round a long cycle among the taps "
-                    f"{', '.join(taps)}{when(sizes)}",
+                    f"{self._words.value(*value)} depends on itself, round a long cycle among the "
+                    f"{self._words.noun}s {', '.join(taps)}{when(sizes)}",
                     first.equation.location,
-                    _WAY_OUT,
+                    self._words.way_out,
                 )
         return not returning and len(shifts) == len(parts)
 
@@ -218,21 +237,17 @@ class _Hunt:
                             queue.append(read)
         if cycle := find_cycle(list(taps)):
             steps = zip(cycle, cycle[1:] + cycle[:1], strict=True)
-            raise _cycle_error([(value, taps[value, read]) for value, read in steps], sizes)
+            raise _cycle_error([(value, taps[value, read]) for value, read in steps], sizes, self._words)
 
 
-def _spell(value: Value) -> str:
-    return value[0] + spell(value[1])
-
-
-def _cycle_error(cycle: list[tuple[Value, Dependence]], sizes: dict[str, int]) -> SureError:
-    start, dependence = cycle[0]
+def _cycle_error(cycle: list[tuple[Value, Dependence]], sizes: dict[str, int], words: Wording) -> SureError:
+    start, dependence = words.value(*cycle[0][0]), cycle[0][1]
     if len(cycle) == 1:
-        how = f"the tap {dependence.tap} reads the point that it defines"
+        how = f"the {words.noun} {words.access(dependence.tap)} reads the point that it defines"
     else:
-        shown = [_spell(value) for value, _ in cycle[:_SHOWN_STEPS]]
+        shown = [words.value(*value) for value, _ in cycle[:_SHOWN_STEPS]]
         if len(cycle) > _SHOWN_STEPS:
             shown.append(f"... ({len(cycle) - _SHOWN_STEPS} more)")
-        how = f"its taps go round the cycle {' -> '.join([*shown, _spell(start)])}"
+        how = f"its {words.noun}s go round the cycle {' -> '.join([*shown, start])}"
     location = dependence.tap.location or dependence.equation.location
-    return SureError(f"{_spell(start)} depends on itself: {how}{when(sizes)}", location, _WAY_OUT)
+    return SureError(f"{start} depends on itself: {how}{when(sizes)}", location, words.way_out)
