@@ -5,12 +5,13 @@ A program means its stages, run whole and in order. Groups and choices only say 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from sure_ir.diagnostics import Location
+from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition, System, Tensor
 
@@ -43,18 +44,6 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Window:
-    """In the tile that starts at `first`, a stage takes `first + low <= index < first + size + high`.
-
-    Where `high > low`, neighbouring tiles compute some points again.
-    """
-
-    index: str
-    low: int = 0
-    high: int = 0
-
-
-@dataclass(frozen=True)
 class Stage:
     """A lean system whose tensors are the buffers that it reads and writes.
 
@@ -65,8 +54,6 @@ class Stage:
     structure: Structure
     system: System
     choice: Choice | None = None
-    windows: tuple[Window, ...] = ()
-    """One for each axis of the group around the stage."""
 
     @property
     def is_independent(self) -> bool:
@@ -82,6 +69,15 @@ class Stage:
     def location(self) -> Location | None:
         return self.system.location
 
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        bodies = (definition.body for definition in self.system.definitions)
+        return tuple(dict.fromkeys(read.source for read in ex.reads(*bodies)))
+
+    @cached_property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(tensor.name for tensor in self.system.outputs)
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -94,11 +90,29 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Window:
+    """The tile that starts at `first` has the subscripts from `first - before` below `first + size + after`.
+
+    Where `before + after > 0`, neighbouring tiles compute some elements again.
+    """
+
+    dimension: int
+    before: int = 0
+    after: int = 0
+
+    @property
+    def overlap(self) -> int:
+        return self.before + self.after
+
+
+@dataclass(frozen=True)
 class Group:
     """Stages that run a tile at a time, inside shared loops. No tile depends on another."""
 
     axes: tuple[Axis, ...]
     stages: tuple[Stage, ...]
+    slices: Mapping[str, tuple[Window, ...]]
+    """A window for each axis, on each buffer that the stages write. A tile touches nothing else of it."""
     buffers: tuple[Tensor, ...] = ()
     """Those that nothing outside uses, with their whole extents. Only one tile of each is kept."""
     parallel: bool = False
@@ -130,8 +144,7 @@ class StagedProgram:
 
     @property
     def stages(self) -> Iterator[Stage]:
-        for step in self.steps:
-            yield from step.stages if isinstance(step, Group) else (step,)
+        return (stage for step in self.steps for stage in stages_of(step))
 
     def with_stages(self, change: Callable[[Stage], Stage]) -> StagedProgram:
         """`change` meets the stages in their order."""
@@ -140,3 +153,41 @@ class StagedProgram:
             for step in self.steps
         )
         return replace(self, steps=tuple(steps))
+
+
+def stages_of(step: Stage | Group) -> tuple[Stage, ...]:
+    return step.stages if isinstance(step, Group) else (step,)
+
+
+def may_be_negative(extent: Affine) -> bool:
+    """Whether an extent says more of the sizes than that each is at least 1."""
+    grows = extent.is_linear and all(factor > 0 for _, factor in extent.terms)
+    return not grows or extent.evaluate(dict.fromkeys(extent.names, 1)) < 0
+
+
+class Buffers(dict[str, Tensor]):
+    """The buffers of a program by name, over its symbolic sizes."""
+
+    def __init__(self, symbols: Iterable[str], tensors: Iterable[Tensor]) -> None:
+        super().__init__((tensor.name, tensor) for tensor in tensors)
+        self.parameters: dict[str, int | None] = dict.fromkeys(symbols)
+        self._constraining = [name for name, t in self.items() if any(map(may_be_negative, t.extents))]
+
+    def around(self, system: System) -> System:
+        """A stage's system: the definitions of `system`, with just the tensors that they need.
+
+        These include any whose extents rule out some sizes, as the definitions may rely on that.
+        """
+        written = dict.fromkeys(d.target for d in system.definitions if d.is_output)
+        read = (node.source for node in ex.reads(*(d.body for d in system.definitions)))
+        inputs = (self[name] for name in dict.fromkeys((*read, *self._constraining)) if name not in written)
+        return System(
+            system.indices,
+            self.parameters,
+            None,
+            tuple(inputs),
+            tuple(self[name] for name in written),
+            system.definitions,
+            storage=system.storage,
+            location=system.location,
+        )

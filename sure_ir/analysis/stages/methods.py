@@ -71,9 +71,12 @@ class Method(ABC, Generic[Context, Work]):
     def emit(self, context: Context, work: Work) -> None:
         """Build the code, as the fields say."""
 
-    @abstractmethod
-    def traversal(self, context: Context, work: Work) -> Traversal | System:
-        """What `emit` does, for `--verify-lowering`. A general loop plan gives its planned system."""
+    def traversal(self, context: Context, work: Work) -> Traversal | System | None:
+        """What `emit` does, for `--verify-lowering`. A general loop plan gives its planned system.
+
+        None, which no CPU method may give, leaves the method unproved, and the pass says so.
+        """
+        return None
 
     @property
     def choice(self) -> Choice:

@@ -88,8 +88,9 @@ def _unconditional_reads(body: ex.Expr) -> list[ex.Read]:
     nodes, seen = [body], {body}
     for node in nodes:
         if not isinstance(node, ex.If):
-            nodes += [child for child in dict.fromkeys(node.children) if child not in seen]
-            seen.update(node.children)
+            children = node.unconditional if isinstance(node, ex.Lookup) else node.children
+            nodes += [child for child in dict.fromkeys(children) if child not in seen]
+            seen.update(children)
     return [read for read in ex.reads(body) if read in seen]
 
 

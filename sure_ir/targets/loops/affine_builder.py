@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
-from xdsl.dialects import affine
+from xdsl.dialects import affine, arith
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from sure_ir.dialects.affine import Affine, Domain
@@ -30,7 +30,15 @@ class AffineBuilder(Builder):
         dims = [name for name in names if name not in symbols]
         return Scope(dims, symbols), [self._indices[name] for name in dims + symbols]
 
+    def _depends_on_data(self, forms: Iterable[Affine]) -> bool:
+        """The key of a lookup is no valid operand of an affine op."""
+        return any(
+            isinstance(self._indices[n].owner, arith.IndexCastOp) for form in forms for n in form.names
+        )
+
     def _compute(self, form: Affine) -> SSAValue:
+        if self._depends_on_data([form]):
+            return super()._compute(form)
         scope, operands = self._operands([form])
         return self.value(affine.ApplyOp(operands, scope.to_map([form])))
 
@@ -58,6 +66,8 @@ class AffineBuilder(Builder):
     def _loop_op(
         self, starts: Sequence[Affine], stops: Sequence[Affine], step: int, carried: Values, body: Block
     ) -> Operation:
+        if self._depends_on_data([*starts, *stops]):
+            return super()._loop_op(starts, stops, step, carried, body)
         (lower, lower_operands), (upper, upper_operands) = self._operands(starts), self._operands(stops)
         types = [value.type for value in carried]
         bounds = lower.to_map(starts), upper.to_map(stops)
@@ -71,7 +81,11 @@ class AffineBuilder(Builder):
         return super()._yield_op(parent, values)
 
     def _branch_op(self, condition: Domain | SSAValue, like: Values, regions: Sequence[Region]) -> Operation:
-        if not isinstance(condition, Domain) or len(condition.pieces) != 1:
+        if (
+            not isinstance(condition, Domain)
+            or len(condition.pieces) != 1
+            or self._depends_on_data(c.value for c in condition.constraints())
+        ):
             return super()._branch_op(condition, like, regions)
         scope, operands = self._operands(constraint.value for constraint in condition.constraints())
         return affine.IfOp.build(
@@ -83,6 +97,8 @@ class AffineBuilder(Builder):
 
     # xDSL prints the symbols of an access map wrongly, so these two pass sizes as dimensions.
     def load(self, buffer: SSAValue, subscripts: Sequence[Affine]) -> SSAValue:
+        if self._depends_on_data(subscripts):
+            return super().load(buffer, subscripts)
         scope, operands = self._operands(subscripts, with_symbols=False)
         return self.value(affine.LoadOp(buffer, operands, scope.to_map(subscripts)))
 

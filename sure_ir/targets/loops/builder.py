@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from sure_ir import limits
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Atom, Constraint, Domain, fresh_name
-from sure_ir.dialects.arithmetic import constant_op, integer_comparison
+from sure_ir.dialects.arithmetic import constant_ops, integer_comparison
 from sure_ir.dialects.builtin import location_attr, named
 from sure_ir.dialects.expressions import Const
 
@@ -85,18 +85,19 @@ class Builder:
         """A number, or an index for a plain integer. Constants stand together before the loops."""
         if value not in self._constants:
             if isinstance(value, Const):
-                op = constant_op(value)
+                ops = constant_ops(value)
             else:
-                op = arith.ConstantOp(builtin.IntegerAttr(value, INDEX))
-                named(op.result, f"c{value}")
-            op.location = location_attr(self.location)
+                ops = [arith.ConstantOp(builtin.IntegerAttr(value, INDEX))]
+                named(ops[0].results[0], f"c{value}")
             block = self._outermost
             following = self._last_constant.next_op if self._last_constant else block.first_op
-            if following is None:
-                block.add_op(op)
-            else:
-                block.insert_op_before(op, following)
-            self._last_constant, self._constants[value] = op, op.result
+            for op in ops:
+                op.location = location_attr(self.location)
+                if following is None:
+                    block.add_op(op)
+                else:
+                    block.insert_op_before(op, following)
+            self._last_constant, self._constants[value] = ops[-1], ops[-1].results[0]
         return self._constants[value]
 
     def index(self, form: Affine) -> SSAValue:

@@ -1,0 +1,162 @@
+"""Groups producers with their consumers under shared tile loops, where a cost model says that it pays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+
+from sure_ir.analysis.stages.inlining import inline_producers
+from sure_ir.analysis.stages.slicing import Run, Runs, best_partition
+from sure_ir.analysis.stages.workload import Workload
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
+
+_BUFFERS_IN_FLIGHT = 3
+_LONGEST_GROUP = 16
+"""Each stage is tried in at most so many groups, which keeps the search linear."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionModel:
+    """What fusion needs to know of a machine. Times are in its cycles."""
+
+    bytes_per_cycle: Callable[[float], float]
+    """The rate of streaming again and again through so many bytes."""
+    operations_per_cycle: float
+    """On 4-byte elements."""
+    cache_bytes: int
+    """Work that fits in this gains nothing from smaller tiles."""
+    tile_bytes: int
+    """The most that a group's own buffers may hold, unless a tile has only `rows` rows."""
+    rows: int
+    """A reduction takes as long for fewer rows."""
+    run_bytes: int
+    """Starting on another contiguous run of a large buffer costs as much as this many more bytes."""
+    repacking_cycles: float
+    """For each element of an operand that a contraction takes again in another tile."""
+    stage_cycles: float
+    """For starting a stage in a tile."""
+    task_cycles: float
+    """The least work that repays handing it to another thread."""
+    enough_tiles: int
+    """With fewer, the stages of a large tile make better use of the threads than the tiles do."""
+
+
+def fuse_stages(program: StagedProgram, model: FusionModel) -> StagedProgram:
+    """A program that has groups already is left as it is."""
+    if any(isinstance(step, Group) for step in program.steps):
+        return program
+    runs = Runs(inline_producers(program))
+    return best_partition(
+        runs, _LONGEST_GROUP, lambda run: _Tilings(run, runs, model).best() if run.local else None
+    )
+
+
+class _Tilings:
+    """The ways to tile one run of stages: one axis in blocks, and those outside it a value at a time."""
+
+    def __init__(self, run: Run, runs: Runs, model: FusionModel) -> None:
+        self._run, self._model, self._members, self._axes = run, model, run.members, run.axes
+        self._local = [tensor.name for tensor in run.local]
+        tensors = {name: t for stage, _ in run.members for name, t in stage.system.tensors.items()}
+        self._shapes = {n: [max(1, e.evaluate(runs.sizes)) for e in t.extents] for n, t in tensors.items()}
+        self._element = {name: ex.ELEMENT_BYTES[tensor.element] for name, tensor in tensors.items()}
+        self._bytes = {name: prod(shape) * self._element[name] for name, shape in self._shapes.items()}
+        self._passes = [self._passes_of(stage, workload) for stage, workload in run.members]
+
+    def _passes_of(self, stage: Stage, workload: Workload) -> dict[str, float]:
+        """How much of each buffer a stage goes through. A store also fetches its line."""
+        times = dict.fromkeys(stage.reads, 0.0)
+        for use in workload.uses:
+            times[use.read.source] += use.times
+        shapes, target = self._shapes, stage.writes[0]
+        passes = {name: min(1, count / prod(shapes[name])) for name, count in times.items()}
+        return passes | {target: 2 * min(1, workload.points / prod(shapes[target]))}
+
+    def best(self) -> tuple[float, Group] | None:
+        model, total = self._model, sum(self._bytes.values())
+        work = sum(self._work(stage, workload) for stage, workload in self._members)
+        shares = (item for passes in self._passes for item in passes.items())
+        apart = work + sum(self._bytes[name] * share / self._far_rate(name) for name, share in shares)
+        if total <= model.cache_bytes:
+            # Such a group costs nothing, and pays if a symbolic size turns out larger. Longer ones win ties.
+            return len(self._local) ** 2 / 1000, self._group(self._one_tile(), apart)
+        cycles, sizes = min(((self._cycles(sizes), sizes) for sizes in self._sizes()), default=(apart, []))
+        return (apart - cycles, self._group(sizes, cycles)) if cycles < apart else None
+
+    def _one_tile(self) -> list[int]:
+        """Sizes for all axes but that along a row."""
+        target = self._members[-1][0].writes[0]
+        last, rows = len(self._shapes[target]) - 1, self._model.rows
+        axes = [axis for slicing, axis in self._axes if slicing.written[target].dimension != last]
+        return [
+            axis.size if axis.stop.is_constant else ceil(axis.size / rows) * rows
+            for axis in axes or [self._axes[0][1]]
+        ]
+
+    def _sizes(self) -> Iterator[list[int]]:
+        for depth, (_, whole) in enumerate(self._axes):
+            for size in (2**n for n in range((whole.size - 1).bit_length())):
+                sizes = [1] * depth + [size]
+                held = sum(self._tile_bytes(name, sizes)[0] for name in self._local)
+                is_least = depth == len(self._axes) - 1 and size <= self._model.rows
+                if held <= self._model.tile_bytes or is_least:
+                    yield sizes
+
+    def _far_rate(self, name: str) -> float:
+        """Between two passes over a whole buffer, a stage goes through a few others of its size."""
+        return self._model.bytes_per_cycle(_BUFFERS_IN_FLIGHT * self._bytes[name])
+
+    def _work(self, stage: Stage, workload: Workload) -> float:
+        width = max(4, self._element[stage.writes[0]]) / 4
+        return workload.operations * width / self._model.operations_per_cycle
+
+    def _tile_bytes(self, name: str, sizes: Sequence[int]) -> tuple[int, int]:
+        """What one tile has of a buffer, and in how many contiguous runs."""
+        shape, runs = list(self._shapes[name]), 1
+        cut: dict[int, int] = {}
+        for (slicing, _), size in zip(self._axes, sizes, strict=False):
+            if window := slicing.window(name):
+                cut[window.dimension] = shape[window.dimension] = min(
+                    shape[window.dimension], size + window.overlap
+                )
+        if cut:
+            runs = prod(shape[: max(cut)])
+        return prod(shape) * self._element[name], runs
+
+    def _count(self, sizes: Sequence[int]) -> int:
+        return prod(ceil(whole.size / size) for (_, whole), size in zip(self._axes, sizes, strict=False))
+
+    def _cycles(self, sizes: Sequence[int]) -> float:
+        model, count = self._model, self._count(sizes)
+        tiles = {name: self._tile_bytes(name, sizes) for name in self._bytes}
+        outer = {name: size for name, size in self._bytes.items() if name not in self._local}
+        near = model.bytes_per_cycle(sum(size for size, _ in tiles.values()))
+        rows = sizes[-1] * prod(whole.size for _, whole in self._axes[len(sizes) :])
+        cycles, fetched = count * len(self._members) * model.stage_cycles, set()
+        for (stage, workload), passes in zip(self._members, self._passes, strict=True):
+            target = stage.writes[0]
+            repeats = max(1, count * tiles[target][0] / self._bytes[target])
+            idle = 1 if stage.structure.kind == "map" else max(1, model.rows / rows)
+            cycles += self._work(stage, workload) * repeats * idle
+            for name, share in passes.items():
+                moved = count * tiles[name][0] * share
+                if name in outer and name not in fetched:
+                    fetched.add(name)
+                    first = min(moved, outer[name] * share)
+                    cycles += (first + count * tiles[name][1] * model.run_bytes * share) / self._far_rate(
+                        name
+                    )
+                    moved -= first
+                    if stage.structure.kind == "contraction":
+                        cycles += moved / self._element[name] * model.repacking_cycles
+                cycles += moved / max(near, self._far_rate(name))
+        return cycles
+
+    def _group(self, sizes: Sequence[int], cycles: float) -> Group:
+        model, count = self._model, self._count(sizes)
+        is_open = not all(axis.stop.is_constant for _, axis in self._axes[: len(sizes)])
+        is_shared = count >= model.enough_tiles or cycles / count < model.enough_tiles * model.task_cycles
+        is_worth = is_open or (count > 1 and cycles >= 2 * model.task_cycles)
+        return self._run.group(sizes, parallel=is_shared and is_worth)
