@@ -12,7 +12,7 @@ import numpy as np
 from sure_ir.arguments.arrays import Array, new_array, numpy_dtype
 from sure_ir.arguments.sizes import shape_of
 from sure_ir.diagnostics import Location, SureError, UsageError, suggest, warn
-from sure_ir.dialects.expressions import reads
+from sure_ir.dialects.expressions import integer_range, is_float, reads
 from sure_ir.dialects.model import Function
 from sure_ir.dialects.signature import Signature, TensorSpec
 from sure_ir.reference.numerics import converted
@@ -117,9 +117,11 @@ def _as_element(array: Array, tensor: TensorSpec, origin: str, location: Locatio
         raise UsageError(f"'{tensor.name}' needs real numbers, but {origin} holds {array.dtype}")
     with np.errstate(all="ignore"):
         result = np.asarray(converted(array, tensor.element))
-    if tensor.element == "i32" and not np.array_equal(result, array):
+    if not is_float(tensor.element) and not np.array_equal(result, array):
         misfit = array[result != array].flat[0]
-        raise UsageError(f"'{tensor.name}' is of type i32, but {origin} holds {misfit}", location)
+        raise UsageError(
+            f"'{tensor.name}' is of type {tensor.element}, but {origin} holds {misfit}", location
+        )
     return result
 
 
@@ -154,8 +156,9 @@ def made_up_inputs(
 def _fill_at_random(flat: Array, element: str, random: np.random.Generator) -> None:
     for start in range(0, flat.size, _RANDOM_BATCH):
         part = flat[start : start + _RANDOM_BATCH]
-        if element == "i32":
-            part[:] = random.integers(-_RANDOM_INTEGERS, _RANDOM_INTEGERS, len(part), endpoint=True)
+        if not is_float(element):
+            least, greatest = np.clip(integer_range(element), -_RANDOM_INTEGERS, _RANDOM_INTEGERS)
+            part[:] = random.integers(least, greatest, len(part), endpoint=True)
         else:
             part[:] = converted(random.standard_normal(len(part)), element)
 

@@ -16,7 +16,18 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 DENSE = 0x101
 """The flags C_CONTIGUOUS and ALIGNED, as NumPy's C interface numbers them."""
-_NUMPY_NAMES = {"f64": "float64", "f32": "float32", "bf16": "bfloat16", "f16": "float16", "i32": "int32"}
+_NUMPY_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "i64": "int64",
+    "i32": "int32",
+    "i16": "int16",
+    "i8": "int8",
+    "u8": "uint8",
+    "i1": "bool",
+}
 _CACHE_LINE_BYTES = 64
 _WORTH_ALIGNING_BYTES = 4096
 _OBJECT_HEADER_BYTES = object.__basicsize__
@@ -73,7 +84,7 @@ def view_of(tensor: TensorSpec, given: object, to_write: bool = False) -> Array:
 
 def input_array(tensor: TensorSpec, given: object) -> Array:
     """Like `view_of`, but Python's own numbers and lists of them, which have no dtype, are converted."""
-    if type(given) not in (list, tuple, int, float):
+    if type(given) not in (list, tuple, bool, int, float):
         return view_of(tensor, given)
     wanted = numpy_dtype(tensor.element)
     try:
@@ -84,7 +95,7 @@ def input_array(tensor: TensorSpec, given: object) -> Array:
         raise UsageError(f"'{tensor.name}' must be an array, or lists of numbers that form one")
     with np.errstate(all="ignore"):
         array = numbers.astype(wanted)
-    if wanted.kind == "i" and not np.array_equal(array, numbers):
+    if wanted.kind in "biu" and not np.array_equal(array, numbers):
         raise UsageError(f"'{tensor.name}' must hold whole numbers that fit in {wanted}")
     return array
 

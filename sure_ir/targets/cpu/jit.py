@@ -66,5 +66,10 @@ class NativeFunction:
                 f"there is not enough memory for the temporary values of '{self._name}'",
                 hint="use smaller sizes",
             )
+        if status == Status.OUT_OF_RANGE:
+            raise SureError(
+                f"in '{self._name}', a subscript that comes from data is out of range",
+                hint="correct the data, or declare a fill value; the reference back end names the read",
+            )
         # Python's usual handler has raised KeyboardInterrupt by now. This is for one that raises nothing.
         raise SureError(f"'{self._name}' was interrupted, and its outputs are incomplete")

@@ -29,6 +29,7 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 1
     BAD_SIZE = 2
     INTERRUPTED = 3
+    OUT_OF_RANGE = 4
 
 
 def runtime_text(triple: str, *parts: str) -> str:
