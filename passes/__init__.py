@@ -17,6 +17,7 @@ PASSES = {
     "forward-flows": "forward_flows:ForwardFlows",
     "prune-slack": "prune_slack:PruneSlack",
     "detect-reductions": "detect_reductions:DetectReductions",
+    "differentiate": "differentiate:Differentiate",
     "plan-loops": "plan_loops:PlanLoops",
     "verify-lowering": "verify_lowering:VerifyLowering",
     "lower-to-affine": "lower_to_affine:LowerToAffine",

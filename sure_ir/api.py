@@ -194,6 +194,18 @@ class Program:
             plain = {key: _plain(option) for key, option in options.items()}
             return isolated(partial(emitting.emit_function, function, format, plain))
 
+    def gradient(self, wrt: str | Iterable[str] | None = None) -> Program:
+        """The reverse-mode program: it takes the inputs, then `dY` for each float output `Y`, and gives `dA`
+        for each input `A` in `wrt`, which by default is every float input."""
+        with self._reporting():
+            from sure_ir.passes.differentiate import gradient
+
+            names = None if wrt is None else _names("wrt", wrt)
+            function = replace(self.function, name=f"{self.function.name}_gradient")
+            program = Program(gradient(function, names))
+        program.source = self.source
+        return program
+
     def __repr__(self) -> str:
         return f"<Program {_spell(self.signature)}>"
 
@@ -273,12 +285,16 @@ def _reading(
         raise UsageError(f"params must map names to numbers, as in {{'N': 64}}, not {params!r}")
     if dtype is not None and not isinstance(dtype, str):
         raise UsageError(f"dtype must be a name such as 'f32', not {dtype!r}")
-    if isinstance(symbolic, str):
-        symbolic = [part.strip() for part in symbolic.split(",")]
-    names = tuple(symbolic) if isinstance(symbolic, Iterable) else () if symbolic is None else (symbolic,)
-    if not all(isinstance(each, str) for each in names):
-        raise UsageError(f"symbolic must list names, as in ['N', 'M'], not {symbolic!r}")
+    names = () if symbolic is None else _names("symbolic", symbolic)
     return loading.Reading(format, name, {key: _number(key, v) for key, v in params.items()}, dtype, names)
+
+
+def _names(what: str, given: object) -> tuple[str, ...]:
+    listed = [part.strip() for part in given.split(",")] if isinstance(given, str) else given
+    names = tuple(listed) if isinstance(listed, Iterable) else (listed,)
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{what} must list names, as in ['N', 'M'], not {given!r}")
+    return names
 
 
 def _number(name: str, value: object) -> float:
