@@ -25,8 +25,8 @@ INDEX_VALUE = 2**62
 """The terms of one index expression together, at the farthest point."""
 SOLVER_OPERATIONS = 5_000_000
 """isl's own measure of effort, for one question."""
-SOLVER_SECONDS = 15
-"""The CPU time that so many operations may take."""
+SLOW_SOLVER_OPERATIONS = 20_000
+"""The same, for a question about nested divisions whose factors do not cancel."""
 SOLVER_OPERATIONS_EACH = 200_000
 """What each definition adds to that, for planning, verifying or generating the loops of a whole system."""
 GUARD_CASES = 4000

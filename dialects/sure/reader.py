@@ -82,6 +82,7 @@ def read_system(op: SystemOp) -> System:
             definitions=(),
             name=op.label.data if op.label else None,
             tau=tau,
+            typical=op.typical_sizes,
             ordered=op.unordered is None,
             data=_read_data(op),
             short=op.short_form(),

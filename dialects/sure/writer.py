@@ -76,6 +76,9 @@ def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping
         name: builtin.DenseArrayBase.from_list(builtin.f64, values) for name, values in system.data.items()
     }
     values = {n: builtin.IntegerAttr(v, builtin.i64) for n, v in system.parameters.items() if v is not None}
+    typical = {
+        n: builtin.IntegerAttr(v, builtin.i64) for n, v in system.typical.items() if n in system.symbols
+    }
     op = SystemOp.build(
         operands=[[tensors[t.name] for t in system.inputs], outs, [sizes[name] for name in system.symbols]],
         result_types=[[out.type for out in outs if isinstance(out.type, builtin.TensorType)]],
@@ -84,6 +87,7 @@ def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping
             "indices": strings(system.indices),
             "parameters": strings(system.parameters),
             "values": DictionaryAttr(values),
+            "typical": DictionaryAttr(typical) if typical else None,
             "domain": _domain(system, scope),
             "unordered": None if system.ordered else builtin.UnitAttr(),
             "short": TYPES[system.short.element] if system.short else None,

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from math import gcd
 
 import islpy as isl
 
-from sure_ir.dialects.affine import Affine, Conjunction, Domain
+from sure_ir import limits
+from sure_ir.dialects.affine import Affine, Conjunction, Division, Domain
 
 _KIND = isl.dim_type
 _COLUMNS = _KIND.cst, _KIND.param, _KIND.set, _KIND.div
+_QUICK_BITS = 20
 
 
 class Frame:
@@ -62,10 +65,28 @@ class Frame:
                 place = (_KIND.param, position) if is_symbol else (_KIND.in_, position - self._symbol_count)
                 total = total.add_coefficient_val(*place, _value(coefficient))
             else:
+                _ration_operations(atom)
                 numerator, divisor = self._aff(atom.numerator), _value(atom.divisor)
                 part = numerator.mod_val(divisor) if atom.remainder else numerator.scale_down_val(divisor)
                 total = total.add(part.floor().scale_val(_value(coefficient)))
         return total
+
+
+def _ration_operations(division: Division) -> None:
+    """isl's budget counts operations, but those on the numbers that scrambled divisions breed are slow."""
+    context = isl.DEFAULT_CONTEXT
+    if _scrambled_bits(division) > max(_QUICK_BITS, division.divisor.bit_length()):
+        context.set_max_operations(min(context.get_max_operations(), limits.SLOW_SOLVER_OPERATIONS))
+
+
+def _scrambled_bits(division: Division) -> int:
+    """The bits of the divisors in a nest such as `(5 * (i mod 7) + j) mod 11`, where no factor cancels."""
+    inner = (
+        _scrambled_bits(atom)
+        for atom, factor in division.numerator.terms
+        if not isinstance(atom, str) and abs(factor) > 1 and gcd(factor, division.divisor) == 1
+    )
+    return division.divisor.bit_length() + max(inner, default=0)
 
 
 def _value(number: int) -> isl.Val | int:

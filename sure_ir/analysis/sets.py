@@ -14,7 +14,6 @@ from functools import cached_property
 import islpy as isl
 
 from sure_ir import limits
-from sure_ir.analysis.alarm import Alarm
 from sure_ir.analysis.frames import Frame
 from sure_ir.analysis.optima import minimum
 from sure_ir.diagnostics import Location, SureError
@@ -24,9 +23,6 @@ from sure_ir.locks import isl_lock
 
 Forms = tuple[Affine, ...]
 DIM, PARAM, IN, OUT = isl.dim_type.set, isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
-
-_alarm = Alarm()
-_LEAST_SECONDS = 2
 
 
 class EffortError(SureError):
@@ -38,11 +34,10 @@ def bounded(task: str, location: Location | None = None, operations: int | None 
     """Limit the effort of the enclosed isl calls. `task` completes "too complex to ..."."""
     context = isl.DEFAULT_CONTEXT
     operations = operations or limits.SOLVER_OPERATIONS
-    seconds = max(_LEAST_SECONDS, limits.SOLVER_SECONDS * operations // limits.SOLVER_OPERATIONS)
-    with isl_lock, _alarm.after(seconds):
+    with isl_lock:
         outer = context.get_max_operations()
         context.reset_operations()
-        context.set_max_operations(operations)
+        context.set_max_operations(_within(operations, outer))
         try:
             yield
         except (isl.Error, TypeError) as error:
@@ -52,7 +47,12 @@ def bounded(task: str, location: Location | None = None, operations: int | None 
             raise EffortError(f"this system is too complex to {task}", location, hint) from None
         finally:
             context.reset_operations()
-            context.set_max_operations(outer)
+            context.set_max_operations(_within(outer, context.get_max_operations()))
+
+
+def _within(operations: int, other: int) -> int:
+    """Once `Frame` has cut a budget for slow operations, the blocks inside and around it are cut too."""
+    return min(operations, other) if other == limits.SLOW_SOLVER_OPERATIONS else operations
 
 
 def _is_spent(context: isl.Context) -> bool:

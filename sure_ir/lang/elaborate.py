@@ -157,6 +157,7 @@ class _Elaborator:
             ),
             name=block.name,
             tau=self._tau(block),
+            typical=self._parameters.typical(),
             location=block.location,
         )
 

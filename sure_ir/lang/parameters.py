@@ -63,6 +63,10 @@ class Parameters:
             if self._is_root(name) and name not in self.frozen
         }
 
+    def typical(self) -> dict[str, int]:
+        """The value that each symbolic size is declared with."""
+        return {name: min(max(1, int(self._numbers[name])), limits.MAGNITUDE) for name in self._symbolic}
+
     def _is_root(self, name: str) -> bool:
         return name in self._symbolic or (self.is_integer(name) and name in self._literal)
 

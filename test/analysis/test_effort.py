@@ -2,7 +2,6 @@
 
 import os
 import random
-import sys
 import threading
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,7 +12,6 @@ import pytest
 
 import sure_ir
 from support import assert_same_bits, parse_function
-from sure_ir import limits
 from sure_ir.analysis.atlas import Atlas
 from sure_ir.analysis.sets import bounded
 from sure_ir.passes.forward_flows import forward_flows
@@ -22,10 +20,7 @@ from sure_ir.passes.verify_lowering import verify_plan
 from sure_ir.reference import evaluate
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the alarm needs POSIX timers")
-def test_slow_operations_are_stopped_and_isl_works_afterwards(monkeypatch):
-    monkeypatch.setattr(limits, "SOLVER_OPERATIONS", 2**40)
-    monkeypatch.setattr(limits, "SOLVER_SECONDS", 1)
+def test_slow_operations_are_stopped_and_isl_works_afterwards():
     scrambled = "i"
     for prime in (1009, 503, 251, 127, 61, 31, 13, 7):
         scrambled = f"(({scrambled}) * {prime // 2 + 1} + j) mod {prime}"
