@@ -1,4 +1,4 @@
-"""The `sure` and `tile` dialects, and the plain data that the `sure` ops spell out."""
+"""The dialects, and the plain data that the `sure` ops spell out."""
 
 from __future__ import annotations
 
@@ -14,11 +14,17 @@ def _sure() -> Dialect:
     return Sure
 
 
+def _stage() -> Dialect:
+    from sure_ir.dialects.stage.program_op import StageDialect
+
+    return StageDialect
+
+
 def _tile() -> Dialect:
     from sure_ir.dialects.tile import Tile
 
     return Tile
 
 
-DIALECTS = {"sure": _sure, "tile": _tile}
+DIALECTS = {"sure": _sure, "stage": _stage, "tile": _tile}
 """Loaders, since the plain data must be usable without the cost of importing xDSL."""

@@ -18,6 +18,7 @@ PASSES = {
     "prune-slack": "prune_slack:PruneSlack",
     "detect-reductions": "detect_reductions:DetectReductions",
     "differentiate": "differentiate:Differentiate",
+    "form-stages": "form_stages:FormStages",
     "plan-loops": "plan_loops:PlanLoops",
     "verify-lowering": "verify_lowering:VerifyLowering",
     "lower-to-affine": "lower_to_affine:LowerToAffine",
