@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,11 +9,12 @@ from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Constraint, Domain
-from sure_ir.dialects.constraints import compare
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import syntax
-from sure_ir.lang.parameters import Parameters, check_divisions
+from sure_ir.lang.declarations import Declarations
+from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
+from sure_ir.lang.short.elaborate import short_function
 from sure_ir.lang.values import Values, cast
 
 
@@ -36,7 +36,11 @@ def elaborate(
     while True:
         # A parameter is frozen everywhere or nowhere, so start again whenever another one is.
         frozen = len(parameters.frozen)
-        function = _Elaborator(file, parameters, dtype or file.element or "f64").function(name, symbolic)
+        declarations = Declarations(file, parameters, dtype or file.element or "f64")
+        if file.short is None:
+            function = _Elaborator(file, declarations).function(name, symbolic)
+        else:
+            function = short_function(file, declarations, name, symbolic)
         if len(parameters.frozen) == frozen:
             return replace(function, keeps_parameters=not frozen)
 
@@ -60,16 +64,12 @@ class _Declared:
 
 
 class _Elaborator:
-    def __init__(self, file: syntax.File, parameters: Parameters, element: str) -> None:
+    def __init__(self, file: syntax.File, declarations: Declarations) -> None:
         self._file = file
-        self._parameters = parameters
-        self._element = element
+        self._declarations = declarations
+        self._parameters = declarations.parameters
+        self._working, self._real = declarations.working, declarations.real
         self._tensors: dict[str, _Declared] = {}
-        self._working = self._real = ex.computed_as(element)
-        if element == "i32":
-            faces = (m for block in file.systems for m in block.members if isinstance(m, syntax.Face))
-            floats = {face.header.element for face in faces if face.header} - {None, "i32"}
-            self._real = "f32" if floats and "f64" not in floats else "f64"
 
     def function(self, name: str, symbolic: tuple[str, ...]) -> Function:
         seen: set[str | None] = set()
@@ -88,35 +88,12 @@ class _Elaborator:
         outputs = tuple(
             n for n, d in self._tensors.items() if d.writer is not None and not d.header.is_internal
         )
-        for tensor, data in self._file.data.items():
-            if tensor not in inputs:
-                raise SureError(
-                    f"there is data for '{tensor}', but no such input", data.location, suggest(tensor, inputs)
-                )
+        tensors = [self._tensors[name].tensor for name in inputs]
+        for tensor in self._file.data:
+            values = self._declarations.data(tensor, tensors)
             position = next(p for p, system in enumerate(systems) if tensor in system.tensors)
-            systems[position] = replace(
-                systems[position], data={**systems[position].data, tensor: self._data(tensor, data)}
-            )
+            systems[position] = replace(systems[position], data={**systems[position].data, tensor: values})
         return Function(name, tuple(systems), inputs, outputs, symbolic)
-
-    def _data(self, name: str, data: syntax.Data) -> tuple[float, ...]:
-        values = tuple(self._real_number(value) for value in data.values)
-        if data.is_list and len(values) == 1 and self._size(name) > 1:
-            # One number alone would mean a fill; no values at all fit no better, and say so when used.
-            return ()
-        return values
-
-    def _size(self, name: str) -> int:
-        sizes = {
-            n: self._parameters.number(syntax.Name(node.location, n))
-            for n, node in self._file.parameters.items()
-        }
-        return math.prod(extent.evaluate(sizes) for extent in self._tensors[name].tensor.extents)
-
-    def _real_number(self, node: syntax.Node) -> float:
-        if isinstance(node, syntax.Negation):
-            return -self._real_number(node.operand)
-        return float(self._parameters.fixed_number(node, "is part of a constant"))
 
     def _system(self, block: syntax.SystemBlock) -> System:
         indices = tuple(index.text for index in block.points.indices)
@@ -149,33 +126,17 @@ class _Elaborator:
         return System(
             indices,
             self._parameters.live(),
-            Domain.where(*self._constraints(block.points.constraints, indices)),
+            Domain.where(*self._declarations.constraints(block.points.constraints, indices)),
             inputs=tuple(d.tensor for d in declared if d.writer is not block),
             outputs=tuple(replace(d.tensor, zeroed=True) for d in declared if d.writer is block),
             definitions=tuple(
                 sorted(definitions, key=lambda d: ("input", "equation", "output").index(d.kind))
             ),
             name=block.name,
-            tau=self._tau(block),
             typical=self._parameters.typical(),
+            tau=self._declarations.tau([m for m in block.members if isinstance(m, syntax.Tau)], len(indices)),
             location=block.location,
         )
-
-    def _tau(self, block: syntax.SystemBlock) -> tuple[int, ...] | None:
-        given = [member for member in block.members if isinstance(member, syntax.Tau)]
-        if len(given) > 1:
-            raise SureError("tau is declared twice", given[1].location)
-        if not given:
-            return None
-        tau, rank = given[0], len(block.points.indices)
-        if len(tau.entries) != rank:
-            raise SureError(
-                f"tau needs {rank} entries, one for each index, not {len(tau.entries)}", tau.location
-            )
-        entries = [self._parameters.number(entry) for entry in tau.entries]
-        if not all(isinstance(entry, int) and abs(entry) <= limits.COEFFICIENT for entry in entries):
-            raise SureError("the entries of tau must be integers, of at most 2^31", tau.location)
-        return tuple(map(int, entries))
 
     def _declare(self, header: syntax.TensorHeader, writer: syntax.SystemBlock | None) -> None:
         if header.name in self._tensors:
@@ -184,14 +145,7 @@ class _Elaborator:
                 header.location,
                 "a further face of the same tensor leaves out the name and the extents",
             )
-        if len(header.extents) > limits.RANK:
-            raise SureError(f"a tensor may have at most {limits.RANK} extents", header.location)
-        element = header.element or self._element
-        fill = None if header.fill is None else self._real_number(header.fill)
-        if fill is not None and element == "i32" and not (-(2**31) <= fill < 2**31 and fill.is_integer()):
-            raise SureError(f"the fill of '{header.name}' must be an i32, not {fill}", header.location)
-        extents = tuple(self._parameters.affine(extent) for extent in header.extents)
-        self._tensors[header.name] = _Declared(Tensor(header.name, element, extents, fill), header, writer)
+        self._tensors[header.name] = _Declared(self._declarations.tensor(header), header, writer)
 
     def _declared(self, node: syntax.Subscripted) -> _Declared:
         declared = self._tensors.get(node.name)
@@ -215,17 +169,6 @@ class _Elaborator:
             )
         return declared.tensor
 
-    def _constraints(
-        self, written: Sequence[syntax.Comparison], indices: tuple[str, ...]
-    ) -> list[Constraint]:
-        affine = self._parameters.affine
-        constraints = [
-            compare(affine(c.left, indices), c.operator, affine(c.right, indices)) for c in written
-        ]
-        if written:
-            check_divisions((constraint.value for constraint in constraints), written[0])
-        return constraints
-
     def _check_index_list(
         self, written: Sequence[syntax.Node], indices: tuple[str, ...], what: str, at: syntax.Node
     ) -> None:
@@ -234,7 +177,7 @@ class _Elaborator:
 
     def _equation(self, equation: syntax.Equation, values: Values) -> Definition:
         self._check_index_list(equation.indices, values.indices, "the left side", equation)
-        restriction = Domain.where(*self._constraints(equation.restriction, values.indices))
+        restriction = Domain.where(*self._declarations.constraints(equation.restriction, values.indices))
         body = cast(values.of(equation.value, "equation"), values.variables[equation.variable])
         return Definition(
             "equation", equation.variable, values.indices, restriction, body, location=equation.location
@@ -243,7 +186,7 @@ class _Elaborator:
     def _face(self, face: syntax.Face, block: syntax.SystemBlock, values: Values) -> Definition:
         indices, target = values.indices, face.target
         self._check_index_list(face.points.indices, indices, "the indices of a face", face.points)
-        constraints = self._constraints(face.points.constraints, indices)
+        constraints = self._declarations.constraints(face.points.constraints, indices)
         plane = None if face.is_region else self._plane(face, constraints, indices)
         domain = Domain.where(*(c for c in constraints if c is not plane))
         if face.is_input:

@@ -88,29 +88,29 @@ def _implied_zero(node: ex.Apply) -> ex.Expr | None:
     return node.operands[1] if is_test else None
 
 
-class _Text(NamedTuple):
+class Text(NamedTuple):
     text: str
     binding: int = _ATOM
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
-    def as_float(self) -> _Text:
+    def as_float(self) -> Text:
         """An i32 converts only where it meets a float."""
-        return _Text(f"1.0 * {self.within(_ATOM)}", _PRODUCT)
+        return Text(f"1.0 * {self.within(_ATOM)}", _PRODUCT)
 
 
 def value(definition: Definition, system: System, element: str) -> str:
     """The right side of `definition`, in a program of type `element`."""
-    return _Speller(definition, system, element).body()
+    return Speller(definition, system, element).body()
 
 
-class _Speller:
+class Speller:
     def __init__(self, definition: Definition, system: System, element: str) -> None:
         self._definition = definition
         self._system = system
         self._element = element
-        self._spelt: dict[ex.Expr, _Text] = {}
+        self._spelt: dict[ex.Expr, Text] = {}
 
     def body(self) -> str:
         for node in ex.walk(self._definition.body):
@@ -128,34 +128,34 @@ class _Speller:
     def _refusal(self, message: str) -> SureError:
         return SureError(message, self._definition.location, "use -t mlir")
 
-    def _node(self, node: ex.Expr) -> _Text:
+    def _node(self, node: ex.Expr) -> Text:
         if isinstance(node, ex.Const):
             is_marked = self._element == "i32" and ex.is_float(node.type) and math.isfinite(node.value)
-            return _Text(repr(node.value) if is_marked else number(node.value, self._system))
+            return Text(repr(node.value) if is_marked else number(node.value, self._system))
         if isinstance(node, ex.IndexValue):
             # `div 1` keeps the arithmetic in integers.
-            return _Text(node.index.name) if node.index.name else _Text(f"({_index(node.index)}) div 1", _SUM)
+            return Text(node.index.name) if node.index.name else Text(f"({_index(node.index)}) div 1", _SUM)
         if isinstance(node, ex.Access):
-            return _Text(str(node) if isinstance(node, ex.Tap) else node.source + brackets(node.indices))
+            return Text(str(node) if isinstance(node, ex.Tap) else node.source + brackets(node.indices))
         assert isinstance(node, ex.Apply)
         if node.op == "convert":
             return self._conversion(node)
         if node.op == "neg" or (node.op == "sub" and _implied_zero(node)):
-            return _Text("-" + self._operands(node)[-1].within(_ATOM))
+            return Text("-" + self._operands(node)[-1].within(_ATOM))
         if node.op in _SYMBOLS:
             left, right = self._operands(node)
             level = _SUM if node.op in ("add", "sub") else _PRODUCT
-            return _Text(f"{left.within(level)} {_SYMBOLS[node.op]} {right.within(level + 1)}", level)
+            return Text(f"{left.within(level)} {_SYMBOLS[node.op]} {right.within(level + 1)}", level)
         return self._call(node)
 
-    def _operands(self, node: ex.Apply) -> list[_Text]:
+    def _operands(self, node: ex.Apply) -> list[Text]:
         operands = [self._spelt[operand] for operand in node.operands]
         alike = node.operands[1:] if node.op == "select" else node.operands
         if node.op not in REAL_FUNCTIONS and all(map(_is_converted_integer, alike)):
             operands[-1] = operands[-1].as_float()
         return operands
 
-    def _call(self, node: ex.Apply) -> _Text:
+    def _call(self, node: ex.Apply) -> Text:
         if _implied_zero(node):
             # A comparison is only ever the condition of a select, where a value is its own test.
             return self._spelt[node.operands[0]]
@@ -171,9 +171,9 @@ class _Speller:
             arguments[0] = arguments[0].removeprefix(name + "(").removesuffix(")")
         if name in FUNCTIONS and name in self._system.variables:
             raise self._refusal(f"the variable '{name}' hides the function of that name")
-        return _Text(f"{name}({', '.join(arguments)})")
+        return Text(f"{name}({', '.join(arguments)})")
 
-    def _conversion(self, node: ex.Apply) -> _Text:
+    def _conversion(self, node: ex.Apply) -> Text:
         """The language converts on reading a tensor, on writing one, and from i32 to a float."""
         is_written = self._definition.is_output and node in _conversions(self._definition.body)
         source = _conversions(node)[-1].children[0]

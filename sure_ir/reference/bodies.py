@@ -14,6 +14,7 @@ from sure_ir.dialects.model import Tensor
 from sure_ir.reference.numbering import Numbering
 from sure_ir.reference.numerics import DTYPES, WIDER, converted, operation
 from sure_ir.reference.points import Array, Names
+from sure_ir.reference.reductions import reducer
 from sure_ir.reference.scopes import among, branches, steps, unconditional
 
 _Step = Callable[[Any, Names, list[Any]], Any]
@@ -49,7 +50,9 @@ class Body:
         self._slots = {node: slot for slot, node in enumerate(nodes)}
         self._steps = [self._step(node) for node in nodes]
         self.needs_indices = not all(isinstance(n, ex.Apply | ex.Const) or n in self._sources for n in nodes)
-        self.takes_scalars = not any(isinstance(node, ex.If | ex.Reduce | ex.Lookup) for node in nodes)
+        self.takes_scalars = not any(
+            isinstance(node, ex.If | ex.Reduce | ex.Lookup | ex.Reduction) for node in nodes
+        )
         """Whether one position may stand in place of an array of them."""
 
     def __call__(self, positions: Any, names: Names) -> Any:
@@ -77,6 +80,9 @@ class Body:
                 return self._if(node)
             case ex.Lookup():
                 return self._lookup(node)
+            case ex.Reduction():
+                evaluate = reducer(node, Body(node.term, self._memory))
+                return lambda positions, names, results: evaluate(positions, names)
         assert isinstance(node, ex.Reduce)
         return self._reduce(node)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from sure_ir.reference.graph import Graph
 from sure_ir.reference.numbering import Block
 from sure_ir.reference.numerics import DTYPES
 from sure_ir.reference.points import BATCH, Array, TooLarge
+from sure_ir.reference.short_form import run_short_form
 
 _FEW = 4
 """Fewer points than this are faster one by one than as an array."""
@@ -36,17 +38,16 @@ def evaluate(
         system = general.specialized(sizes)
         if system.symbols:
             raise UsageError(f"the symbolic size '{system.symbols[0]}' needs a value")
-        graph = _graph(system)
-        before = {name: _contents(tensor, tensors.get(name)) for name, tensor in system.tensors.items()}
-        with np.errstate(all="ignore"):
-            tensors |= _run(system, graph, before)
+        with np.errstate(all="ignore"), _within_limits(system):
+            tensors |= _run_short(system, tensors) if system.is_short else _run(system, tensors)
     return {name: tensors[name] for name in function.outputs}
 
 
-def _graph(system: System) -> Graph:
+@contextmanager
+def _within_limits(system: System) -> Iterator[None]:
     limit = limits.REFERENCE_VALUES
     try:
-        return Graph(system, limit)
+        yield
     except TooLarge:
         raise TooLarge(
             f"this system is too large for the reference evaluator, which holds at most {limit:,} values"
@@ -67,7 +68,18 @@ def _contents(tensor: Tensor, given: Array | None) -> Array:
     return np.asarray(given, dtype)
 
 
-def _run(system: System, graph: Graph, tensors: Mapping[str, Array]) -> dict[str, Array]:
+def _run_short(system: System, given: Mapping[str, Array]) -> dict[str, Array]:
+    tensors = {
+        name: _contents(tensor, given.get(name) if tensor in system.inputs else None)
+        for name, tensor in system.declared.items()
+    }
+    run_short_form(system, tensors)
+    return {tensor.name: tensors[tensor.name] for tensor in system.outputs}
+
+
+def _run(system: System, given: Mapping[str, Array]) -> dict[str, Array]:
+    graph = Graph(system, limits.REFERENCE_VALUES)
+    tensors = {name: _contents(tensor, given.get(name)) for name, tensor in system.tensors.items()}
     numbering = graph.numbering
     blocks = [block for block in numbering.blocks if not block.definition.is_output]
     # Pages that are never touched cost nothing, so each type can have room for every value.

@@ -42,24 +42,12 @@ class Graph:
     @cached_property
     def levels(self) -> Array:
         """The free schedule: 0 for a value that reads none, else one more than the latest that it reads."""
-        count = self.numbering.count
-        starts, readers = self._readers_by_source()
-        waiting = np.zeros(count, np.int32)
+        waiting = np.zeros(self.numbering.count, np.int32)
         for block, sources in self.sources.items():
             waiting[block.span] = len(sources)
         for guarded, _ in self._guarded:
             waiting[guarded] += 1
-        levels = np.full(count, -1, np.int32)
-        front, level = np.flatnonzero(waiting == 0), 0
-        while len(front):
-            if len(front) < _THIN:
-                front, level = _advance_thin(front, level, levels, waiting, starts, readers)
-                continue
-            levels[front] = level
-            reached = readers[ranges(starts[front], starts[front + 1] - starts[front])].astype(np.intp)
-            np.subtract.at(waiting, reached, np.int32(1))
-            ready = np.sort(reached[waiting[reached] == 0])
-            front, level = ready[np.diff(ready, prepend=-1) != 0], level + 1
+        levels = free_schedule(waiting, list(self.edges()))
         if waiting.any():
             raise self._cycle(levels < 0)
         return levels
@@ -104,21 +92,6 @@ class Graph:
         if self._room < 0:
             raise TooLarge("too many reads to list")
 
-    def _readers_by_source(self) -> tuple[Array, Array]:
-        """The readers of value n are `readers[starts[n]:starts[n + 1]]`."""
-        pairs = np.empty(sum(len(read) for _, read in self.edges()), np.int64)
-        starts = np.zeros(self.numbering.count + 1, np.int32)
-        filled = 0
-        for readers, read in self.edges():
-            # One sort of packed pairs is several times faster than an argsort.
-            packed = pairs[filled : filled + len(read)]
-            np.left_shift(read, 32, out=packed, dtype=np.int64)
-            packed |= readers
-            np.add.at(starts[1:], read, np.int32(1))
-            filled += len(read)
-        pairs.sort()
-        return np.cumsum(starts, out=starts), pairs.astype(np.int32)
-
     def _cycle(self, stuck: Array) -> SureError:
         """Each stuck value reads another, so following them comes round."""
         awaited = np.empty(len(stuck), np.int32)
@@ -134,6 +107,40 @@ class Graph:
         chain += ["..."] * (len(cycle) > _CYCLE_SHOWN) + chain[:1]
         location = self.numbering.blocks[self.numbering.owners(number)].definition.location
         return SureError(f"{chain[0]} depends on itself: {' reads '.join(chain)}", location)
+
+
+def free_schedule(waiting: Array, edges: list[tuple[Array, Array]]) -> Array:
+    """The level of each value, or -1 if a cycle holds it up. `waiting` counts its reads, and is used up."""
+    count = len(waiting)
+    starts, readers = _readers_by_source(count, edges)
+    levels = np.full(count, -1, np.int32)
+    front, level = np.flatnonzero(waiting == 0), 0
+    while len(front):
+        if len(front) < _THIN:
+            front, level = _advance_thin(front, level, levels, waiting, starts, readers)
+            continue
+        levels[front] = level
+        reached = readers[ranges(starts[front], starts[front + 1] - starts[front])].astype(np.intp)
+        np.subtract.at(waiting, reached, np.int32(1))
+        ready = np.sort(reached[waiting[reached] == 0])
+        front, level = ready[np.diff(ready, prepend=-1) != 0], level + 1
+    return levels
+
+
+def _readers_by_source(count: int, edges: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """The readers of value n are `readers[starts[n]:starts[n + 1]]`."""
+    pairs = np.empty(sum(len(read) for _, read in edges), np.int64)
+    starts = np.zeros(count + 1, np.int32)
+    filled = 0
+    for readers, read in edges:
+        # One sort of packed pairs is several times faster than an argsort.
+        packed = pairs[filled : filled + len(read)]
+        np.left_shift(read, 32, out=packed, dtype=np.int64)
+        packed |= readers
+        np.add.at(starts[1:], read, np.int32(1))
+        filled += len(read)
+    pairs.sort()
+    return np.cumsum(starts, out=starts), pairs.astype(np.int32)
 
 
 def _advance_thin(front: Array, level: int, *arrays: Array) -> tuple[Array, int]:

@@ -77,6 +77,14 @@ def list_points(
     return Points(indices, tuple(np.concatenate(column) for column in zip(*parts, strict=True)), total)
 
 
+def loop_bounds(
+    indices: tuple[str, ...], piece: Conjunction, location: Location | None
+) -> dict[str, list[Affine]] | None:
+    """For each index, linear inequalities in it and earlier ones that `piece` implies. None if empty."""
+    quotients, inequalities = _without_divisions(piece)
+    return _bounds(indices + quotients, inequalities, location)
+
+
 def ranges(starts: Array, counts: Array) -> Array:
     """`counts[n]` consecutive integers from `starts[n]`, for each n in turn."""
     ends = np.cumsum(counts, dtype=np.int64)
