@@ -10,6 +10,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import spelling
+from sure_ir.lang.short.printer import short_paragraphs
 
 
 def print_function(function: Function) -> str:
@@ -21,7 +22,18 @@ def print_function(function: Function) -> str:
                 system.location,
                 "print before --forward-flows, --prune-slack and --detect-reductions, or use -t mlir",
             )
+        if system.is_short and not _stands_alone(system, function):
+            raise SureError(
+                "a .sure file in the short form holds one system, whose tensors are the function's arguments",
+                system.location,
+                "use -t mlir",
+            )
     return "\n\n".join(filter(None, _Printer(function).paragraphs())) + "\n"
+
+
+def _stands_alone(system: System, function: Function) -> bool:
+    names = [tuple(tensor.name for tensor in tensors) for tensors in (system.inputs, system.outputs)]
+    return len(function.systems) == 1 and names == [function.inputs, function.outputs]
 
 
 def _conjunction(domain: Domain) -> Conjunction:
@@ -32,7 +44,8 @@ class _Printer:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._order: list[str] = []
-        self._element = spelling.program_type(function)
+        short = function.systems[0].short
+        self._element = short.element if short else spelling.program_type(function)
 
     def paragraphs(self) -> Iterator[str]:
         function = self._function
@@ -47,6 +60,11 @@ class _Printer:
                     )
         typical = {name: size for system in function.systems for name, size in system.typical.items()}
         yield " ".join(f"{n} = {typical.get(n, 1) if v is None else v};" for n, v in parameters.items())
+        yield from short_paragraphs(function.systems[0]) if function.systems[0].is_short else self._systems()
+        yield "\n".join(self._data(name, values) for name, values in function.data.items())
+
+    def _systems(self) -> Iterator[str]:
+        function = self._function
         names = [system.name for system in function.systems]
         for position, system in enumerate(function.systems):
             unique = len(names) == 1 or (None not in names and len(set(names)) == len(names))
@@ -62,7 +80,6 @@ class _Printer:
                 "a .sure file cannot declare these tensors in the order of the function's arguments",
                 function.systems[0].location,
             )
-        yield "\n".join(self._data(name, values) for name, values in function.data.items())
 
     def _number(self, value: float) -> str:
         return spelling.number(value, *self._function.systems)
