@@ -32,7 +32,7 @@ def parse_arguments(argv: Sequence[str], universe: Universe) -> argparse.Namespa
     known = dict(universe.all_passes)
     known.update((name, partial(load_pass, name)) for name in PASSES)
     # MLIR's tools take a long flag with one dash too.
-    argv = ["-" + word if "-" + word.partition("=")[0] in flags else word for word in argv]
+    argv = ["-" + w if w.startswith("-") and "-" + w.partition("=")[0] in flags else w for w in argv]
     for path in _plugin_paths(argv):
         known.update(_passes_in(path, known))
     for word, following in pairwise(argv):

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from support import EXAMPLES
 from support.run import sure_run
 from sure_ir.tools.opt import main
 
@@ -56,3 +57,10 @@ def test_nki_is_python_and_the_view_is_written(path):
     module = ast.parse(written(path, "-t", "nki").read_text())
     assert sum(isinstance(statement, ast.FunctionDef) for statement in module.body) == 1
     assert sure_run(path, "--view", path.with_name("view.html")).status == 0
+
+
+@pytest.mark.parametrize("name", ["D", "t", "o"])
+def test_a_parameter_may_have_the_name_of_a_flag(name, tmp_path, capsys):
+    (tmp_path / "x.sure").write_text((EXAMPLES / "copy.sure").read_text().replace("N", name))
+    assert main([str(tmp_path / "x.sure"), "-D", f"{name}=17"]) == 0
+    assert "memref<17xf64>" in capsys.readouterr().out
