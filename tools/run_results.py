@@ -28,6 +28,18 @@ def best_time(run: Callable[[], object]) -> tuple[float, int]:
     return min(times), len(times)
 
 
+def fixes_every_order(function: Function) -> bool:
+    """Whether no float sum or product leaves its order to the back end."""
+
+    def is_free(node: ex.Expr) -> bool:
+        if isinstance(node, ex.Reduction):
+            return node.operator in ("sum", "prod") and ex.is_float(node.type)
+        return isinstance(node, ex.Reduce) and not node.ordered
+
+    bodies = (definition.body for system in function.systems for definition in system.definitions)
+    return all(system.ordered for system in function.systems) and not any(map(is_free, ex.walk(*bodies)))
+
+
 def tolerance_for(function: Function) -> float:
     """What another order of summation may change, judged by the narrowest float that the program uses."""
     bodies = (definition.body for system in function.systems for definition in system.definitions)

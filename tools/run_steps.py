@@ -142,6 +142,7 @@ def _execute(
         against = "native" if args.backend == "reference" else "reference"
         wanted = program.compile(against, args.threads)(inputs, sizes=sizes)
         is_exact = args.backend == "reference" or (args.backend == "native" and not args.fast_math)
+        is_exact = is_exact and run_results.fixes_every_order(program.function)
         tolerance = 0.0 if is_exact else run_results.tolerance_for(program.function)
         findings.comparison = run_results.compare(findings.outputs, wanted, against, tolerance)
     if args.time:

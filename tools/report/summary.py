@@ -50,7 +50,7 @@ def schedule_header(assessment: Assessment) -> Json:
 
 
 def _system(assessment: Assessment) -> Json:
-    if assessment.system.is_lean:
+    if assessment.system.domain is None:
         return dict.fromkeys(("uniformity", "input_normals", "output_normals", "schedule"))
     return {
         "uniformity": assessment.uniformity,

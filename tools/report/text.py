@@ -56,6 +56,9 @@ def describe_schedule(assessment: Assessment) -> str:
 
 def _system(assessment: Assessment, function: str) -> Iterator[str]:
     system = assessment.system
+    if system.is_short:
+        yield f"System {system.name or function}: short form; --schedule auto reports on its uniform system"
+        return
     if system.is_lean:
         yield f"System {system.name or function}: lean form, which has no faces and no figures"
         return
@@ -86,7 +89,7 @@ def _values(name: str, values: Array) -> Iterator[str]:
 
 
 def _schedule(assessment: Assessment) -> Iterator[str]:
-    if assessment.system.is_lean:
+    if assessment.system.domain is None:
         return
     yield f"Schedule: {describe_schedule(assessment)}"
     yield from (f"  time of {variable}: ({', '.join(time)})" for variable, time in assessment.time_vectors)
