@@ -10,18 +10,20 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from sure_ir.analysis.stages.forming import form_stages
 from sure_ir.dialects.model import System
 from sure_ir.dialects.signature_attribute import record_signature
 from sure_ir.dialects.sure import SystemOp, read_system
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
+from sure_ir.passes.staging import placement_of
 from sure_ir.passes.verify_lowering import verifies_own_plans, verify_plan
 from sure_ir.targets.cpu.host import cpu_target
 from sure_ir.targets.cpu.methods.machine import Array, Machine
 from sure_ir.targets.cpu.methods.parallel import with_parallel_loops
 from sure_ir.targets.cpu.methods.stages import build_system
-from sure_ir.targets.loops.operands import replacing
+from sure_ir.targets.loops.placement import replacing
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,11 @@ class LowerForCpu(ModulePass):
     def _lower(self, op: SystemOp) -> None:
         system = make_lean(read_system(op))
         new_machine = partial(Machine, target=cpu_target(self.cpu), fast_math=self.fast_math)
-        with replacing(op, system, new_machine) as (machine, buffers):
-            for (name, _), buffer in buffers.items():
+        with replacing(placement_of(op), form_stages([system], whole=True), new_machine) as (
+            machine,
+            buffers,
+        ):
+            for name, buffer in buffers.items():
                 tensor = system.tensors[name]
                 is_result = tensor in system.outputs
                 machine.arrays[name] = Array(buffer, tensor.element, tensor.extents, is_result=is_result)

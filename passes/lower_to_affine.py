@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from xdsl.dialects import func
 from xdsl.ir import Block
 
-from sure_ir.dialects.sure import SystemOp
 from sure_ir.passes.lower_to_scf import LowerToScf
 from sure_ir.targets.loops.affine_builder import AffineBuilder
 from sure_ir.targets.loops.builder import Builder
+from sure_ir.targets.loops.placement import Placement
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class LowerToAffine(LowerToScf):
 
     name = "lower-to-affine"
 
-    def builder_type(self, op: SystemOp) -> type[Builder]:
-        blocks = (size.owner if isinstance(size.owner, Block) else size.owner.parent for size in op.sizes)
+    def builder_type(self, placement: Placement) -> type[Builder]:
+        owners = (size.owner for size in placement.sizes.values())
+        blocks = (owner if isinstance(owner, Block) else owner.parent for owner in owners)
         are_symbols = all(block and isinstance(block.parent_op(), func.FuncOp) for block in blocks)
         return AffineBuilder if are_symbols else Builder

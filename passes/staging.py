@@ -41,10 +41,8 @@ class Staged:
 
 def staged_programs(module: builtin.ModuleOp) -> Iterator[Staged]:
     """Each `stage.program`, checked, and the stages of each run of systems. The caller may replace them."""
-    limits.allow_deep_expressions()
-    ops = [op for op in module.walk() if isinstance(op, SystemOp | ProgramOp)]
     taken: set[Operation] = set()
-    for op in ops:
+    for op in unlowered(module):
         if isinstance(op, ProgramOp):
             yield read_staged(op)
         elif op not in taken:
@@ -53,9 +51,18 @@ def staged_programs(module: builtin.ModuleOp) -> Iterator[Staged]:
             yield run.staged()
 
 
+def unlowered(root: Operation) -> list[SystemOp | ProgramOp]:
+    limits.allow_deep_expressions()
+    return [op for op in root.walk() if isinstance(op, SystemOp | ProgramOp)]
+
+
+def placement_of(op: SystemOp | ProgramOp) -> Placement:
+    return Placement((op,), op.tensor_operands, op.size_operands)
+
+
 def read_staged(op: ProgramOp) -> Staged:
     check_program(program := op.read())
-    return Staged(program, Placement((op,), op.tensor_operands, op.size_operands), is_new=False)
+    return Staged(program, placement_of(op), is_new=False)
 
 
 def record_signatures(module: builtin.ModuleOp) -> None:

@@ -9,6 +9,7 @@ from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.planning.verification import plan_faults
 from sure_ir.dialects.model import System
+from sure_ir.dialects.stage.model import StagedProgram
 from sure_ir.passes.base import SystemPass
 from sure_ir.passes.plan_loops import plan
 from sure_ir.targets.loops.coverage import coverage_faults
@@ -26,8 +27,14 @@ def verify_plan(system: System) -> None:
             raise fault
 
 
+def verify_given_plans(program: StagedProgram) -> None:
+    for stage in program.stages:
+        if stage.system.is_planned:
+            verify_plan(stage.system)
+
+
 def verifies_own_plans() -> bool:
-    """Whether the lowerings are asked to prove the plans that they make themselves."""
+    """Whether the lowerings are asked to prove the plans and the methods that they choose themselves."""
     return bool(os.environ.get("SURE_IR_VERIFY"))
 
 

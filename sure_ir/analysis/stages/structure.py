@@ -10,6 +10,8 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition, System
 from sure_ir.dialects.stage.model import Structure
 
+COMBINERS = ("add", "mul", "min", "max")
+
 
 def identity(op: str, element: str) -> float:
     """The operand with which `op` changes nothing. For a sum that is -0.0, since -0.0 + 0.0 is 0.0."""

@@ -9,10 +9,8 @@ import islpy as isl
 from sure_ir.analysis.bodies import Place
 from sure_ir.analysis.optima import maximum
 from sure_ir.analysis.sets import DIM, PARAM, Forms, Polyhedra
+from sure_ir.analysis.stages.bounds import Box
 from sure_ir.dialects.affine import Affine, Constraint, Domain
-
-Box = tuple[tuple[Affine, Affine], ...]
-"""The start of each index, and its stop, which is excluded."""
 
 
 def box_of(polyhedra: Polyhedra, points: isl.Set, indices: Sequence[str]) -> Box | None:
@@ -41,21 +39,6 @@ def _one_form(polyhedra: Polyhedra, bound: isl.PwAff) -> Affine | None:
 
 def is_never_negative(polyhedra: Polyhedra, form: Affine) -> bool:
     return polyhedra.is_empty(polyhedra.set((), Domain.where(Constraint(-form - 1))))
-
-
-def hull(polyhedra: Polyhedra, boxes: Sequence[Box]) -> Box | None:
-    """The least box around `boxes`, if the same of their bounds are the outermost at all sizes."""
-
-    def least(forms: Sequence[Affine]) -> Affine | None:
-        return next((a for a in forms if all(is_never_negative(polyhedra, b - a) for b in forms)), None)
-
-    around = []
-    for ranges in zip(*boxes, strict=True):
-        start, stop = least([start for start, _ in ranges]), least([-stop for _, stop in ranges])
-        if start is None or stop is None:
-            return None
-        around.append((start, -stop))
-    return tuple(around)
 
 
 def overhang(place: Place, subscripts: Forms, extents: Forms) -> tuple[tuple[int, int], ...] | None:

@@ -14,7 +14,7 @@ from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.builtin import TYPES, integers, named
 from sure_ir.dialects.model import Tensor
 from sure_ir.targets.linalg.boxes import is_never_negative
-from sure_ir.targets.linalg.stages import Padding
+from sure_ir.targets.linalg.planning import Padding
 from sure_ir.targets.loops.allocations import check_size
 from sure_ir.targets.loops.builder import INDEX, Builder
 

@@ -1,4 +1,4 @@
-"""Builds the op for one stage."""
+"""Builds a `linalg.generic`, or the fill that stands for one."""
 
 from __future__ import annotations
 
@@ -15,72 +15,74 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, variables
 from sure_ir.dialects.builtin import TYPES, Scope
 from sure_ir.targets.linalg.buffers import Buffers, Slice
-from sure_ir.targets.linalg.stages import Stage, so_far
+from sure_ir.targets.linalg.planning import Generic, so_far
 from sure_ir.targets.loops.body import Body, with_explicit_numerics
 
 Window = tuple[Slice, Forms]
 """A part of a buffer, and the subscripts within it."""
 
 
-def build_stage(buffers: Buffers, stage: Stage) -> None:
-    builder, element = buffers.builder, stage.body.type
-    builder.location = stage.location
-    stage, units = _with_unit_loops(stage)
-    written = _window(stage.target, stage.subscripts, stage.extents)
+def build_generic(buffers: Buffers, generic: Generic) -> None:
+    builder, element = buffers.builder, generic.body.type
+    builder.location = generic.location
+    generic, units = _with_unit_loops(generic)
+    written = _window(generic.target, generic.subscripts, generic.extents)
     assert written is not None
     output = buffers.view(written[0])
     results = [output.type] if isinstance(output.type, builtin.TensorType) else []
-    if isinstance(stage.body, ex.Const):
-        op = builder.add(linalg.FillOp([builder.constant(stage.body)], [output], results))
+    if isinstance(generic.body, ex.Const):
+        op = builder.add(linalg.FillOp([builder.constant(generic.body)], [output], results))
         buffers.update(written[0], op.results)
         return
 
-    body = with_explicit_numerics(stage.body, in_f64=False)
+    body = with_explicit_numerics(generic.body, in_f64=False)
     windows = {
         read: w
         for read in _unconditional_reads(body)
-        if (w := _window(read.source, read.indices, stage.extents, units))
+        if (w := _window(read.source, read.indices, generic.extents, units))
     }
     operands = [(buffers.view(part), subscripts) for part, subscripts in windows.values()]
     # linalg takes the extent of a loop from an operand that has it as a whole axis.
     covered = {s.name for _, subscripts in (*windows.values(), written) for s in subscripts}
-    if missing := [index for index in stage.extents if index not in covered]:
-        operands.append((buffers.new(element, tuple(stage.extents[i] for i in missing)), variables(missing)))
+    if missing := [index for index in generic.extents if index not in covered]:
+        operands.append(
+            (buffers.new(element, tuple(generic.extents[i] for i in missing)), variables(missing))
+        )
     operands.append((output, written[1]))
 
     types = [read.type for read in windows] + [element] * (len(operands) - len(windows))
-    block, scope = Block(arg_types=[TYPES[name] for name in types]), Scope(tuple(stage.extents))
+    block, scope = Block(arg_types=[TYPES[name] for name in types]), Scope(tuple(generic.extents))
     with builder.inside(block):
         values = Body(builder, lambda access: buffers.load(access.source, access.indices))
         for node, argument in (*zip(windows, block.args, strict=False), (so_far(element), block.args[-1])):
             values.assume(node, argument)
         counted = ex.rewrite(body, lambda node: so_far(node.type) if node in windows else node).names
-        for position, index in enumerate(stage.extents):
+        for position, index in enumerate(generic.extents):
             if index in counted:
                 builder.bind(index, builder.value(linalg.IndexOp(position)))
         builder.add(linalg.YieldOp(values.value(body)))
-    kept = {name for subscript in stage.subscripts for name in subscript.names}
+    kept = {name for subscript in generic.subscripts for name in subscript.names}
     iterators = [
-        IteratorTypeAttr.parallel() if i in kept else IteratorTypeAttr.reduction() for i in stage.extents
+        IteratorTypeAttr.parallel() if i in kept else IteratorTypeAttr.reduction() for i in generic.extents
     ]
     inputs: list[SSAValue] = [value for value, _ in operands[:-1]]
     maps = [scope.to_map(subscripts) for _, subscripts in operands]
-    generic = builder.add(linalg.GenericOp(inputs, [output], Region(block), maps, iterators, results))
-    buffers.update(written[0], generic.results)
+    op = builder.add(linalg.GenericOp(inputs, [output], Region(block), maps, iterators, results))
+    buffers.update(written[0], op.results)
 
 
-def _with_unit_loops(stage: Stage) -> tuple[Stage, list[str]]:
+def _with_unit_loops(generic: Generic) -> tuple[Generic, list[str]]:
     """A loop of one turn for each fixed subscript of the target: upstream wants a loop for every axis."""
     units: list[str] = []
     subscripts, extents = [], {}
-    for subscript in stage.subscripts:
-        if subscript.names.isdisjoint(stage.extents):
+    for subscript in generic.subscripts:
+        if subscript.names.isdisjoint(generic.extents):
             units.append(f"unit {len(units)}")
             subscript += Affine.of(units[-1])
             extents[units[-1]] = Affine.of(1)
         subscripts.append(subscript)
-        extents |= {index: extent for index, extent in stage.extents.items() if index in subscript.names}
-    return replace(stage, subscripts=tuple(subscripts), extents={**extents, **stage.extents}), units
+        extents |= {index: extent for index, extent in generic.extents.items() if index in subscript.names}
+    return replace(generic, subscripts=tuple(subscripts), extents={**extents, **generic.extents}), units
 
 
 def _unconditional_reads(body: ex.Expr) -> list[ex.Read]:

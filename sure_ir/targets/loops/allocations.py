@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from math import prod
 
-from xdsl.dialects import memref
-
 from sure_ir import limits
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import System
-from sure_ir.dialects.sure import SystemOp
 
 
 def check_size(
@@ -39,10 +36,3 @@ def check_storage(system: System) -> None:
     for storage in system.storage:
         definition = system.variables[storage.variable][-1]
         check_size(storage.variable, definition.body.type, storage.extents, definition.location, hint)
-
-
-def check_internal_tensors(op: SystemOp, system: System) -> None:
-    """The outputs that are allocated for `op` rather than given by the caller."""
-    for tensor in system.specialized().outputs:
-        if isinstance(op.tensor_operands[tensor.name].owner, memref.AllocOp):
-            check_size(tensor.name, tensor.element, tensor.extents, system.location)
