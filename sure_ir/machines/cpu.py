@@ -9,6 +9,12 @@ from dataclasses import dataclass
 class Tuning:
     """The thresholds and sizes by which the methods are chosen and shaped. Any values give right code."""
 
+    # Sizes
+    usual_extent: int = 1024
+    """What an extent is taken to be when the program does not say."""
+    trivial_work: int = 2**15
+    """So few steps take no time, whatever the method."""
+
     # Threads
     task_cycles: int = 20_000
     """The least work that repays handing a task to another thread."""
@@ -31,17 +37,37 @@ class Tuning:
     prefetch_bytes: int = 2048
 
     # Reductions
-    longest_chain: int = 512
-    """The most terms of an unordered f32 sum that one accumulator takes. It bounds the error below 1e-5."""
+    longest_chain: int = 384
+    """The most terms of an unordered sum that one accumulator takes. In f32 they err by less than 6e-6."""
+    most_narrow_blocks: int = 32
+    """The sums of more blocks than this are added in f64."""
     part_steps: int = 2**16
     """The steps of a long reduction that make one task, whatever the number of threads."""
+    streamed_row_bytes: int = 2**13
     streamed_rows: int = 8
     """The steps that a reduction down columns takes in one pass along the rows."""
 
     # Contractions
-    least_contraction_work: int = 2**15
-    strip_rows: int = 48
-    """The rows that are reduced before any is finished, when the result must be transposed."""
+    strip_rows: int = 256
+    """The most rows that are reduced before any is finished, when the result must be transposed."""
+    task_rows: tuple[int, ...] = (64, 256, 1024)
+    """The numbers of rows, for one block of columns, that are tried as a task."""
+    block_steps: tuple[int, ...] = (192, 384)
+    """The same for the steps that a register tile takes at once."""
+
+    # Groups
+    group_bytes: int = 2**22
+    """The most that the own buffers of one tile hold."""
+    group_vectors: int = 2
+    """A reduction takes as long for fewer rows than this many vectors."""
+    run_bytes: int = 256
+    """Starting another contiguous run of a large buffer costs as much as this many bytes."""
+    repacking_cycles: float = 0.25
+    """For each element that a contraction takes again in another tile."""
+    stage_cycles: int = 200
+    """Starting a stage in a tile."""
+    enough_tiles: int = 8
+    """With fewer, the stages of a group use the threads themselves."""
 
     # Recurrences
     block_vectors: int = 4
@@ -51,6 +77,8 @@ class Tuning:
     slab_rows: int = 8
     sweep_tile_points: int = 2**19
     shortest_diagonal: int = 32
+    scan_chunk: int = 64
+    """The steps of a scan for which its rows are transposed at once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +106,7 @@ class CpuTarget(Tuning):
     cycles_per_second: float = 3e9
 
     line_bytes: int = 64
+    page_bytes: int = 4096
     l1_bytes: int = 2**15
     l1_ways: int = 8
     l2_bytes: int
@@ -86,6 +115,9 @@ class CpuTarget(Tuning):
     l2_bytes_per_cycle: float = 32
     l3_bytes_per_cycle: float = 16
     memory_bytes_per_cycle: float = 5
+    kept_scratch_bytes: int = 2**26
+    """The runtime maps a larger temporary array afresh in each call."""
+    fresh_bytes_per_cycle: float = 1
 
     @property
     def l1_set_bytes(self) -> int:

@@ -6,7 +6,6 @@ from unittest.mock import patch
 from support.cpu import Lowered
 
 _LOWERED = {
-    "blocks._BLOCK_VECTORS": (1, 2),
     "contraction._LEAST_WORK": (1,),
     "contraction._LEAST_REUSE": (2,),
     "contraction._TALLEST_TILE": (2, 3, 5),
@@ -15,7 +14,6 @@ _LOWERED = {
     "contraction._CACHED_BYTES": (1,),
     "contraction._UNPACKED_PENALTY": (1000,),
     "independent._STEPS_OF_A_PART": (2, 5),
-    "nests._STRIP": (4, 16),
     "packing._USES_WORTH_WIDENING": (1, 4),
     "pointwise._STREAMED_BYTES": (1, 2**20),
     "pointwise._VECTORS_WORTH_ALIGNING": (1, 16),
@@ -24,12 +22,8 @@ _LOWERED = {
     "streaming._ROWS_AT_ONCE": (2, 3),
     "streaming._SHORTEST_ROW_BYTES": (16, 2**11),
     "streaming._STRIP_BYTES": (64, 128),
-    "sweeps._SLAB_ROWS": (4,),
-    "sweeps._FIRST_LEVEL_BYTES": (16,),
-    "sweeps._TILE_POINTS": (1, 200),
     "tasks.TASK_CYCLES": (5, 100, 20_000),
     "tile._WATCHED_STEPS": (2,),
-    "wavefronts._SHORTEST_DIAGONAL": (2,),
 }
 
 
@@ -42,5 +36,12 @@ def lowered_for_a_small_processor(function, random, fast_math=False):
             fast_math,
             vector_bytes=random.choice([16, 16, 32, 64]),
             vector_registers=random.choice([16, 32]),
+            block_vectors=random.choice([1, 2]),
+            parallel_strip=random.choice([4, 16]),
+            slab_rows=4,
+            sweep_tile_points=random.choice([1, 200]),
+            shortest_diagonal=2,
+            scan_chunk=random.choice([1, 8]),
+            l1_bytes=64,
             l2_bytes=random.choice([128, 512, 4096]),
         )

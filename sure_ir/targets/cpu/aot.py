@@ -16,7 +16,18 @@ from sure_ir.targets.cpu.llvm.writer import I32, I64, VOID, Function, Module, co
 from sure_ir.targets.cpu.runtime import MAX_THREADS, Status, runtime_text
 from sure_ir.targets.cpu.translate import KERNEL, argument_types, translate
 
-_C_TYPES = {"f64": "double", "f32": "float", "bf16": "uint16_t", "f16": "uint16_t", "i32": "int32_t"}
+_C_TYPES = {
+    "f64": "double",
+    "f32": "float",
+    "bf16": "uint16_t",
+    "f16": "uint16_t",
+    "i64": "int64_t",
+    "i32": "int32_t",
+    "i16": "int16_t",
+    "i8": "int8_t",
+    "u8": "uint8_t",
+    "i1": "uint8_t",
+}
 
 
 def object_file(func_op: FuncOp, signature: Signature, target: CpuTarget) -> bytes:
@@ -97,7 +108,8 @@ extern "C" {{
 /* Arrays are dense and row-major, and no output may overlap another array.
  * At most `threads` threads are used, the caller's among them.
  * Returns {status.OK:d} on success, {status.OUT_OF_MEMORY:d} if memory ran out, \
-or {status.BAD_SIZE:d} if a size is out of range. */
+{status.BAD_SIZE:d} if a size is out of range,
+ * or {status.OUT_OF_RANGE:d} if a subscript that comes from data is. */
 int {function}(
     {parameters});
 

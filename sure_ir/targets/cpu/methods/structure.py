@@ -83,7 +83,8 @@ def transposes_along(node: ex.Reduce, index: str, width: int) -> bool:
 def neutral(op: str, element: str) -> float:
     if ex.is_float(element):
         return {"add": -0.0, "mul": 1, "min": float("inf"), "max": float("-inf")}[op]
-    return {"add": 0, "mul": 1, "min": 2**31 - 1, "max": -(2**31)}[op]
+    least, greatest = ex.integer_range(element)
+    return {"add": 0, "mul": 1, "min": greatest, "max": least}[op]
 
 
 def trips(node: ex.Reduce) -> int:

@@ -20,6 +20,7 @@ from sure_ir.dialects.affine import Affine, Conjunction, Domain
 from sure_ir.dialects.builtin import TYPES
 from sure_ir.targets.cpu.methods import transfers, vectors
 from sure_ir.targets.cpu.methods.associative import extremes_unless_nan, fold_across
+from sure_ir.targets.cpu.methods.lookups import look_up
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.structure import UNROLLED_STEPS, folds_across, transposes_along, trips
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, operate, spread
@@ -94,6 +95,8 @@ class Tile:
             return operate(self.machine, node.op, operands, node.operands[-1].type, node.type)
         if isinstance(node, ex.IndexValue):
             return self._index_value(node.index.substitute(instance.forms), node.type)
+        if isinstance(node, ex.Lookup):
+            return look_up(self, node, instance)
         distinct = {other.seen_by(node): other for other in (*self.instances, instance)}
         group = replace(self, instances=[o for o in distinct.values() if self._joins(node, o, instance)])
         if isinstance(node, ex.If):
