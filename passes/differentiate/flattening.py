@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sure_ir.analysis.sets import Polyhedra
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import fresh_name
 from sure_ir.dialects.model import Definition, Function, System
+from sure_ir.passes.lifting import by_element
 
 
 def flatten(function: Function) -> tuple[System, dict[str, str]]:
@@ -43,7 +44,7 @@ def flatten(function: Function) -> tuple[System, dict[str, str]]:
             body = _tapping(definition.body, names, holders)
             if definition.is_output:
                 held = replace(definition, target=holders[definition.target], body=body)
-                definitions += _by_element(polyhedra, held)
+                definitions += by_element(polyhedra, held)
             else:
                 definitions.append(replace(definition, target=names[definition.target], body=body, time=None))
     return flat.with_definitions(definitions), {name: holders[name] for name in function.outputs}
@@ -59,21 +60,3 @@ def _tapping(body: ex.Expr, names: Mapping[str, str], holders: Mapping[str, str]
         return node
 
     return ex.rewrite(body, rename)
-
-
-def _by_element(polyhedra: Polyhedra, output: Definition) -> Iterator[Definition]:
-    """Equations whose indices are the subscripts of what `output` writes."""
-    indices: list[str] = []
-    for subscript in output.subscripts:
-        indices.append(fresh_name(subscript.name or "e", [*indices, *polyhedra.symbols]))
-    body = ex.convert(output.body, ex.computed_as(output.body.type))
-    writers = polyhedra.map(output.indices, output.subscripts, output.domain).reverse()
-    for points, writer in polyhedra.pieces(writers.intersect_params(polyhedra.context), indices):
-        yield Definition(
-            "equation",
-            output.target,
-            tuple(indices),
-            polyhedra.domain(points, indices),
-            ex.substitute(body, output.at(writer)),
-            location=output.location,
-        )

@@ -6,7 +6,7 @@ The forward program scatters adjoints to what it reads. A recurrence must gather
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
@@ -14,7 +14,8 @@ from sure_ir.analysis.bodies import Place
 from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import DIM, IN, OUT, PARAM
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, fresh_name
+from sure_ir.dialects.affine import fresh_name
+from sure_ir.passes.lifting import bounds_of
 
 _SHORT_LOOP = 16
 _USUAL_SIZE = 1024
@@ -106,18 +107,9 @@ def _loops(readers: isl.Map, lengths: Sequence[int]) -> list[int]:
 def _loop(place: Place, is_window: bool, element: str) -> ex.Reduce:
     """An empty sum over the last index of `place`, which covers its points."""
     axis, outer = place.indices[-1], len(place.indices) - 1
-    hulls = [place.points.eliminate(DIM, 0, outer), *([] if is_window else [place.points])]
-    starts, stops = [], []
-    for hull in hulls:
-        convex = hull.remove_divs().polyhedral_hull().remove_divs()
-        for constraint in convex.get_constraints():
-            value = place.polyhedra.affine(constraint.get_aff(), place.indices)
-            for side in Constraint(value, constraint.is_equality()).inequalities():
-                factor = side.coefficient(axis)
-                rest = side - Affine.of(axis) * factor
-                if factor > 0:
-                    starts.append((-rest + factor - 1) // factor)
-                elif factor < 0:
-                    stops.append(rest // -factor + 1)
+    starts, stops = bounds_of(replace(place, points=place.points.eliminate(DIM, 0, outer)), axis)
+    if not is_window:
+        tight_starts, tight_stops = bounds_of(place, axis)
+        starts, stops = starts + tight_starts, stops + tight_stops
     zero = ex.constant(0, element)
     return ex.Reduce(axis, tuple(starts), tuple(stops), zero, zero, ordered=False, type=element)

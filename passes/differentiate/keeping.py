@@ -11,30 +11,26 @@ import math
 from dataclasses import replace
 
 from sure_ir.analysis.bodies import Place
-from sure_ir.analysis.sets import DIM, Polyhedra
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
+from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition, System
+from sure_ir.passes.lifting import Lifter, is_closed
 
 _COSTLY = ("sqrt", "rsqrt", *ex.TRANSCENDENTALS)
 
 
-class Kept:
+class Kept(Lifter):
     def __init__(self, system: System) -> None:
-        self.definitions: list[Definition] = []
         self.as_sums: dict[Definition, ex.Expr] = {}
         """For each maximum or minimum, a sum of the one term that wins, to differentiate in its place."""
-        self._polyhedra = Polyhedra.of(system)
-        self._taken = {*system.variables, *system.tensors, *system.symbols}
-        for definition in system.definitions:
-            self._add(definition)
+        super().__init__(system)
 
     def _add(self, definition: Definition) -> None:
         def keep(node: ex.Expr, place: Place) -> ex.Expr:
             is_shared = isinstance(node, ex.Apply) and node.op in _COSTLY and set(place.indices) - node.names
-            if _is_closed(node) and node.names and is_shared:
+            if is_closed(node) and node.names and is_shared:
                 return self._variable(definition, "kept", node, place)
-            if not isinstance(node, ex.Reduce) or not _is_closed(node) or not ex.is_float(node.type):
+            if not isinstance(node, ex.Reduce) or not is_closed(node) or not ex.is_float(node.type):
                 return node
             if _adds_to(node.step, node.accumulator):
                 return self._variable(definition, "sum", node, place)
@@ -44,20 +40,6 @@ class Kept:
 
         body = Place.of(self._polyhedra, definition).rewrite(ex.rewrite(definition.body, _unnested), keep)
         self.definitions.append(replace(definition, body=body))
-
-    def _declare(self, owner: Definition, role: str, place: Place, names: frozenset[str]) -> Definition:
-        """A new variable over those indices of `place` that are among `names`. It has no body yet."""
-        self._taken.add(target := fresh_name(f"{owner.target}_{role}", self._taken))
-        points = place.points
-        for position in reversed(range(len(place.indices))):
-            if place.indices[position] not in names:
-                points = points.project_out(DIM, position, 1)
-        indices = tuple(index for index in place.indices if index in names)
-        return replace(owner, target=target, indices=indices, domain=self._polyhedra.domain(points, indices))
-
-    def _variable(self, owner: Definition, role: str, value: ex.Expr, place: Place) -> ex.Tap:
-        self.definitions.append(replace(self._declare(owner, role, place, value.names), body=value))
-        return _tap(self.definitions[-1], value.type)
 
     def _extremum(self, owner: Definition, node: ex.Reduce, op: str, term: ex.Expr, place: Place) -> ex.Tap:
         """Keeps the result, and the step that gave it."""
@@ -95,32 +77,6 @@ class Kept:
         self.as_sums[definition] = replace(node, seed=if_winner(before, node.seed), step=picking)
         return best
 
-    def _chain(self, owner: Definition, node: ex.Reduce, place: Place) -> ex.Expr:
-        """Any other reduction keeps its every step, as a recurrence."""
-        node, steps = place.steps(node)
-        chain = self._declare(owner, "chain", steps, node.names | {node.axis})
-        axis, here = Affine.of(node.axis), _tap(chain, node.type)
-
-        def after(last: Affine) -> ex.Expr:
-            has_begun = Domain.where(*(Constraint(last - start) for start in node.starts))
-            return ex.choose(has_begun, ex.substitute(here, {node.axis: last}), node.seed)
-
-        self._add(replace(chain, body=node.step_at(axis, after(axis - 1))))
-        result = after(node.stops[-1] - 1)
-        for position in reversed(range(len(node.stops) - 1)):
-            stop, later = node.stops[position], node.stops[position + 1 :]
-            is_least = Domain.where(*(Constraint(other - stop) for other in later))
-            result = ex.choose(is_least, after(stop - 1), result)
-        return result
-
-
-def _tap(definition: Definition, element: str) -> ex.Tap:
-    return ex.Tap(definition.target, variables(definition.indices), definition.location, type=element)
-
-
-def _is_closed(node: ex.Expr) -> bool:
-    return not any(name.startswith("@") for name in node.names)
-
 
 def _adds_to(step: ex.Expr, accumulator: ex.Accumulator) -> bool:
     """Whether `step` is the accumulator plus terms that do not depend on it."""
@@ -142,7 +98,7 @@ def _adds_to(step: ex.Expr, accumulator: ex.Accumulator) -> bool:
 
 def _unnested(node: ex.Expr) -> ex.Expr:
     """An inner maximum that carries on the outer one gives the same on its own, and can then be kept."""
-    if not isinstance(node, ex.Reduce) or _is_closed(node.seed) or not ex.is_float(node.type):
+    if not isinstance(node, ex.Reduce) or is_closed(node.seed) or not ex.is_float(node.type):
         return node
     op, _ = node.split_step() or ("", None)
     if op not in ("max", "min"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -127,8 +128,13 @@ def _native_kernel(module: ModuleOp, name: str | None) -> tuple[FuncOp, Signatur
 
 def _sure(module: ModuleOp, name: str | None) -> str:
     from sure_ir.lang.printer import print_function
+    from sure_ir.passes.to_short_form import to_short_form
 
-    return print_function(read_function(program_in(module, name)))
+    function = read_function(program_in(module, name))
+    (system, *others) = function.systems
+    if system.is_lean and not others:
+        function = replace(function, systems=(to_short_form(system),))
+    return print_function(function)
 
 
 def _llvm(module: ModuleOp, name: str | None) -> str:
