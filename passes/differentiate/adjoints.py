@@ -103,9 +103,9 @@ class _Reversal:
             yield replace(first, target=name, domain=domain, body=body)
 
     def _outputs(self, name: str, tensor: Tensor) -> Iterator[Definition]:
-        read = next((use.access for use in self._uses[name]), None)
-        place = self._box(tensor, [s.name for s in read.indices] if read else [None] * len(tensor.extents))
-        location = (read and read.location) or self._forward.location
+        use = next(iter(self._uses[name]), None)
+        place = self._box(tensor, _outermost(use) if use else [None] * len(tensor.extents))
+        location = (use and use.access.location) or self._forward.location
         for domain, body in self._sums(name, place, ex.computed_as(tensor.element)):
             value, subscripts = ex.convert(body, tensor.element), variables(place.indices)
             yield Definition(
@@ -118,6 +118,11 @@ class _Reversal:
             present = [term for term in terms if not part.within(term[0]).is_empty]
             values = [guarded(part, [term], element) for term in present] or [ex.constant(0, element)]
             yield self._polyhedra.domain(part.points, part.indices), reduce(partial(ex.apply, "add"), values)
+
+
+def _outermost(use: Use) -> list[str | None]:
+    """For each subscript, the first of the reader's indices in it."""
+    return [next((i for i in use.place.indices if i in form.names), None) for form in use.access.indices]
 
 
 def _parts(place: Place, terms: Sequence[Case]) -> list[Place]:

@@ -15,7 +15,12 @@ RUNNABLE = [
 ]
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
+def with_its_marks(page):
+    is_slow = re.search(r"import torch|--backend rtl|backend=.rtl", page.read_text(encoding="utf-8"))
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * bool(is_slow))
+
+
+@pytest.mark.parametrize("page", [with_its_marks(page) for page in RUNNABLE])
 def test_a_page(page, tmp_path, monkeypatch):
     commands = re.findall(r"^\$ .*", page.read_text(encoding="utf-8"), re.MULTILINE)
     for tool in re.findall(r"\b(?:mlir-\w+-22|gcc)\b", " ".join(commands)):
