@@ -33,10 +33,15 @@ def constant_values(op: Operation) -> tuple[float, ...]:
     return tuple(map(float, element.iter_unpack(first if packed == first * count else packed)))
 
 
+def resources() -> OpAsmDialectInterface:
+    """Where xDSL keeps the text of each `dense_resource`."""
+    interface = builtin.Builtin.get_interface(OpAsmDialectInterface)
+    assert interface is not None
+    return interface
+
+
 def _resource(value: builtin.DenseResourceAttr) -> bytes:
-    resources = builtin.Builtin.get_interface(OpAsmDialectInterface)
-    assert resources is not None
     try:
-        return bytes.fromhex((resources.lookup(value.resource_handle.data) or "")[2:])[_ALIGNMENT_BYTES:]
+        return bytes.fromhex((resources().lookup(value.resource_handle.data) or "")[2:])[_ALIGNMENT_BYTES:]
     except ValueError:
         return b""

@@ -8,8 +8,6 @@ from io import StringIO
 from xdsl.context import Context
 from xdsl.dialects import builtin, get_all_dialects
 from xdsl.ir import Dialect, Operation
-from xdsl.ir.affine import AffineExpr, AffineMap
-from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException
 
 from sure_ir import limits
@@ -19,8 +17,7 @@ from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.sure import SystemOp
 from sure_ir.dialects.sure.size_limits import check_limits
 from sure_ir.dialects.xdsl_patches.mlir_parser import MlirParser, first_line
-
-_AFFINE_ACCESSES = ("affine.load", "affine.store", "affine.vector_load", "affine.vector_store")
+from sure_ir.dialects.xdsl_patches.mlir_printer import AFFINE_ACCESSES, MlirPrinter, turn_symbols_into_dims
 
 
 def new_context(dialects: Mapping[str, Callable[[], Dialect]] | None = None) -> Context:
@@ -37,8 +34,8 @@ def parse_mlir(source: Source, context: Context) -> builtin.ModuleOp:
     verify(module)
     _check_order_of_uses(module)
     for op in module.walk():
-        if op.name in _AFFINE_ACCESSES:
-            _turn_symbols_into_dims(op)
+        if op.name in AFFINE_ACCESSES:
+            turn_symbols_into_dims(op)
         elif isinstance(op, SystemOp):
             check_limits(op)
     return module
@@ -48,28 +45,10 @@ def print_mlir(
     module: builtin.ModuleOp, context: Context, generic: bool = False, locations: bool = False
 ) -> str:
     stream = StringIO()
-    printer = _FaithfulPrinter(stream=stream, print_generic_format=generic, print_debuginfo=locations)
+    printer = MlirPrinter(stream=stream, print_generic_format=generic, print_debuginfo=locations)
     printer.print_op(module)
     printer.print_metadata(context.loaded_dialects)
     return stream.getvalue() + "\n"
-
-
-class _FaithfulPrinter(Printer):
-    """Takes the generic form for an op whose custom syntax in xDSL would leave something out."""
-
-    def print_op(self, op: Operation) -> None:
-        outer = self.print_generic_format
-        self.print_generic_format = outer or _has_lossy_syntax(op)
-        super().print_op(op)
-        self.print_generic_format = outer
-
-
-def _has_lossy_syntax(op: Operation) -> bool:
-    if op.name == "linalg.matmul":
-        i, j, k = map(AffineExpr.dimension, range(3))
-        usual = [builtin.AffineMapAttr(AffineMap(3, 0, results)) for results in ((i, k), (k, j), (i, j))]
-        return op.properties.get("indexing_maps") != builtin.ArrayAttr(usual)
-    return op.name in _AFFINE_ACCESSES and bool(op.attributes)
 
 
 def verify(module: builtin.ModuleOp, preamble: str = "") -> None:
@@ -104,13 +83,3 @@ def _check_order_of_uses(module: builtin.ModuleOp) -> None:
                     f"'{op.name}' uses the result of '{owner.name}' before it is computed", location_of(op)
                 )
         done.add(op)
-
-
-def _turn_symbols_into_dims(op: Operation) -> None:
-    """xDSL reads each index of an affine access as a symbol, which MLIR refuses, and misprints real ones."""
-    attribute = op.properties["map"]
-    assert isinstance(attribute, builtin.AffineMapAttr)
-    access = attribute.data
-    dims = [AffineExpr.dimension(position) for position in range(access.num_dims + access.num_symbols)]
-    plain = access.replace_dims_and_symbols(dims[: access.num_dims], dims[access.num_dims :], len(dims), 0)
-    op.properties["map"] = builtin.AffineMapAttr(plain)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from xdsl.context import Context
@@ -14,7 +16,7 @@ from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, AttributeInvT, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef
-from xdsl.parser import AttrParser, Parser, ParserState, UnresolvedOperand
+from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
@@ -23,13 +25,14 @@ from sure_ir import limits
 from sure_ir.diagnostics import Location, Source, SureError, suggest
 from sure_ir.dialects import DIALECTS
 from sure_ir.dialects.builtin import location_attr, location_of
+from sure_ir.dialects.constants import resources
+from sure_ir.dialects.xdsl_patches.dense_constants import from_bits, from_hexadecimal, is_number
 from sure_ir.dialects.xdsl_patches.vector_arith import on_vectors
 
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
 _GENERIC_FORM = "if mlir-opt reads this, have it print the generic form, with --mlir-print-op-generic"
-_GENERALIZE = "if mlir-opt reads this, put it through mlir-opt --linalg-generalize-named-ops"
 _Item = TypeVar("_Item")
-_OWN_SYNTAX = ("linalg.matmul", "linalg.batch_matmul")
+_PATCHED = ("linalg", "tm_tensor", "tensor", "memref", "math", "arith")
 _NOT_MLIR = "this is being read as MLIR; to read it as a .sure program, give -f sure"
 
 
@@ -52,14 +55,6 @@ class _Utf8Lexer(MLIRLexer):
 
 
 class MlirParser(Parser):
-    @dataclass
-    class _TensorLiteralElement(Parser._TensorLiteralElement):
-        def to_type(self, parser: AttrParser, type: Any) -> Any:
-            """xDSL would take the bits of -inf in `dense<0xFF800000>` for a large number."""
-            if isinstance(type, builtin.AnyFloat) and self.span.text.startswith("0x"):
-                return _float_from_bits(self.span.text, type)
-            return super().to_type(parser, type)
-
     def __init__(self, context: Context, source: Source) -> None:
         self._source = source
         self._end = len(source.text.rstrip())
@@ -96,6 +91,8 @@ class MlirParser(Parser):
             ) from error
         if location_of(module) is None:
             module.location = location_attr(self._location(0))
+        if keys := [key for (dialect, _), key in self._resource_keys.items() if dialect == "builtin"]:
+            weakref.finalize(module, _forget_resources, keys)
         return module
 
     def _location(self, position: int) -> Location:
@@ -120,7 +117,7 @@ class MlirParser(Parser):
         dialect = name.text.partition(".")[0]
         if dialect in (*DIALECTS, "builtin", "module", "func", "return"):
             return None
-        return _GENERALIZE if dialect == "linalg" else _GENERIC_FORM
+        return _GENERIC_FORM
 
     def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
         if operand.operand_name not in self.forward_ssa_references:
@@ -144,10 +141,9 @@ class MlirParser(Parser):
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         """An op that xDSL does not know can pass through, but only in the generic form."""
-        if name in _OWN_SYNTAX and self._open_ops[-1].kind == MLIRTokenKind.BARE_IDENT:
-            from sure_ir.dialects.xdsl_patches.matmul_syntax import MATMUL_SYNTAX
-
-            return MATMUL_SYNTAX[name]
+        is_custom = self._open_ops[-1].kind == MLIRTokenKind.BARE_IDENT
+        if is_custom and name.partition(".")[0] in _PATCHED and (stand_in := _with_missing_syntax(name)):
+            return stand_in
         op_type = super()._get_op_by_name(name)
         if not issubclass(op_type, builtin.UnregisteredOp):
             return op_type
@@ -176,6 +172,41 @@ class MlirParser(Parser):
         op = on_vectors(super()._parse_generic_operation(op_type))
         is_ours = not DIALECTS.keys().isdisjoint(self._parser_state.dialect_stack)
         return op if is_ours or _has_known_properties(op) else _as_unregistered(op)
+
+    def parse_dense_int_or_fp_elements_attr(self, type: Any) -> builtin.DenseIntOrFPElementsAttr:
+        start = self.pos
+        with self.in_angle_brackets():
+            digits = self.parse_optional_str_literal()
+            is_listed = digits is None and self._current_token.kind != MLIRTokenKind.GREATER
+            literals, shape = self._parse_tensor_literal() if is_listed else ([], [])
+        shaped = type or (self.parse_punctuation(":") and self._parse_dense_literal_type())
+        element, count = shaped.element_type, math.prod(shaped.get_shape())
+        if not is_number(element) or not (is_listed or digits) or shape not in ([], list(shaped.get_shape())):
+            self._resume_from(start)
+            return super().parse_dense_int_or_fp_elements_attr(type)
+        if digits is None:
+            data = b"".join(self._packed(literal, element) for literal in literals) * (1 if shape else count)
+        else:
+            try:
+                data = from_hexadecimal(bytes.fromhex(digits.removeprefix("0x")), element, count)
+            except ValueError:
+                self.raise_error(f"this is not the hexadecimal form of a {shaped}", start)
+        return builtin.DenseIntOrFPElementsAttr(shaped, builtin.BytesAttr(data))
+
+    def _packed(self, literal: Parser._TensorLiteralElement, element: Any) -> bytes:
+        if isinstance(element, builtin.AnyFloat) and literal.span.text.startswith("0x"):
+            return from_bits(literal.to_int(self), element)
+        value = literal.to_type(self, element)
+        if literal.value is True and isinstance(element, builtin.IntegerType):
+            return from_bits(1, element)
+        is_integer = isinstance(element, builtin.IntegerType)
+        return bytes(element.pack([element.get_normalized_value(value) if is_integer else value]))
+
+    def parse_resource_of(self, shaped: builtin.TensorType) -> builtin.DenseResourceAttr:
+        """The `<name>` of a `dense_resource` whose type is not written after it."""
+        with self.in_angle_brackets():
+            handle = self._parse_dialect_resource_handle("builtin", resources())
+        return builtin.DenseResourceAttr.from_params(handle, shaped)
 
     def _parse_builtin_densearray_attr(self) -> builtin.DenseArrayBase | None:
         start = self.pos
@@ -225,6 +256,31 @@ class MlirParser(Parser):
         super()._parse_alias_def()  # type: ignore[no-untyped-call]
 
 
+@cache
+def _with_missing_syntax(op_name: str) -> type[Operation] | None:
+    """A class that stands for the op only while it is being parsed."""
+    from sure_ir.dialects.xdsl_patches.missing_syntax import syntax_of
+
+    if (syntax := syntax_of(op_name)) is None:
+        return None
+
+    class StandIn(Operation):
+        name = op_name
+
+        @classmethod
+        def parse(cls, parser: Parser) -> Operation:  # type: ignore[override]
+            op = syntax(parser, op_name)
+            return op if _has_known_properties(op) else _as_unregistered(op)
+
+    return StandIn
+
+
+def _forget_resources(keys: list[str]) -> None:
+    """xDSL keeps the resources of every module that it has read, in one table for the whole process."""
+    for key in keys:
+        del resources()._blob_storage[key]
+
+
 def _place_in(location: object) -> Location | None:
     if isinstance(location, builtin.FileLineColLoc):
         return Location(location.filename.data, location.line.data, location.column.data)
@@ -244,6 +300,8 @@ def _float_from_bits(digits: str, float_type: builtin.AnyFloat) -> float:
 def _has_known_properties(op: Operation) -> bool:
     if not isinstance(op, IRDLOperation) or op.dialect_name() in ("builtin", "func"):
         return True
+    if op.name == "linalg.reduce" and len(op.operands) != 2:
+        return False
     known = op.get_irdl_definition().properties
     return op.properties.keys() <= known.keys() and all(
         definition.constr.verifies(op.properties[name])

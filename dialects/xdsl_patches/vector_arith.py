@@ -26,7 +26,18 @@ def _stand_in(op_name: str) -> type[Operation]:
 
 _STAND_INS = {
     op.name: _stand_in(op.name)
-    for op in (arith.CmpfOp, arith.CmpiOp, arith.SelectOp, arith.SIToFPOp, arith.FPToSIOp)
+    for op in (
+        arith.CmpfOp,
+        arith.CmpiOp,
+        arith.SelectOp,
+        arith.SIToFPOp,
+        arith.FPToSIOp,
+        arith.UIToFPOp,
+        arith.FPToUIOp,
+        arith.ExtSIOp,
+        arith.ExtUIOp,
+        arith.TruncIOp,
+    )
 }
 
 

@@ -10,9 +10,9 @@ func.func @named(%X: memref<4xf32>, %Y: memref<4xf32>) {
 
 // -----
 
-func.func @bytes(%A: memref<2x2xi8>, %C: memref<2x2xi32>) {
-  // expected-remark @+1 {{it works on i8}}
-  linalg.matmul ins(%A, %A : memref<2x2xi8>, memref<2x2xi8>) outs(%C : memref<2x2xi32>)
+func.func @bytes(%A: memref<2x2xi4>, %C: memref<2x2xi32>) {
+  // expected-remark @+1 {{it works on i4}}
+  linalg.matmul ins(%A, %A : memref<2x2xi4>, memref<2x2xi4>) outs(%C : memref<2x2xi32>)
   return
 }
 
@@ -35,11 +35,11 @@ func.func @empty(%A: memref<2x0xf32>, %B: memref<0x2xf32>, %C: memref<2x2xf32>) 
 // -----
 
 func.func @sine(%X: memref<4xf32>) {
-  // expected-remark @+1 {{a system has no counterpart of this 'math.sin' in its body}}
+  // expected-remark @+1 {{a system has no counterpart of this 'mine.sin' in its body}}
   linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
       outs(%X : memref<4xf32>) {
   ^bb0(%x: f32):
-    %0 = math.sin %x : f32
+    %0 = "mine.sin"(%x) : (f32) -> f32
     linalg.yield %0 : f32
   }
   return
