@@ -13,10 +13,10 @@ test: .venv/.dev
 test-slow: .venv/.slow
 	$(BIN)/pytest -n 2 -m slow
 
-fuzz: .venv/.dev
+fuzz: .venv/.slow
 	PYTHONPATH=test $(BIN)/python -m fuzz $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.slow
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p sure_ir

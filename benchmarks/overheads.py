@@ -42,12 +42,19 @@ before = peak()
 kernel(**inputs, out=outputs)
 print(peak() - before)
 """
+_DROPPED = """
+import sure_ir
+for size in range(2100):
+    sure_ir.load("copy.sure", params=dict(N=5 + size)).compile()
+    before = peak() if size < 100 else before
+print(peak() - before)
+"""
 
 
 def printed(script: str, repeats: int = 2) -> float:
-    """The least that the script prints. Its first run fills the cache."""
+    """The least that the script prints. Of several runs, the first only fills the cache."""
     command = [sys.executable, "-c", _PRELUDE + script]
-    return min([float(subprocess.check_output(command)) for _ in range(repeats)][1:])
+    return min([float(subprocess.check_output(command)) for _ in range(repeats)][repeats > 1 :])
 
 
 def seconds(tool: str, example: str, flags: str) -> float:
@@ -81,6 +88,7 @@ def main() -> None:
     ):
         growth = printed(_GROWTH.format(stem=stem, params=params, bits=bits))
         print(f"| {title}, memory taken by a call | {growth:.0f} MiB |")
+    print(f"| 2,000 kernels compiled and dropped, after the first 100 | {printed(_DROPPED, 1):.0f} MiB |")
 
 
 if __name__ == "__main__":

@@ -71,6 +71,10 @@ def test_the_parts_form_no_cycle(imports):
     assert set(TopologicalSorter(needs).static_order()) == FLOOR_OF.keys()
 
 
+def test_the_modules_form_no_cycle(imports):
+    assert set(TopologicalSorter(imports).static_order()) == imports.keys()
+
+
 @pytest.mark.parametrize("witness", WITNESSES)
 def test_a_witness_shares_nothing_with_the_compiler(imports, witness):
     pending = [module for module in imports if module.startswith(witness)]
