@@ -22,6 +22,7 @@ class TrainiumTarget:
     partitions: int = 128
     quadrant: int = 32  # compute operands start at multiples of this many partitions
     alignment_bytes: int = 4
+    transpose_alignment_bytes: int = 32  # of the destination of a transposing DMA
     psum_banks: int = 8
     psum_bank_bytes: int = 2048
     stationary_max: int = 128
@@ -31,6 +32,7 @@ class TrainiumTarget:
     psum_operand_max: int = 4096
     axis_count_max: int = 65535
     axis_stride_max: int = 32767
+    instructions_max: int = 5_000_000  # after unrolling, for each core
 
     tensor_ghz: float = 2.4
     scalar_ghz: float = 1.2

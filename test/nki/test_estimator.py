@@ -159,6 +159,7 @@ def test_the_report():
         "Estimate for kernel on trn2, 1 core (a model, not a measurement)",
         "  time          2.15 us",
         "  bottleneck    tensor",
+        "  phases        1",
         "  tensor        0.85 us (40%), 2,048 cycles",
         "  vector        0.00 us (0%), 0 cycles",
         "  scalar        0.00 us (0%), 0 cycles",
@@ -170,3 +171,46 @@ def test_the_report():
         "  PSUM peak     1 of 8 banks",
         "  instructions  2, unrolled",
     ]
+
+
+def through_hbm(second_half):
+    """Scalar work, a store of the first half of a tensor, a load of one of its halves, and vector work."""
+    body = f"""y = nl.ndarray((128, 1024), nl.float32, nl.shared_hbm)
+# Stage 1: exponentials
+for turn in range(100):
+    nisa.activation(f, nl.exp, f)
+nisa.dma_copy(y[:, :512], f)
+# Stage 2: sums, under a comment
+# of two lines
+nisa.dma_copy(f, y[:, {"512:" if second_half else ":512"}])
+for turn in range(100):
+    nisa.tensor_scalar(f, f, nl.add, 1.0)"""
+    return estimated(body)
+
+
+def test_a_read_of_what_was_written_starts_a_phase():
+    scalar, vector = 51200 / 1.2e9, 51200 / 0.96e9
+    dependent, independent = through_hbm(second_half=False), through_hbm(second_half=True)
+    assert (dependent.phases, dependent.seconds) == (2, pytest.approx(scalar + vector + 1.3e-6))
+    assert (independent.phases, independent.seconds) == (1, pytest.approx(vector + 1.3e-6))
+
+
+def test_each_stage_has_a_row():
+    result = through_hbm(second_half=False)
+    assert [(stage.title, stage.bottleneck, stage.hbm_bytes) for stage in result.stages] == [
+        ("Stage 1: exponentials", "scalar", 262144),
+        ("Stage 2: sums, under a comment of two lines", "vector", 262144),
+    ]
+    assert str(result).splitlines()[-3:-1] == [
+        "     us  tensor  vector  scalar  gpsimd   dma  dma queue  HBM bytes  bound by",
+        "  42.67    0.00    0.00   42.67    0.00  0.80       0.30    262,144    scalar  Stage 1: exponentials",
+    ]
+
+
+def test_a_barrier_waits_for_the_slower_core():
+    body = """y = nl.ndarray((1,), nl.float32, nl.shared_hbm)
+for turn in range(2):
+    if nl.program_id(0) == turn:
+        nisa.activation(f, nl.exp, f)
+    nisa.core_barrier(y, (0, 1))"""
+    assert estimated(body, cores=2).seconds == pytest.approx(2 * 512 / 1.2e9 + 1.3e-6)

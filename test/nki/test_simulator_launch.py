@@ -177,3 +177,14 @@ def test_the_stand_ins_have_the_published_signatures():
         for enum, members in api["enums"].items():
             assert {member.name: member.value for member in getattr(module, enum)} == members
         assert {each for group in api["constants"].values() for each in group} <= set(vars(module))
+
+
+def test_the_fields_of_an_object_need_no_annotation():
+    source = kernel_text("return output(nl.full((1, 1), Options(gain=3.0).gain, nl.float32))", "")
+    source += "from dataclasses import dataclass\n@dataclass\nclass Options(nl.NKIObject):\n    gain = None\n"
+    assert run_kernel(source, "kernel").item() == 3
+
+
+def test_a_placed_tile_is_aligned_to_its_element():
+    body = "t = nl.ndarray((1, 1), nl.bfloat16, address=(0, 2)); nisa.memset(t, 5.0); return output(t)"
+    assert run_kernel(kernel_text(body, ""), "kernel").item() == 5

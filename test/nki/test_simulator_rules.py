@@ -309,6 +309,12 @@ nisa.dma_transpose(u, nl.copy(u))
 nisa.dma_transpose(d.reshape((64, 8, 8)), a)
 ! has shape (64, 64), but dst
 
+nisa.dma_transpose(d[:, 4:12], a[:8])
+! starts at byte 16 of its partitions, but must be aligned to 32
+
+nisa.dma_transpose(nl.ndarray((64, 64), nl.float32, address=(0, 8)), a)
+! starts at byte 8 of its partitions
+
 nisa.dma_transpose(d, a, axes=(0, 1))
 ! the permutation is (1, 0)
 

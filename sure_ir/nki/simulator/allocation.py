@@ -81,10 +81,9 @@ def _place(core: Core, storage: Storage, address: tuple[int, int]) -> None:
             f"at address {address} this tile ends at partition {end_row} and byte {end_byte:,}, outside the "
             f"{target.partitions} partitions and {_capacity(target, region):,} bytes of {region_name(region)}"
         )
-    if byte % _granule(target, region):
-        raise SureError(
-            f"an offset in {region_name(region)} must be a multiple of {_granule(target, region)}, not {byte}"
-        )
+    alignment = storage.dtype.itemsize if region is SBUF else target.psum_bank_bytes
+    if byte % alignment:
+        raise SureError(f"an offset in {region_name(region)} must be a multiple of {alignment}, not {byte}")
     storage.address = row, byte
     core.placed_end[region] = max(core.placed_end[region], end_byte)
     if not core.computes:

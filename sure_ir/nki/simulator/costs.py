@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.nki.simulator.dtypes import BFLOAT16, FLOAT32, HALF_FLOATS
 from sure_ir.nki.simulator.enums import GPSIMD, PSUM, SCALAR, VECTOR, Engine
+from sure_ir.nki.simulator.phases import Written
 from sure_ir.nki.simulator.tensor import Tensor, partitions_of
 
 WHOLE_ARRAY = -1  # the systolic array as a bit set of its 32 x 32 cells
@@ -14,17 +16,57 @@ _GPSIMD_START_CYCLES = 150
 _GPSIMD_PROCESSORS = 8
 
 
+@dataclass(frozen=True)
+class Segment:
+    """The work of one core within one stage and one phase."""
+
+    stage: str
+    barriers: int
+    """How many came before it."""
+    phase: int
+    cycles: tuple[float, ...]
+    """Of the tensor, vector, scalar and GpSimd engines, each in its own clock."""
+    dma_ns: tuple[float, ...]
+    """Of each DMA engine."""
+    transfers: int
+    hbm_bytes: int
+
+
 class Tally:
     """The work given to each engine of one core. Compute engines count cycles of their own clock."""
 
     def __init__(self, target: TrainiumTarget) -> None:
         self.target = target
+        self.segments: list[Segment] = []
+        self._stage = ""
+        self._barriers = self._phase = 0
+        self._written = Written()
+        self._open_segment()
+
+    def _open_segment(self) -> None:
         self.tensor_cycles = self.vector_cycles = self.scalar_cycles = self.gpsimd_cycles = 0.0
         self.transfers = 0
         self.hbm_bytes = 0
         self._partition_ns: defaultdict[range, float] = defaultdict(float)  # for each partition of the range
         self._busy_cells = WHOLE_ARRAY
         self._longest_overlapped = 0.0
+
+    def close_segment(self) -> None:
+        cycles = self.tensor_cycles, self.vector_cycles, self.scalar_cycles, self.gpsimd_cycles
+        if self.transfers or any(cycles):
+            work = cycles, self._dma_engine_ns(), self.transfers, self.hbm_bytes
+            self.segments.append(Segment(self._stage, self._barriers, self._phase, *work))
+            self._open_segment()
+
+    def begin_stage(self, title: str) -> None:
+        self.close_segment()
+        self._stage = title
+
+    def end_phase(self, at_barrier: bool = False) -> None:
+        self.close_segment()
+        self._phase += 1
+        self._barriers += at_barrier
+        self._written = Written()
 
     def charge(self, engine: Engine, cycles: float) -> None:
         """An instruction that takes `cycles`, or the minimum interval if that is longer."""
@@ -85,6 +127,8 @@ class Tally:
         self.charge_exactly(VECTOR, data.layout.width / (2 if is_fast else 1))
 
     def charge_transfer(self, dst: Tensor, src: Tensor) -> None:
+        if not src.storage.on_chip and self._written.overlaps(src):
+            self.end_phase()
         target, size = self.target, src.layout.size
         itemsize = (src if dst.storage.on_chip else dst).dtype.itemsize
         run = min(_run(dst), _run(src)) * itemsize
@@ -97,14 +141,15 @@ class Tally:
             self.hbm_bytes += size * src.dtype.itemsize
         if not dst.storage.on_chip:
             self.hbm_bytes += size * dst.dtype.itemsize
+            self._written.add(dst)
 
-    def dma_engine_ns(self) -> list[float]:
+    def _dma_engine_ns(self) -> tuple[float, ...]:
         totals = [0.0] * self.target.dma_engines
         served = self.target.partitions // self.target.dma_engines
         for partitions, nanoseconds in self._partition_ns.items():
             for partition in partitions:
                 totals[partition // served] += nanoseconds
-        return totals
+        return tuple(totals)
 
 
 def _in_psum(tile: Tensor) -> bool:

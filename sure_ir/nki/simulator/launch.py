@@ -24,9 +24,10 @@ from sure_ir.nki.simulator.dtypes import dtype_of
 from sure_ir.nki.simulator.enums import PSUM, SBUF, SHARED_HBM, region_name
 from sure_ir.nki.simulator.memory import read_bits
 from sure_ir.nki.simulator.modules import Kernel, private_builtins
+from sure_ir.nki.simulator.phases import BEGIN_STAGE, mark_stages
 from sure_ir.nki.simulator.scalars import shape_of
 from sure_ir.nki.simulator.storage import Storage
-from sure_ir.nki.simulator.subset import check_subset
+from sure_ir.nki.simulator.subset import check_subset, declare_fields
 from sure_ir.nki.simulator.tensor import Tensor, whole
 
 
@@ -61,6 +62,9 @@ def launch(
 def _compile(source: Source, name: str) -> CodeType:
     try:
         module = ast.parse(source.text, source.name)
+        check_subset(module, name, source.name)
+        mark_stages(module, source.text)
+        declare_fields(module)
         # The NKI compiler ignores annotations, and published kernels have some that name nothing.
         lazy_annotations = __future__.annotations.compiler_flag
         code: CodeType = compile(module, source.name, "exec", lazy_annotations, dont_inherit=True, optimize=0)
@@ -68,7 +72,6 @@ def _compile(source: Source, name: str) -> CodeType:
         raise SureError(error.msg, Location(source.name, error.lineno or 1, error.offset or 1)) from None
     except ValueError as error:
         raise SureError(f"the kernel is not Python text: {error}") from None
-    check_subset(module, name, source.name)
     return code
 
 
@@ -77,6 +80,7 @@ def _define(core: Core, code: CodeType, name: str) -> Kernel:
     running.set(core)
     # `dataclasses` looks a class's module up by this name, so it has to be that of a real one.
     namespace: dict[str, object] = {"__name__": __name__, "__builtins__": private_builtins(core.target)}
+    namespace[BEGIN_STAGE] = core.tally.begin_stage
     try:
         exec(code, namespace)
     except (Exception, SystemExit) as error:
@@ -143,6 +147,7 @@ def _run_all(cores: list[Core], kernels: list[Kernel], arguments: list[object]) 
             if not errors:
                 with np.errstate(all="ignore"):
                     returned[core.rank] = kernels[core.rank].function(*arguments)
+                core.tally.close_segment()
         except (Exception, SystemExit) as error:
             errors.append(_located(core.device, error))
         except KeyboardInterrupt:

@@ -30,7 +30,7 @@ class Marks:
     __slots__ = ("flat", "grain")
 
     def __init__(self, count: int, itemsize: int, value: int) -> None:
-        self.flat: Array = np.full(count, value, np.uint8)
+        self.flat: Array = np.full(count, value, np.uint8) if value else np.zeros(count, np.uint8)
         self.grain = itemsize  # the bytes that one mark stands for
 
     def at(self, offset: int, layout: Layout, itemsize: int) -> Array:

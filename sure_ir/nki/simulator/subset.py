@@ -49,6 +49,17 @@ def check_subset(module: ast.Module, entry: str, file: str) -> None:
         warn(f"the NKI compiler may not accept {doubt}", location)
 
 
+def declare_fields(module: ast.Module) -> None:
+    """To NKI, `size = None` in an `NKIObject` is a field. Python's `dataclass` needs an annotation for that."""
+    for node in ast.walk(module):
+        if isinstance(node, ast.ClassDef) and "NKIObject" in map(_last_name, node.bases):
+            for position, statement in enumerate(node.body):
+                match statement:
+                    case ast.Assign(targets=[ast.Name() as target], value=value):
+                        field = ast.AnnAssign(target, ast.Name("object", ast.Load()), value, simple=1)
+                        node.body[position] = ast.fix_missing_locations(ast.copy_location(field, statement))
+
+
 def _reachable(module: ast.Module, entry: str) -> Iterator[_Definition]:
     """A file may also hold host code, such as a NumPy reference, which is free to use all of Python."""
     unseen = {node.name: node for node in module.body if isinstance(node, _Definition)}

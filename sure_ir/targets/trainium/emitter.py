@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import math
 import re
@@ -84,6 +85,7 @@ class _Printer:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._depth = 0
+        self._stages = itertools.count(1)
         self._taken: list[str] = []
         # Values without effects are written out where they are used.
         self._forms: dict[SSAValue, Affine] = {}
@@ -253,7 +255,7 @@ class _Printer:
             if not self._lines or not self._lines[-1].endswith(":"):
                 self._line("")
             summary = "".join(c if c.isprintable() and c.isascii() else " " for c in op.summary.data)
-            for line in textwrap.wrap(summary, max(40, _WIDTH - 2 - 4 * self._depth)):
+            for line in textwrap.wrap(f"Stage {next(self._stages)}: {summary}", max(40, _WIDTH - 2 - 4 * self._depth)):
                 self._line(f"# {line}")
             with self._scope(0):
                 self._statements(op.body.block)

@@ -36,7 +36,7 @@ from sure_ir.nki.simulator.operands import (
 )
 from sure_ir.nki.simulator.operators import Operator, operator_name
 from sure_ir.nki.simulator.scalars import HANDLE, NkiInstruction
-from sure_ir.nki.simulator.tensor import Tensor, range_fault
+from sure_ir.nki.simulator.tensor import Tensor, locate, range_fault
 
 DMA_REACH = (SBUF, SHARED_HBM, PRIVATE_HBM)
 _OOB_MODES = tuple(OobMode)
@@ -105,6 +105,7 @@ def dma_transpose(
     core.tally.charge_transfer(dst, src)
     for to, source in _direct_parts(core, dst, src, oob_mode):
         check_destination(to, source)
+        _check_transpose_alignment(core, to)
         if core.computes:
             values = memory.read_bits(core, source)
             memory.write_bits(
@@ -159,6 +160,18 @@ def _check_options(core: Core, priority: int | None, oob_mode: OobMode) -> None:
 def _check_same_size(dst: Tensor, src: Tensor) -> None:
     if dst.layout.size != src.layout.size:
         raise SureError(f"dst {dst.shape} has {dst.size} elements, but src {src.shape} has {src.size}")
+
+
+def _check_transpose_alignment(core: Core, dst: Tensor) -> None:
+    """The compiler is taken to align a tile that it places itself."""
+    alignment = core.target.transpose_alignment_bytes
+    byte = locate(dst)[1] * dst.dtype.itemsize + (dst.storage.address or (0, 0))[1]
+    if byte % alignment:
+        raise SureError(
+            f"dst starts at byte {byte} of its partitions, but must be aligned to {alignment} bytes, "
+            "or the kernel fails to load on the chip",
+            hint=f"pad the rows of the tile to a multiple of {alignment} bytes",
+        )
 
 
 def _check_hardware_transpose(src: Tensor) -> None:

@@ -65,6 +65,7 @@ def core_barrier(
     check_member(engine, "engine", _SEQUENCERS)
     if sorted(cores) != [0, 1]:
         raise SureError(f"cores must be (0, 1), not {cores}")
+    core.tally.end_phase(at_barrier=True)
     turns = core.device.turns
     # The core that arrives last forgets the earlier accesses, before either of them can make a new one.
     if storage.accesses is not None and turns.is_awaited(core.rank):
