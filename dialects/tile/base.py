@@ -22,7 +22,8 @@ TARGET = "tile.target"
 INPUTS = "tile.inputs"
 SPACES = ("hbm", "sbuf", "psum")
 ON_CHIP = ("sbuf", "psum")
-ELEMENT_BYTES = {"f32": 4, "bf16": 2, "f16": 2, "i32": 4, "ui8": 1}
+ELEMENT_BYTES = {"f32": 4, "bf16": 2, "f16": 2, "i32": 4, "ui32": 4, "i16": 2, "i8": 1, "ui8": 1, "i1": 1}
+FLOATS = ("f32", "bf16", "f16")
 
 
 def require(condition: object, message: str) -> None:

@@ -25,7 +25,7 @@ from xdsl.irdl import (
     var_operand_def,
 )
 
-from sure_ir.dialects.tile.base import ELEMENT_BYTES, RefType, ref, require
+from sure_ir.dialects.tile.base import ELEMENT_BYTES, FLOATS, RefType, ref, require
 from sure_ir.dialects.tile.operands import (
     ComputeOp,
     InstructionOp,
@@ -65,7 +65,7 @@ class DmaOp(InstructionOp):
 
 @irdl_op_definition
 class DmaTransposeOp(InstructionOp):
-    """Copies a matrix into SBUF, with its columns along the partitions.
+    """Copies two or three axes into SBUF in reverse order. `dst` starts at a multiple of 32 bytes.
 
     tile.dma_transpose %dst, %src
     """
@@ -81,7 +81,9 @@ class DmaTransposeOp(InstructionOp):
         require_in(("hbm", "sbuf"), src=self.src)
         dst, src = self.written, ref(self.src)
         require(dst.element == src.element and ELEMENT_BYTES[dst.element] > 1, "it keeps a 2- or 4-byte type")
-        require(len(src.shape) == 2 and dst.shape == src.shape[::-1], "dst must have the transposed shape")
+        require(
+            len(src.shape) in (2, 3) and dst.shape == src.shape[::-1], "dst must have the transposed shape"
+        )
 
 
 @irdl_op_definition
@@ -130,7 +132,7 @@ class MatmulOp(ComputeOp):
 
 @irdl_op_definition
 class CopyOp(ComputeOp):
-    """Copies on chip, converting the element type.
+    """Copies on chip, converting the element type. `engine = "scalar"` spares the vector engine.
 
     tile.copy %dst, %src
     """
@@ -140,9 +142,54 @@ class CopyOp(ComputeOp):
 
     dst = operand_def(RefType)
     src = operand_def(RefType)
+    engine = opt_prop_def(StringAttr)
 
     def check_operands(self, target: TrainiumTarget) -> None:
         self.require_like_dst(self.src)
+        require_one_of(("scalar",), self.engine)
+
+
+@irdl_op_definition
+class TransposeOp(ComputeOp):
+    """Swaps the partitions and the free elements, on the tensor engine.
+
+    tile.transpose %psum, %x
+    """
+
+    name = "tile.transpose"
+    INSTRUCTION: ClassVar[str] = "nc_transpose"
+
+    dst = operand_def(RefType)
+    data = operand_def(RefType)
+
+    def check_operands(self, target: TrainiumTarget) -> None:
+        require_in(("psum",), dst=self.dst)
+        require_in(("sbuf",), data=self.data)
+        dst, data = self.written, ref(self.data)
+        require(dst.element == data.element, "it keeps the element type")
+        wanted = data.free_size, data.partitions
+        require((dst.partitions, dst.free_size) == wanted, f"dst must have the shape {wanted}")
+
+
+@irdl_op_definition
+class GatherOp(ComputeOp):
+    """dst[j] = data[indices[j]] within each partition, on GpSimd.
+
+    tile.gather %dst, %x, %positions
+    """
+
+    name = "tile.gather"
+    INSTRUCTION: ClassVar[str] = "nc_n_gather"
+
+    dst = operand_def(RefType)
+    data = operand_def(RefType)
+    indices = operand_def(RefType)
+
+    def check_operands(self, target: TrainiumTarget) -> None:
+        require_in(("sbuf",), dst=self.dst, data=self.data, indices=self.indices)
+        self.require_like_dst(self.indices)
+        require(ref(self.indices).element == "ui32", "the indices must be ui32")
+        require(ref(self.data).element == self.written.element, "data must have the element type of dst")
 
 
 @irdl_op_definition
@@ -159,7 +206,7 @@ class FillOp(ComputeOp):
     value = operand_def()
 
     def check_operands(self, target: TrainiumTarget) -> None:
-        wanted = IndexType() if self.written.element in ("i32", "ui8") else f32
+        wanted = f32 if self.written.element in FLOATS else IndexType()
         require(self.value.type == wanted, f"the value must be {wanted}, not {self.value.type}")
 
 
@@ -238,7 +285,7 @@ class CopyWhereOp(ComputeOp):
 
 @irdl_op_definition
 class BinaryOp(ComputeOp):
-    """data1 op data2, element by element.
+    """data1 op data2, element by element. It is exact if all three are i32 in SBUF.
 
     tile.binary %dst, %a, %b <{op = "add"}>
     """
@@ -336,6 +383,50 @@ class ActivationOp(ComputeOp):
 
 
 @irdl_op_definition
+class ActivationSumOp(ComputeOp):
+    """Like `tile.activation`, and writes the sum of each partition's results to a column.
+
+    tile.activation_sum %dst, %psum, %sums, %one, %bias <{op = "exp"}>
+    """
+
+    name = "tile.activation_sum"
+    INSTRUCTION: ClassVar[str] = "activation_reduce"
+
+    dst = operand_def(RefType)
+    op = prop_def(StringAttr)
+    data = operand_def(RefType)
+    reduce_res = operand_def(RefType)
+    scale = operand_def()
+    bias = opt_operand_def()
+
+    def check_operands(self, target: TrainiumTarget) -> None:
+        self.require_like_dst(self.data)
+        self.require_scalars(self.reduce_res, self.scale, self.bias)
+        require_one_of(ACTIVATIONS, self.op)
+
+
+@irdl_op_definition
+class MomentsOp(ComputeOp):
+    """The count, the mean and the sum of squared deviations: of the even elements, then of the odd ones.
+
+    tile.moments %six, %x
+    """
+
+    name = "tile.moments"
+    INSTRUCTION: ClassVar[str] = "bn_stats"
+
+    dst = operand_def(RefType)
+    data = operand_def(RefType)
+
+    def check_operands(self, target: TrainiumTarget) -> None:
+        dst, data = self.written, ref(self.data)
+        require(
+            (dst.partitions, dst.free_size) == (data.partitions, 6), "dst has 6 elements in each partition"
+        )
+        require(data.free_size <= target.bn_stats_max, f"data has at most {target.bn_stats_max} in each")
+
+
+@irdl_op_definition
 class ReciprocalOp(ComputeOp):
     """1 / data. The hardware has no division.
 
@@ -403,6 +494,7 @@ class ScanOp(ComputeOp):
 
 
 OPS = (
-    *(DmaOp, DmaTransposeOp, MatmulOp, CopyOp, FillOp, IotaOp, MaskOp, CopyWhereOp),
-    *(BinaryOp, ScalarOp, ScalarBinaryOp, ActivationOp, ReciprocalOp, ReduceOp, ScanOp),
+    *(DmaOp, DmaTransposeOp, MatmulOp, TransposeOp, CopyOp, GatherOp, FillOp, IotaOp, MaskOp, CopyWhereOp),
+    *(BinaryOp, ScalarOp, ScalarBinaryOp, ActivationOp, ActivationSumOp, ReciprocalOp),
+    *(ReduceOp, MomentsOp, ScanOp),
 )

@@ -8,6 +8,30 @@ from sure_ir.diagnostics import UsageError
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What the compiler takes to be worth doing. The chip itself limits none of these."""
+
+    exposed: float = 0.05  # the part of every engine's time that is taken not to overlap with the others
+    exposed_unbuffered: float = 0.2  # the same where SBUF has no room to load the next block meanwhile
+    spare_bytes: int = 1024  # of a partition, left to AWS's compiler
+    tile_points: int = 4096  # longer tiles gain nothing: DMA is at full speed, and set-up no longer counts
+    shared_points: int = 256  # a lone tile this long is halved for two cores
+    free_axis_points: int = 4  # a fold takes a free axis if there is room for so many of its steps
+    dense_stride: int = 4  # up to this stride it is quicker to load the gaps too
+    transposed_side: int = 8  # the shortest side for which DMA transposes
+    stacked_axes: int = 3  # the most axes of taps that lie side by side on the partitions
+    matvec_channels: int = 8  # the shortest sum for which a vector times a matrix goes to the tensor engine
+    long_axis: int = 1024  # from this length on, a lone axis is spread over the partitions
+    short_fold: int = 128  # unless each point has a fold longer than this
+    phases: int = 16  # the longest period for which a divided axis is taken in phases
+    vector_chain: int = 128  # the most additions into one accumulator, for accuracy
+    matmul_chain: int = 512  # the same in PSUM
+
+
+TUNING = Tuning()
+
+
+@dataclass(frozen=True)
 class TrainiumTarget:
     """The limits and rates of one physical NeuronCore. Sizes of SBUF and PSUM are per partition."""
 
@@ -38,6 +62,8 @@ class TrainiumTarget:
     scalar_ghz: float = 1.2
     gpsimd_ghz: float = 1.2
     min_interval_cycles: int = 64
+    gpsimd_start_cycles: int = 150
+    fp32_matmul_slowdown: int = 4
     dma_engines: int = 16
     dma_overhead_bytes: int = 256  # a contiguous run of r bytes moves at r / (r + this) of the full rate
     dma_descriptor_ns: float = 300.0

@@ -176,7 +176,7 @@ def _busiest(work: Sequence[Sequence[Segment]], machine: TrainiumTarget) -> dict
 
 
 def _bounds(work: Sequence[Sequence[Segment]], machine: TrainiumTarget) -> dict[str, float]:
-    """The time of the cores' work, by the resource that bounds each phase. Barriers wait for the slower core."""
+    """The cores' time, by the resource that bounds each phase. A barrier waits for the slower core."""
 
     def of_one_core(segments: Sequence[Segment]) -> list[tuple[str, float]]:
         phases = _grouped(segments, lambda segment: segment.phase).values()

@@ -203,7 +203,8 @@ def test_each_stage_has_a_row():
     ]
     assert str(result).splitlines()[-3:-1] == [
         "     us  tensor  vector  scalar  gpsimd   dma  dma queue  HBM bytes  bound by",
-        "  42.67    0.00    0.00   42.67    0.00  0.80       0.30    262,144    scalar  Stage 1: exponentials",
+        "  42.67    0.00    0.00   42.67    0.00  0.80       0.30    262,144    scalar  "
+        "Stage 1: exponentials",
     ]
 
 

@@ -12,7 +12,6 @@ from sure_ir.nki.simulator.phases import Written
 from sure_ir.nki.simulator.tensor import Tensor, partitions_of
 
 WHOLE_ARRAY = -1  # the systolic array as a bit set of its 32 x 32 cells
-_GPSIMD_START_CYCLES = 150
 _GPSIMD_PROCESSORS = 8
 
 
@@ -81,7 +80,7 @@ class Tally:
             self.gpsimd_cycles += cycles
 
     def charge_gpsimd(self, elements: float) -> None:
-        self.charge_exactly(GPSIMD, _GPSIMD_START_CYCLES + elements)
+        self.charge_exactly(GPSIMD, self.target.gpsimd_start_cycles + elements)
 
     def charge_across_partitions(self, data: Tensor) -> None:
         self.charge_gpsimd(data.layout.size / _GPSIMD_PROCESSORS)

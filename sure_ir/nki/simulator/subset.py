@@ -50,7 +50,7 @@ def check_subset(module: ast.Module, entry: str, file: str) -> None:
 
 
 def declare_fields(module: ast.Module) -> None:
-    """To NKI, `size = None` in an `NKIObject` is a field. Python's `dataclass` needs an annotation for that."""
+    """To NKI, `size = None` in an `NKIObject` is a field. Python's `dataclass` wants it annotated."""
     for node in ast.walk(module):
         if isinstance(node, ast.ClassDef) and "NKIObject" in map(_last_name, node.bases):
             for position, statement in enumerate(node.body):

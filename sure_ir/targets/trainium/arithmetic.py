@@ -49,12 +49,17 @@ def apply(evaluator: Evaluator, node: ex.Apply, dst: Place, tile: Tile) -> None:
     if node.op == "select":
         evaluator.compute(node.operands[2], dst)
         chosen = view(builder, evaluator.converted(node.operands[1], dst.type.element), tile)
-        builder.op(isa.CopyWhereOp, view(builder, dst, tile), chosen, evaluator.operand(first, tile))
+        builder.op(
+            isa.CopyWhereOp,
+            view(builder, dst, tile),
+            chosen,
+            view(builder, evaluator.converted(first, "ui8"), tile),
+        )
     elif node.op == "reciprocal":
         builder.op(isa.ReciprocalOp, view(builder, dst, tile), evaluator.operand(first, tile))
-    elif node.op == "pow":
+    elif node.op == "pow" or node.type == "i32":
         operands = [evaluator.operand(operand, tile, in_sbuf=True) for operand in node.operands]
-        builder.op(isa.BinaryOp, view(builder, dst, tile), *operands, op="power")
+        builder.op(isa.BinaryOp, view(builder, dst, tile), *operands, op=OPERATORS.get(node.op, "power"))
     elif node.op in OPERATORS:
         _binary(evaluator, node, dst, tile)
     else:
@@ -73,7 +78,7 @@ def _as_step(evaluator: Evaluator, node: ex.Apply) -> _Step | None:
 
 def _fusable(evaluator: Evaluator, node: ex.Expr) -> _Step | None:
     """`node` as a step, if nothing else needs its value."""
-    if node in evaluator.known or node in evaluator.shared:
+    if node in evaluator.known or node in evaluator.shared or node.type == "i32":
         return None
     return _as_step(evaluator, node) if isinstance(node, ex.Apply) and node.op in OPERATORS else None
 

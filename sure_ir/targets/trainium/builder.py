@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from math import gcd
 from typing import TypeVar
 
 from xdsl.dialects import affine, arith, builtin, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
+from sure_ir.analysis.intervals import interval
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.builtin import Scope, integers, location_attr, named
 from sure_ir.dialects.tile import RefType, memory
 from sure_ir.dialects.tile.base import TileOp
 from sure_ir.machines.trainium import TrainiumTarget
-from sure_ir.targets.trainium.intervals import interval, settled
+from sure_ir.targets.trainium.guards import undecided
 
 OpT = TypeVar("OpT", bound=Operation)
 Property = str | int | bool | Sequence[int] | None
@@ -40,6 +42,7 @@ class Builder:
         self._block = block
         self._values: dict[str, SSAValue] = {}
         self._ranges: dict[str, range] = {}
+        self._factors: dict[str, int] = {}
         self._built: dict[Affine, SSAValue] = {}
         self._last_test: tuple[Domain, scf.IfOp] | None = None
         self.core = self._define(self.op(memory.CoreOp, result=_INDEX).result, range(2), "core")
@@ -71,16 +74,16 @@ class Builder:
     def real(self, value: float) -> SSAValue:
         return self.add(arith.ConstantOp(builtin.FloatAttr(value, builtin.f32))).result
 
+    def integer(self, value: int) -> SSAValue:
+        return self.add(arith.ConstantOp(builtin.IntegerAttr(value, _INDEX))).result
+
     def index(self, value: Affine | int) -> SSAValue:
         form = Affine.of(value)
         if form.name is not None:
             return self._values[form.name]
         if form not in self._built:
             self.check_fits(form)
-            constant = builtin.IntegerAttr(form.constant, _INDEX)
-            self._built[form] = (
-                self.add(arith.ConstantOp(constant)) if form.is_constant else self._apply(form)
-            ).result
+            self._built[form] = self.integer(form.constant) if form.is_constant else self._apply(form).result
         return self._built[form]
 
     def check_fits(self, form: Affine) -> None:
@@ -96,20 +99,29 @@ class Builder:
         names = sorted(form.names, key=lambda name: int(name[1:]))
         return self.add(affine.ApplyOp([self._values[n] for n in names], Scope(names).to_map([form])))
 
-    def _define(self, value: SSAValue, values: range, label: str | None) -> Affine:
+    def _define(
+        self, value: SSAValue, values: range, label: str | None, made_of: Sequence[Affine] = ()
+    ) -> Affine:
+        """What divides all of `made_of` divides the value."""
         name = f"%{len(self._values)}"
+        self._factors[name] = gcd(*map(self.factor, made_of)) if made_of else 1
         self._values[name], self._ranges[name] = named(value, label) if label else value, values
         return Affine.of(name)
 
     def interval(self, form: Affine) -> range:
         return interval(form, self._ranges)
 
+    def factor(self, form: Affine) -> int:
+        """A number that divides every value of `form`."""
+        terms = (n * self._factors[atom] if isinstance(atom, str) else n for atom, n in form.terms)
+        return gcd(form.constant, *terms)
+
     def let(self, label: str, form: Affine) -> Affine:
         """`form` under a name of its own, unless it is as short as one."""
         if form.is_constant or form.name:
             return form
         self.check_fits(form)
-        return self._define(self._apply(form).result, self.interval(form), label)
+        return self._define(self._apply(form).result, self.interval(form), label, [form])
 
     def least(self, forms: Sequence[Affine], label: str | None = None) -> Affine:
         return self._extremum(forms, label, -1)
@@ -128,10 +140,10 @@ class Builder:
         each = [self.interval(form) for form in kept]
         values = range(pick(part.start for part in each), pick(part.stop for part in each))
         result = reduce(lambda left, right: self.add(kind(left, right)).result, map(self.index, kept))
-        return self._define(result, values, label)
+        return self._define(result, values, label, kept)
 
     def truth(self, condition: Domain) -> SSAValue:
-        condition = settled(condition, self._ranges)
+        condition = undecided(condition, self._ranges)
         if condition.is_universe or not condition.pieces:
             return self.add(arith.ConstantOp(builtin.BoolAttr.from_bool(condition.is_universe))).result
 
@@ -170,14 +182,14 @@ class Builder:
         block = Block(arg_types=[_INDEX])
         bounds = self.index(start), self.index(stop), self.index(step)
         with self.inside(block):
-            yield self._define(block.args[0], values, label)
+            yield self._define(block.args[0], values, label, [start, step])
             self.add(scf.YieldOp())
         self.add(scf.ForOp(*bounds, [], Region(block)))
 
     @contextmanager
     def when(self, condition: Domain) -> Iterator[None]:
         """Run what is built inside only if `condition` holds. What can never run is thrown away."""
-        condition, block = settled(condition, self._ranges), Block()
+        condition, block = undecided(condition, self._ranges), Block()
         if condition.is_universe:
             yield
             return
@@ -192,7 +204,7 @@ class Builder:
     @contextmanager
     def unless(self, condition: Domain) -> Iterator[None]:
         """The opposite of `when`. Straight after one on the same condition, this is its `else`."""
-        condition, last = settled(condition, self._ranges), self._last_test
+        condition, last = undecided(condition, self._ranges), self._last_test
         if last is None or last[0] != condition or last[1] is not self._block.last_op:
             with self.when(condition.complement()):
                 yield

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sure_ir.analysis.intervals import Ranges
 from sure_ir.analysis.vectors import primitive
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.targets.trainium.intervals import Ranges, where
+from sure_ir.machines.trainium import TUNING
+from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.nodes import (
     Fold,
     combined,
@@ -22,7 +24,6 @@ from sure_ir.targets.trainium.nodes import (
 from sure_ir.targets.trainium.regions import COLUMN, LANE
 
 NO_CHANNEL = "one.channel"
-_CHANNELS_LEAST = 8
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
             continue
         # With a vector for one operand most of the array idles. That pays only for long, plain sums.
         if (columns == COLUMN and len(plain) < len(fold.axes)) or (
-            lanes == LANE and extents[channels] < _CHANNELS_LEAST
+            lanes == LANE and extents[channels] < TUNING.matvec_channels
         ):
             continue
         rows = next((axis for axis in reversed(others) if axis in usable and axis not in used), None)

@@ -20,13 +20,15 @@ from sure_ir.dialects.builtin import Scope, location_of
 from sure_ir.dialects.tile import INPUTS, TARGET, RefType, instructions, memory
 from sure_ir.dialects.tile.base import ref, target_of
 from sure_ir.dialects.tile.operands import InstructionOp
+from sure_ir.targets.trainium.workload import workloads
 
 _WIDTH = 100
 # Python itself takes no more.
 _LOOPS_MAX, _INDENTS_MAX = 20, 98
 _IMPORTS = "import nki\nimport nki.isa as nisa\nimport nki.language as nl\n"
 _RESERVED = frozenset((*keyword.kwlist, "nki", "nisa", "nl", "range", "min", "max", "float", "__debug__"))
-_DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i32": "int32", "ui8": "uint8"}
+_DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i32": "int32", "ui32": "uint32"}
+_DTYPES |= {"i16": "int16", "i8": "int8", "ui8": "uint8", "i1": "bool_"}
 _BUFFERS = {"hbm": "shared_hbm", "sbuf": "sbuf", "psum": "psum"}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _KEYWORD_ORDER = ("dst", "data", "op0", "operand0", "reverse0", "op1", "operand1", "reverse1")
@@ -46,7 +48,30 @@ def emit_nki(module: builtin.ModuleOp, name: str | None = None) -> str:
     names: list[str] = [name] if name else []
     for kernel in kernels[len(names) :]:
         names.append(fresh_name(_identifier(kernel.sym_name.data), names))
-    return "\n\n".join([_IMPORTS, *(_Printer().kernel(*pair) for pair in zip(kernels, names, strict=True))])
+    texts = [_Printer().kernel(*pair) for pair in zip(kernels, names, strict=True)]
+    for kernel in kernels:
+        _check_length(kernel)
+    return "\n\n".join([_IMPORTS, *texts])
+
+
+def _check_length(kernel: func.FuncOp) -> None:
+    """NKI unrolls every loop, and its compiler refuses a kernel that then has too many instructions."""
+    target = target_of(kernel)
+    # A sample is enough to pass the many kernels that are far from the limit.
+    for sample, limit in ((4096, target.instructions_max // 4), (2**21, target.instructions_max)):
+        counts = {
+            op: work.instructions for op, work in workloads(kernel.body.block, target, 1, sample).items()
+        }
+        if (total := round(sum(counts.values()))) <= limit:
+            return
+        if total > 4 * target.instructions_max:
+            break
+    raise SureError(
+        f"this kernel unrolls to about {total:,} instructions, and the Neuron compiler takes at most "
+        f"{target.instructions_max:,}; most come from here",
+        location_of(max(counts, key=counts.__getitem__)),
+        "emit it for smaller sizes with -D, such as a part of the batch, and launch it once for each part",
+    )
 
 
 def _identifier(wanted: str) -> str:
@@ -255,7 +280,9 @@ class _Printer:
             if not self._lines or not self._lines[-1].endswith(":"):
                 self._line("")
             summary = "".join(c if c.isprintable() and c.isascii() else " " for c in op.summary.data)
-            for line in textwrap.wrap(f"Stage {next(self._stages)}: {summary}", max(40, _WIDTH - 2 - 4 * self._depth)):
+            for line in textwrap.wrap(
+                f"Stage {next(self._stages)}: {summary}", max(40, _WIDTH - 2 - 4 * self._depth)
+            ):
                 self._line(f"# {line}")
             with self._scope(0):
                 self._statements(op.body.block)
@@ -293,8 +320,14 @@ class _Printer:
             del arguments["band"]
             arguments["tile_position"] = f"(0, {arguments.pop('column')})"
             arguments["tile_size"] = f"({target_of(op).partitions}, {op.band.value.data})"
-        elif arguments.get("scale") == "1.0":
-            del arguments["scale"]
+        elif isinstance(op, instructions.ActivationOp | instructions.ActivationSumOp):
+            arguments |= {"reduce_op": "nl.add"} if "reduce_res" in arguments else {}
+            if arguments["scale"] == "1.0":
+                del arguments["scale"]
+        elif isinstance(op, instructions.TransposeOp):
+            arguments["engine"] = "nisa.engine.tensor"
+        elif isinstance(op, instructions.CopyOp) and op.engine:
+            arguments["engine"] = f"nisa.engine.{op.engine.data}"
         elif isinstance(op, instructions.ScalarOp | instructions.ScalarBinaryOp):
             return {name: arguments[name] for name in _KEYWORD_ORDER if name in arguments}
         return {"dst": arguments.pop("dst")} | arguments

@@ -13,7 +13,7 @@ from sure_ir.dialects.tile import instructions as isa
 from sure_ir.targets.trainium import arithmetic, reductions, transfers
 from sure_ir.targets.trainium.builder import Builder
 from sure_ir.targets.trainium.footprint import narrowest
-from sure_ir.targets.trainium.intervals import inequalities, where
+from sure_ir.targets.trainium.guards import inequalities, where
 from sure_ir.targets.trainium.nodes import (
     Fold,
     contains,
@@ -54,7 +54,9 @@ class Evaluator:
         """Where `node` is on chip. It is kept only along the axes that it varies with."""
         if node not in self.known:
             tile = self.tile.using(node.names)
-            element = narrowest(node, self.memories) if tile.free or not isinstance(node, ex.Read) else "f32"
+            element = (
+                narrowest(node, self.memories) if tile.free or not isinstance(node, ex.Read) else node.type
+            )
             if isinstance(node, ex.Read):
                 # In the order of its source, since engines mind strides far less than DMA does.
                 source = self.memories[node.source].place(node.indices)
@@ -83,6 +85,8 @@ class Evaluator:
         builder, tile = self.builder, self.tile.using(dst.names)
         if node in self.known:
             self._copy(dst, self.known[node], tile)
+        elif node.type == "i32" != dst.type.element:
+            self._copy(dst, self.value(node), tile)
         elif isinstance(node, ex.Const):
             transfers.fill(builder, dst, tile, node.value)
         elif isinstance(node, ex.Read):
@@ -92,13 +96,13 @@ class Evaluator:
             builder.op(isa.IotaOp, view(builder, dst, tile), *position, steps=steps)
         elif isinstance(node, ex.If):
             self._piecewise(node, dst, tile)
-        elif isinstance(node, ex.Apply) and node.op == "convert" and node.type == dst.type.element:
+        elif isinstance(node, ex.Apply) and node.op == "convert" and node.type == dst.type.element != "i32":
             self.compute(node.operands[0], dst)
         elif isinstance(node, ex.Apply) and node.op == "convert":
-            self._copy(dst, self.value(node), tile)
+            self._copy(dst, self.value(node.operands[0] if node.type == dst.type.element else node), tile)
         elif isinstance(node, ex.Apply):
             arithmetic.apply(self, node, dst, tile)
-        elif dst.type.element != "f32":
+        elif dst.type.element != node.type:
             self._copy(dst, self.value(node), tile)
         elif isinstance(node, Fold):
             reductions.fold(self, node, dst, tile)
@@ -166,7 +170,9 @@ class Evaluator:
         rest = node.otherwise.value if isinstance(node.otherwise, ex.Const) else 0
         if is_masked and isinstance(node.then, ex.Read) and all(len(tile.moving(g)) < 2 for g in guards):
             self._load(node.then, dst, tile, guards, rest)
-        elif is_masked or not any(tile.moving(c.value) for c in condition.constraints()):
+        elif (is_masked and node.type != "i32") or not any(
+            tile.moving(c.value) for c in condition.constraints()
+        ):
             with builder.when(touched):
                 self.within().compute(node.then, dst)
                 self._mask(dst, tile, [guard for guard in guards if tile.moving(guard)], rest)

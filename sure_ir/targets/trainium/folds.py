@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
+from sure_ir.analysis.intervals import Ranges, interval
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
-from sure_ir.targets.trainium.intervals import Ranges, interval, settled, solved_for
+from sure_ir.targets.trainium.guards import solved_for, undecided
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     Fold,
@@ -29,7 +30,7 @@ def with_folds(root: ex.Expr, ranges: Ranges) -> ex.Expr:
         if isinstance(node, ex.Reduce):
             return _reduction(node, visit(node.seed), ranges)
         if isinstance(node, ex.If):
-            return ex.choose(settled(node.condition, ranges), *map(visit, node.children))
+            return ex.choose(undecided(node.condition, ranges), *map(visit, node.children))
         return node.with_children(tuple(map(visit, node.children)))
 
     return visit(root)
@@ -51,8 +52,8 @@ def _reduction(node: ex.Reduce, seed: ex.Expr, ranges: Ranges) -> ex.Expr:
     if not values:
         return seed
     inner = {**ranges, node.axis: values}
-    taken = settled(node.range, inner)
-    split = _split(node.step, node.accumulator)
+    taken = undecided(node.range, inner)
+    split = _split(node.step, node.accumulator) if node.type == "f32" else None
     if split is None:
         step = ex.choose(taken, with_folds(node.step, inner), node.accumulator)
         return replace(

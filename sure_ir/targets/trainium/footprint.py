@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.tile.base import FLOATS
+from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.nodes import real
-from sure_ir.targets.trainium.transfers import DENSE_STRIDE, Memory
+from sure_ir.targets.trainium.transfers import Memory
 
 
 def bytes_per_point(root: ex.Expr) -> int:
@@ -15,7 +17,7 @@ def bytes_per_point(root: ex.Expr) -> int:
     def tiles(node: ex.Expr) -> int:
         if isinstance(node, ex.Read):
             strided = any(abs(factor) > 1 for index in node.indices[-1:] for _, factor in index.terms)
-            return 2 + DENSE_STRIDE * strided
+            return 2 + TUNING.dense_stride * strided
         return 3 if isinstance(node, ex.If) else 1 if isinstance(node, ex.Const) else 2
 
     return 4 * sum(map(tiles, ex.walk(root)))
@@ -23,9 +25,11 @@ def bytes_per_point(root: ex.Expr) -> int:
 
 def narrowest(node: ex.Expr, memories: Mapping[str, Memory]) -> str:
     """The element type that holds `node` exactly: 16 bits if it only picks among such values."""
+    if node.type == "i32":
+        return "i32"
     if isinstance(node, ex.Read):
         element = memories[node.source].element
-        return "f32" if element == "i32" else element
+        return element if element in FLOATS else "f32"
     if isinstance(node, ex.If):
         elements = {narrowest(branch, memories) for branch in node.children if branch != real(0)}
         return elements.pop() if len(elements) == 1 else "f32"

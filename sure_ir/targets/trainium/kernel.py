@@ -1,4 +1,4 @@
-"""Builds a whole kernel: its buffers in HBM, and its stages with barriers between them."""
+"""Builds a whole kernel: its buffers in HBM, and its parts with barriers between them."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from sure_ir.dialects.tile import INPUTS, TARGET, RefType, memory
 from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.targets.trainium.builder import Builder, remove_unused
 from sure_ir.targets.trainium.contractions import Contraction
-from sure_ir.targets.trainium.intervals import where
+from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.matmul import build_matmul_stage
+from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.program import Buffer, tile_program
-from sure_ir.targets.trainium.recurrences import Step, Sweep, stages_in
+from sure_ir.targets.trainium.recurrences import Step, Sweep, parts_in
 from sure_ir.targets.trainium.regions import Span, Tile, cut
 from sure_ir.targets.trainium.splitting import contraction_in
-from sure_ir.targets.trainium.stages import Stage
 from sure_ir.targets.trainium.transfers import Memory
 from sure_ir.targets.trainium.vector import build_vector_stage
 
@@ -59,16 +59,16 @@ class _Steps:
 
     def build(self, steps: Sequence[Step], around: Tile) -> None:
         for step in steps:
-            stages = list(stages_in([step]))
-            self._share([read.source for stage in stages for read in ex.reads(stage.body)])
+            parts = list(parts_in([step]))
+            self._share([read.source for part in parts for read in ex.reads(part.body)])
             if isinstance(step, Sweep):
                 with cut(self.builder, step.counter, Span.over(step.values), 1) as turn:
                     self.build(step.steps, around.with_spans({step.counter: turn}))
                     # The next turn also overwrites what the other core may still be reading.
-                    self.unshared.update(stage.target for stage in stages)
-                    self._share([stage.target for stage in stages])
+                    self.unshared.update(part.target for part in parts)
+                    self._share([part.target for part in parts])
             else:
-                self._stage(step, around)
+                self._part(step, around)
                 self.unshared.add(step.target)
 
     def _share(self, names: Sequence[str]) -> None:
@@ -77,29 +77,27 @@ class _Steps:
                 self.unshared.remove(name)
                 self.builder.op(memory.BarrierOp, self.memories[name].buffer)
 
-    def _stage(self, stage: Stage, around: Tile) -> None:
-        builder, contraction, body = self.builder, contraction_in(stage), Block()
-        builder.location = stage.location
-        turns = [guard for guard in stage.guards if guard.names <= stage.counters.keys()]
-        stage = replace(stage, guards=tuple(guard for guard in stage.guards if guard not in turns))
+    def _part(self, part: Part, around: Tile) -> None:
+        builder, contraction, body = self.builder, contraction_in(part), Block()
+        builder.location = part.location
+        turns = [guard for guard in part.guards if guard.names <= part.counters.keys()]
+        part = replace(part, guards=tuple(guard for guard in part.guards if guard not in turns))
         with builder.inside(body), builder.when(around.inside(where(turns))):
             if contraction:
-                build_matmul_stage(builder, self.memories, stage, contraction, around)
+                build_matmul_stage(builder, self.memories, part, contraction, around)
             else:
-                build_vector_stage(builder, self.memories, stage, around)
-        summary = builtin.StringAttr(_summary(stage, contraction))
+                build_vector_stage(builder, self.memories, part, around)
+        summary = builtin.StringAttr(_summary(part, contraction))
         builder.add(memory.StageOp.create(properties={"summary": summary}, regions=[Region(body)]))
 
 
-def _summary(stage: Stage, contraction: Contraction | None) -> str:
+def _summary(part: Part, contraction: Contraction | None) -> str:
     def spell(name: str) -> str:
         return name.replace(".", "_")
 
-    text = f"{stage.target}[{', '.join(subscript.format(spell) for subscript in stage.subscripts)}]"
-    if stage.axes:
-        text += " for " + ", ".join(
-            f"{v.start} <= {spell(axis)} < {v.stop}" for axis, v in stage.axes.items()
-        )
+    text = f"{part.target}[{', '.join(subscript.format(spell) for subscript in part.subscripts)}]"
+    if part.axes:
+        text += " for " + ", ".join(f"{v.start} <= {spell(axis)} < {v.stop}" for axis, v in part.axes.items())
     if contraction:
         return f"{text}: a sum over {', '.join(map(spell, contraction.fold.extents))} on the tensor engine"
     return text

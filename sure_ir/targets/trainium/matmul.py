@@ -1,4 +1,4 @@
-"""The loops of a stage whose sum runs on the tensor engine. The rest of it is applied as PSUM drains."""
+"""The loops of a part whose sum runs on the tensor engine. The rest of it is applied as PSUM drains."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from sure_ir.targets.trainium import transfers
 from sure_ir.targets.trainium.builder import Builder
 from sure_ir.targets.trainium.contractions import NO_CHANNEL, Contraction
 from sure_ir.targets.trainium.evaluator import Evaluator
-from sure_ir.targets.trainium.intervals import where
+from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.matmul_plan import Operand, Plan, plan_for
 from sure_ir.targets.trainium.nodes import divided, guarded, shared_nodes
+from sure_ir.targets.trainium.parts import Part, refusal
 from sure_ir.targets.trainium.regions import (
     COLUMN,
     LANE,
@@ -32,21 +33,20 @@ from sure_ir.targets.trainium.regions import (
     offsets,
     view,
 )
-from sure_ir.targets.trainium.stages import Stage, refusal
 from sure_ir.targets.trainium.transfers import Memory
 
 _TAP, _DEPTH = "stacked.tap", "stacked.channel"
 
 
 def build_matmul_stage(
-    builder: Builder, memories: Mapping[str, Memory], stage: Stage, contraction: Contraction, around: Tile
+    builder: Builder, memories: Mapping[str, Memory], part: Part, contraction: Contraction, around: Tile
 ) -> None:
-    plan = plan_for(contraction, stage.body, memories, builder.target)
+    plan = plan_for(contraction, part.body, memories, builder.target)
     if plan is None:
         raise refusal(
-            stage.target, stage.location, "no tile of it fits in SBUF", "split it into several systems"
+            part.target, part.location, "no tile of it fits in SBUF", "split it into several systems"
         )
-    _Matmul(builder, memories, stage, contraction, plan).build(around)
+    _Matmul(builder, memories, part, contraction, plan).build(around)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class _Resident:
 class _Matmul:
     builder: Builder
     memories: Mapping[str, Memory]
-    stage: Stage
+    part: Part
     contraction: Contraction
     plan: Plan
 
@@ -74,7 +74,7 @@ class _Matmul:
         summed = {axis: range(extent) for axis, extent in contraction.fold.axes} | {
             _TAP: range(plan.stack_total)
         }
-        ranges = {**self.stage.axes, **summed, **dict.fromkeys((LANE, COLUMN, NO_CHANNEL), range(1))}
+        ranges = {**self.part.axes, **summed, **dict.fromkeys((LANE, COLUMN, NO_CHANNEL), range(1))}
         whole = around.with_spans({axis: Span.over(values) for axis, values in ranges.items()})
         steps, shared = [(axis, step) for axis, _, step in plan.loops()], best_shared(plan.loops())
         split = len(contraction.batch) + 1
@@ -144,6 +144,7 @@ class _Matmul:
         plan, reads = self.plan, ex.reads(operand.value)
         shape = [plan.channel_size * plan.stack_size, plan.slots if plan.is_resident else 1]
         shape += [tile.spans[axis].size for axis in operand.free]
+        shape[-1] = plan.row_length(operand, shape[-1])
         label = f"{reads[0].source}_{role}" if reads else role
         resident = _Resident(operand, self.builder.alloc(label, "sbuf", shape, plan.element), tile)
         if plan.is_resident:
@@ -200,26 +201,26 @@ class _Matmul:
         )
 
     def _block(self, block: Tile, stationary: _Resident, moving: _Resident) -> None:
-        builder, contraction, plan, stage = self.builder, self.contraction, self.plan, self.stage
-        memory, axes = self.memories[stage.target], (contraction.lanes, *contraction.moving_axes)
+        builder, contraction, plan, part = self.builder, self.contraction, self.plan, self.part
+        memory, axes = self.memories[part.target], (contraction.lanes, *contraction.moving_axes)
         varying = {*contraction.moving_axes, *contraction.fold.extents}
         fixed = Tile({name: span for name, span in block.spans.items() if name not in varying})
-        columns = self._evaluator(fixed.along(contraction.lanes), stage.body)
-        columns.hoist(stage.body, skipped=contraction.fold)
-        result = allocate(builder, block.along(*axes), f"{stage.target}_block", memory.element)
+        columns = self._evaluator(fixed.along(contraction.lanes), part.body)
+        columns.hoist(part.body, skipped=contraction.fold)
+        result = allocate(builder, block.along(*axes), f"{part.target}_block", memory.element)
         steps = {**plan.bank, plan.band_axis: plan.bank[plan.band_axis] * plan.bands}
         with self._pieces(block, steps, "1") as bank:
             shape = [plan.band_width * (plan.bands - 1) + plan.lane_size, *plan.bank.values()]
-            psum = builder.alloc(f"{stage.target}_sum", "psum", shape, "f32")
+            psum = builder.alloc(f"{part.target}_sum", "psum", shape, "f32")
             with builder.when(bank.touches(self._needed())):
                 self._accumulate(bank, psum, stationary, moving)
             with self._bands(bank, psum) as (band, sums, _):
                 self._drain(columns.within(band.along(*axes)), sums, result)
-        transfers.transfer(builder, memory.place(stage.subscripts), result, block.along(*axes), stage.guards)
+        transfers.transfer(builder, memory.place(part.subscripts), result, block.along(*axes), part.guards)
 
     def _needed(self) -> Domain:
         """The points that use the sum."""
-        body = self.stage.body
+        body = self.part.body
         return (
             body.condition
             if isinstance(body, ex.If) and self.contraction.fold not in ex.walk(body.otherwise)
@@ -282,9 +283,9 @@ class _Matmul:
         fold, tile = self.contraction.fold, evaluator.tile
         if self.plan.bands > 1:
             # Only a plain copy may move values from the partitions of a band to those of the result.
-            moved = result if self.stage.body == fold else allocate(self.builder, tile, "sums")
+            moved = result if self.part.body == fold else allocate(self.builder, tile, "sums")
             transfers.copy(self.builder, moved, sums, tile)
             sums = moved
         if sums is not result:
             evaluator.known[fold] = sums
-            evaluator.compute(self.stage.body, result)
+            evaluator.compute(self.part.body, result)

@@ -11,17 +11,13 @@ from math import prod
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.tile.base import ELEMENT_BYTES
-from sure_ir.machines.trainium import TrainiumTarget
+from sure_ir.machines.trainium import TUNING, TrainiumTarget
 from sure_ir.targets.trainium.contractions import Contraction, Window
 from sure_ir.targets.trainium.footprint import bytes_per_point, narrowest
-from sure_ir.targets.trainium.intervals import ceil_div, even_size
+from sure_ir.targets.trainium.guards import ceil_div, even_size
 from sure_ir.targets.trainium.nodes import Held, guarded, replaced
 from sure_ir.targets.trainium.regions import busier_share
-from sure_ir.targets.trainium.transfers import DENSE_STRIDE, Memory
-
-_SPARE_BYTES = 1024
-_STACKED_MAX = 3
-_FP32_SLOWDOWN = 4
+from sure_ir.targets.trainium.transfers import Memory
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,10 @@ class Operand:
     strides: tuple[tuple[int, int], ...]
     """Of each tensor that it reads: along the channels, and along the last free axis."""
 
+    @property
+    def is_transposed(self) -> bool:
+        return any(across == 1 and along > 1 for across, along in self.strides)
+
     @staticmethod
     def of(value: ex.Expr, axes: tuple[str, ...], element: str, memories: Mapping[str, Memory]) -> Operand:
         guards, inner = guarded(value)
@@ -53,7 +53,11 @@ class Operand:
         scratch = bytes_per_point(value) + 4
         if is_direct:
             along = strides[0][1]
-            scratch = abs(along) * ELEMENT_BYTES[element] if along != 1 and abs(along) <= DENSE_STRIDE else 0
+            scratch = (
+                abs(along) * ELEMENT_BYTES[element] if along != 1 and abs(along) <= TUNING.dense_stride else 0
+            )
+        if any(across == 1 and along > 1 for across, along in strides):
+            scratch = max(scratch, ELEMENT_BYTES[element] * bool(guards))
         return Operand(value, axes[1:], is_direct, bool(guards), scratch, tuple(strides))
 
 
@@ -144,7 +148,17 @@ class Plan:
     @cached_property
     def _points(self) -> tuple[int, int]:
         """In one slot of the stationary operand, and in one of the moving operand."""
-        return self._window_taps * self.group, prod(map(self.window_size, self.contraction.moving_axes))
+        *rows, columns = map(self.window_size, self.contraction.moving_axes)
+        stationary, moving = (
+            self.row_length(self.stationary, self.group),
+            self.row_length(self.moving, columns),
+        )
+        return self._window_taps * stationary, prod(rows) * moving
+
+    def row_length(self, operand: Operand, points: int) -> int:
+        """Rows that a transposing DMA writes are padded, so that each starts where the chip needs it to."""
+        unit = self.target.transpose_alignment_bytes // ELEMENT_BYTES[self.element]
+        return ceil_div(points, unit) * unit if operand.is_transposed else points
 
     def sbuf_bytes(self, copies: int) -> int:
         """With that many copies of what changes from block to block."""
@@ -163,7 +177,7 @@ class Plan:
         )
 
     def fits(self, copies: int = 1) -> bool:
-        room = self.target.sbuf_usable_bytes - _SPARE_BYTES
+        room = self.target.sbuf_usable_bytes - TUNING.spare_bytes
         return self.sbuf_bytes(copies) <= room and max(self._points) <= self.target.axis_stride_max
 
     def loops(self) -> list[tuple[str, int, int]]:
@@ -189,7 +203,11 @@ class Plan:
         points *= ceil_div(self.extent(contraction.lanes), self.lane_size)
         cycles = max(points, banks * min(self.lane_size, target.min_interval_cycles)) / self.bands
         tensor = (
-            cycles * self.slots * self._window_taps * (_FP32_SLOWDOWN if size == 4 else 1) / target.tensor_ghz
+            cycles
+            * self.slots
+            * self._window_taps
+            * (target.fp32_matmul_slowdown if size == 4 else 1)
+            / target.tensor_ghz
         )
 
         def moved(count: float, partitions: int, run: int) -> float:
@@ -214,7 +232,7 @@ class Plan:
             (self.moving, blocks * self.slots, self._points[1], self.window_size(contraction.columns)),
         ):
             for across, along in operand.strides:
-                run = row if 0 < along <= DENSE_STRIDE else self.channel_size if across == 1 else 1
+                run = row if 0 < along <= TUNING.dense_stride else self.channel_size if across == 1 else 1
                 dma += moved(loads * count, self.channel_size * self.stack_size, run)
                 transfers += loads * self.stack_size
             passes = (
@@ -225,7 +243,9 @@ class Plan:
             vector += loads * count * passes / target.vector_ghz
         times = tensor, dma, vector, transfers * target.dma_descriptor_ns
         # The engines never overlap perfectly, and least of all without room for a second block.
-        return max(times) + sum(times) * (0.05 if self.fits(copies=2) else 0.2)
+        return max(times) + sum(times) * (
+            TUNING.exposed if self.fits(copies=2) else TUNING.exposed_unbuffered
+        )
 
     def cost(self) -> float:
         """One text serves both launches, so two cores that cannot share the work count against it."""
@@ -267,7 +287,7 @@ def _roles(
     for chosen in product((True, False), repeat=len(possible)):
         windows = tuple(window for window, is_chosen in zip(possible, chosen, strict=True) if is_chosen)
         rest = tuple(tap for tap in contraction.taps if all(tap != window.tap for window in windows))
-        for count in range(min(len(rest), _STACKED_MAX) + 1 if may_stack else 1):
+        for count in range(min(len(rest), TUNING.stacked_axes) + 1 if may_stack else 1):
             yield windows, rest[len(rest) - count :]
 
 

@@ -11,9 +11,16 @@ from typing import Any
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.targets.trainium.intervals import inequalities
+from sure_ir.targets.trainium.guards import inequalities
 
 IDENTITIES = {"add": 0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}
+
+
+class UnmappableError(Exception):
+    """Why an expression has no mapping, as a clause, and a way out."""
+
+    def __init__(self, reason: str, hint: str = "use the native back end for this equation") -> None:
+        self.reason, self.hint = reason, hint
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from sure_ir.analysis.graphs import components
+from sure_ir.analysis.intervals import hull, interval
 from sure_ir.analysis.sets import bounded
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import fresh_name
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.machines.trainium import TrainiumTarget
-from sure_ir.targets.trainium.intervals import hull, interval
-from sure_ir.targets.trainium.recurrences import Step, Sweep, kept_turns, ordered, stages_in
+from sure_ir.targets.trainium.integers import with_exact_integers
+from sure_ir.targets.trainium.parts import Part, for_the_engines, parts_for, refusal
+from sure_ir.targets.trainium.recurrences import Step, Sweep, kept_turns, ordered, parts_in
 from sure_ir.targets.trainium.scans import fused_into_reader
 from sure_ir.targets.trainium.splitting import Splitter
-from sure_ir.targets.trainium.stages import Stage, refusal, stages_for
 
 _ELEMENTS_MAX = 2**31 - 1
 _USE_DTYPE = "pass --dtype f32 or --dtype bf16 (dtype= in Python), or declare `type f32;`"
@@ -39,15 +40,23 @@ def tile_program(function: Function, target: TrainiumTarget) -> tuple[list[Step]
         taken.add(name := fresh_name(wanted, taken))
         return name
 
-    splitter, steps = Splitter(target.partitions, new_variable), []
+    systems = []
     for system in function.systems:
         with bounded("map to Trainium", system.location):
-            stages = _stages(system, {name: new_variable(name) for name in system.variables})
-        steps += _split(_with_scans_fused(ordered(stages), set(function.tensors)), splitter)
+            systems.append(_parts(system, {name: new_variable(name) for name in system.variables}))
+    every = [part for parts in systems for part in parts]
+    integers = {part.target for part in every if not ex.is_float(part.body.type)}
+    exact = iter(with_exact_integers(every, frozenset(function.inputs)))
+    splitter, steps = Splitter(target.partitions, new_variable), []
+    for system_parts in systems:
+        parts = [for_the_engines(next(exact)) for _ in system_parts]
+        steps += _split(_with_scans_fused(ordered(parts), set(function.tensors)), splitter)
     buffers = {name: _tensor_buffer(tensor) for name, tensor in function.tensors.items()}
-    stages = list(stages_in(steps))
-    for name in dict.fromkeys(stage.target for stage in stages if stage.target not in buffers):
-        buffers[name] = _variable_buffer(name, steps, stages)
+    parts = list(parts_in(steps))
+    for name in dict.fromkeys(part.target for part in parts if part.target not in buffers):
+        buffers[name] = replace(
+            _variable_buffer(name, steps, parts), element="i32" if name in integers else "f32"
+        )
     for name, buffer in buffers.items():
         if not 0 < prod(buffer.shape) <= _ELEMENTS_MAX:
             raise SureError(
@@ -73,20 +82,14 @@ def _check_mappable(function: Function) -> None:
             raise SureError(
                 f"Trainium has no f64, which is the type of '{tensor.name}'", location, _USE_DTYPE
             )
+        if tensor.element == "i64" and tensor.name in (*function.inputs, *function.outputs):
+            raise SureError(f"Trainium has no i64, which is the type of '{tensor.name}'", location, "use i32")
     for definition in (definition for system in function.systems for definition in system.definitions):
-        nodes = list(ex.walk(definition.body))
-        if any(node.type == "f64" for node in nodes):
+        if any(node.type == "f64" for node in ex.walk(definition.body)):
             raise refusal(definition.target, definition.location, "it computes in f64", _USE_DTYPE)
-        # An i32 input may be read as a real number.
-        computed = (
-            node for node in nodes if not isinstance(node, ex.Read | ex.Const | ex.If | ex.IndexValue)
-        )
-        if definition.body.type == "i32" or any(node.type == "i32" for node in computed):
-            reason = "it computes in i32, which the engines would round to f32"
-            raise refusal(definition.target, definition.location, reason, _USE_DTYPE)
 
 
-def _stages(system: System, buffer_names: Mapping[str, str]) -> list[Stage]:
+def _parts(system: System, buffer_names: Mapping[str, str]) -> list[Part]:
     """`buffer_names` has one for each variable, which no tensor or variable of another system has."""
 
     def as_read(node: ex.Expr) -> ex.Expr:
@@ -101,18 +104,18 @@ def _stages(system: System, buffer_names: Mapping[str, str]) -> list[Stage]:
         name: [tap.source for d in own for tap in ex.taps(d.body)] for name, own in system.variables.items()
     }
     recursive = {name for members in components(needs) for name in members if set(needs[name]) & set(members)}
-    stages = []
+    parts = []
     for name, definitions in system.variables.items():
-        stages += stages_for(buffer_names[name], in_hbm(definitions), may_merge=name not in recursive)
+        parts += parts_for(buffer_names[name], in_hbm(definitions), may_merge=name not in recursive)
     for tensor in system.outputs:
         faces = (face for face in system.of_kind("output") if face.target == tensor.name)
-        stages += stages_for(tensor.name, in_hbm(faces), may_merge=True)
-    return stages
+        parts += parts_for(tensor.name, in_hbm(faces), may_merge=True)
+    return parts
 
 
 def _with_scans_fused(steps: list[Step], tensors: set[str]) -> list[Step]:
-    for scan in [step for step in steps if isinstance(step, Stage) and step.target not in tensors]:
-        if fusion := fused_into_reader(scan, list(stages_in(steps))):
+    for scan in [step for step in steps if isinstance(step, Part) and step.target not in tensors]:
+        if fusion := fused_into_reader(scan, list(parts_in(steps))):
             reader, fused = fusion
             others = (step for step in steps if isinstance(step, Sweep) or step.target != scan.target)
             steps = [fused if step is reader else step for step in others]
@@ -131,20 +134,20 @@ def _split(steps: Sequence[Step], splitter: Splitter) -> list[Step]:
 
 def _tensor_buffer(tensor: Tensor) -> Buffer:
     shape = tuple(extent.constant for extent in tensor.extents)
-    return Buffer(tensor.element, tuple(map(range, shape)), shape)
+    return Buffer(
+        {"u8": "ui8", "i64": "i32"}.get(tensor.element, tensor.element), tuple(map(range, shape)), shape
+    )
 
 
-def _variable_buffer(name: str, steps: Sequence[Step], stages: Sequence[Stage]) -> Buffer:
+def _variable_buffer(name: str, steps: Sequence[Step], parts: Sequence[Part]) -> Buffer:
     """The box around all that is written. Along a sweep only the turns that are still needed are kept."""
     written = (
-        [interval(form, stage.ranges) for form in stage.subscripts]
-        for stage in stages
-        if stage.target == name
+        [interval(form, part.ranges) for form in part.subscripts] for part in parts if part.target == name
     )
     ranges = tuple(map(hull, zip(*written, strict=True)))
     shape = [len(values) for values in ranges]
     for sweep in steps:
         if isinstance(sweep, Sweep) and name in sweep.positions:
             position = sweep.positions[name]
-            shape[position] = min(shape[position], kept_turns(sweep, name, stages) or shape[position])
+            shape[position] = min(shape[position], kept_turns(sweep, name, parts) or shape[position])
     return Buffer("f32", ranges, tuple(shape))

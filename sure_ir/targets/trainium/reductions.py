@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, variables
 from sure_ir.dialects.tile import instructions as isa
 from sure_ir.dialects.tile.operands import FREE_AXES
+from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium import transfers
 from sure_ir.targets.trainium.arithmetic import OPERATORS
-from sure_ir.targets.trainium.intervals import even_size
+from sure_ir.targets.trainium.guards import ceil_div, even_size
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     Fold,
@@ -29,15 +31,35 @@ from sure_ir.targets.trainium.scans import scan_of
 if TYPE_CHECKING:
     from sure_ir.targets.trainium.evaluator import Evaluator
 
-_WORTH_A_FREE_AXIS = 4
-
 
 def fold(evaluator: Evaluator, node: Fold, dst: Place, tile: Tile) -> None:
-    builder, op = evaluator.builder, OPERATORS[node.op]
     sizes = _fold_sizes(node, tile, evaluator.room // tile.free_size)
     whole = tile.with_spans({axis: Span.over(range(extent)) for axis, extent in node.axes})
+    _fold_over(evaluator, node, dst, whole, sizes)
+
+
+def _shorter_chains(tile: Tile, sizes: dict[str, int]) -> dict[str, int] | None:
+    """Blocks of a sum whose totals are taken apart, if it has too many steps to stay accurate."""
+    steps = prod(ceil_div(tile.spans[axis].size, size) for axis, size in sizes.items())
+    if steps <= TUNING.vector_chain:
+        return None
+    blocks, room = {}, max(TUNING.vector_chain, steps // TUNING.vector_chain)
+    for axis, size in reversed(sizes.items()):
+        taken = min(ceil_div(tile.spans[axis].size, size), room)
+        blocks[axis], room = taken * size, room // taken
+    return {axis: blocks[axis] for axis in sizes}
+
+
+def _fold_over(evaluator: Evaluator, node: Fold, dst: Place, tile: Tile, sizes: dict[str, int]) -> None:
+    builder, op = evaluator.builder, OPERATORS[node.op]
     transfers.fill(builder, dst, tile, IDENTITIES[node.op])
-    with cuts(builder, whole, sizes) as piece:
+    if node.op == "add" and (blocks := _shorter_chains(tile, sizes)):
+        with cuts(builder, tile, blocks) as block:
+            subtotal, total = allocate(builder, tile, "subtotal"), view(builder, dst, tile)
+            _fold_over(evaluator, node, subtotal, block, sizes)
+            builder.op(isa.BinaryOp, total, total, view(builder, subtotal, tile), op=op)
+        return
+    with cuts(builder, tile, sizes) as piece:
         inner = evaluator.within(piece.along(*tile.axes, *sizes))
         if inner.tile.axes == tile.axes:
             so_far = Held("so far", variables(tile.axes), type="f32")
@@ -57,7 +79,7 @@ def _fold_sizes(node: Fold, tile: Tile, room: int) -> dict[str, int]:
     axes = sorted(node.extents, key=lambda axis: streams(node.term, axis))
     sizes, spare = dict.fromkeys(axes, 1), FREE_AXES - len(tile.free)
     for axis in reversed(axes):
-        fits = spare and room >= min(_WORTH_A_FREE_AXIS, node.extents[axis])
+        fits = spare and room >= min(TUNING.free_axis_points, node.extents[axis])
         if fits and axis not in stepwise and not slides(node.term, axis, tile.free):
             sizes[axis] = even_size(node.extents[axis], room)
             room, spare = room // sizes[axis], spare - 1
@@ -67,7 +89,7 @@ def _fold_sizes(node: Fold, tile: Tile, room: int) -> dict[str, int]:
 def in_order(evaluator: Evaluator, node: ex.Reduce, dst: Place, tile: Tile) -> None:
     """As the end of a scan if it is one, or else step by step. `with_folds` has made the bounds constant."""
     builder, values = evaluator.builder, range(node.starts[0].constant, node.stops[0].constant)
-    so_far = Held(node.axis, variables(tile.axes), type="f32")
+    so_far = Held(node.axis, variables(tile.axes), type=node.type)
     step = node.step_at(Affine.of(node.axis), so_far)
     size = 1 if tile.free else even_size(len(values), evaluator.room)
     scan = scan_of(step, so_far, node.axis, node.seed) if size > 1 else None

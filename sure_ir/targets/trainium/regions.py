@@ -13,7 +13,7 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.tile import RefType, memory
 from sure_ir.dialects.tile.base import ref
 from sure_ir.targets.trainium.builder import Builder
-from sure_ir.targets.trainium.intervals import ceil_div, inequalities, solved_for, where
+from sure_ir.targets.trainium.guards import ceil_div, inequalities, solved_for, where
 
 # Indices with the one value 0, for a tile that has nothing to put on an axis. No user's name has a dot.
 LANE, COLUMN = "one.lane", "one.column"

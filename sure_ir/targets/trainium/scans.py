@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sure_ir.analysis.intervals import interval
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.targets.trainium.intervals import interval
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     Fold,
@@ -20,34 +20,36 @@ from sure_ir.targets.trainium.nodes import (
     real,
     replaced,
 )
-from sure_ir.targets.trainium.stages import Stage
+from sure_ir.targets.trainium.parts import Part
 
 _ZERO, _ONE = real(0), real(1)
 _Chain = list[tuple[str, ex.Expr]]
 """Operations that are applied in turn, each with its other operand."""
 
 
-def as_scan(stage: Stage, before: ex.Read) -> Stage | None:
-    """`stage` with a `Scan` as its body, if it needs its own target only at `before`, one step back."""
+def as_scan(part: Part, before: ex.Read) -> Part | None:
+    """`part` with a `Scan` as its body, if it needs its own target only at `before`, one step back."""
     steps = [
-        (own, own - read) for own, read in zip(stage.subscripts, before.indices, strict=True) if own != read
+        (own, own - read) for own, read in zip(part.subscripts, before.indices, strict=True) if own != read
     ]
     if len(steps) != 1 or steps[0][1] not in (Affine.of(1), Affine.of(-1)):
         return None
     axis = steps[0][0].name
-    if axis is None or axis not in stage.axes or any(axis in guard.names for guard in stage.guards):
+    if axis is None or axis not in part.axes or any(axis in guard.names for guard in part.guards):
         return None
-    values = stage.axes[axis]
+    values = part.axes[axis]
     earlier: ex.Expr = before
     if steps[0][1].constant < 0:
         backward = {axis: -Affine.of(axis) + (values.start + values[-1])}
-        stage, earlier = stage.changed(backward, stage.axes), ex.substitute(before, backward)
-    scan = scan_of(stage.body, earlier, axis, ex.substitute(earlier, {axis: Affine.of(values.start)}))
-    return replace(stage, body=scan) if scan else None
+        part, earlier = part.changed(backward, part.axes), ex.substitute(before, backward)
+    scan = scan_of(part.body, earlier, axis, ex.substitute(earlier, {axis: Affine.of(values.start)}))
+    return replace(part, body=scan) if scan else None
 
 
 def scan_of(step: ex.Expr, before: ex.Expr, axis: str, initial: ex.Expr) -> Scan | None:
     """The scan that takes `step` along `axis`, if two operations on `before` make up that step."""
+    if "i32" in (step.type, before.type):
+        return None
     linear = _linear(step, before)
     chain = [("mul", linear[0]), ("add", linear[1])] if linear else _chain(step, before)
     if not chain or len(chain) > 2 or axis in divided(forms_in(step)):
@@ -106,21 +108,19 @@ def _chain(node: ex.Expr, before: ex.Expr) -> _Chain | None:
     )
 
 
-def fused_into_reader(scan: Stage, stages: Sequence[Stage]) -> tuple[Stage, Stage] | None:
-    """The one stage that reads a scanned variable, and the same with the scan inside it.
+def fused_into_reader(scan: Part, parts: Sequence[Part]) -> tuple[Part, Part] | None:
+    """The one part that reads a scanned variable, and the same with the scan inside it.
 
-    That needs one other stage to give just the initial values, and the reader to take each value once.
+    That needs one other part to give just the initial values, and the reader to take each value once.
     """
-    others = [stage for stage in stages if stage is not scan]
-    seeds = [stage for stage in others if stage.target == scan.target]
-    readers = [
-        (stage, read) for stage in others for read in ex.reads(stage.body) if read.source == scan.target
-    ]
+    others = [part for part in parts if part is not scan]
+    seeds = [part for part in others if part.target == scan.target]
+    readers = [(part, read) for part in others for read in ex.reads(part.body) if read.source == scan.target]
     if not isinstance(scan.body, Scan) or len(seeds) != 1 or len(readers) != 1:
         return None
     (seed,), ((reader, read),), initial = seeds, readers, scan.body.initial
     if (
-        any(stage.guards or stage.counters for stage in (scan, seed, reader))
+        any(part.guards or part.counters for part in (scan, seed, reader))
         or contains(reader.body, Fold, Scan, ex.Reduce)
         or not isinstance(initial, ex.Read)
         or initial.indices != seed.subscripts

@@ -7,6 +7,7 @@ import operator
 from dataclasses import replace
 
 from sure_ir.dialects import expressions as ex
+from sure_ir.targets.trainium.functions import in_primitives
 from sure_ir.targets.trainium.nodes import call, combined, flattened, operands_of, real
 
 _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
@@ -15,18 +16,23 @@ _GELU_CUBIC = 0.044715
 
 
 def simplified(root: ex.Expr) -> ex.Expr:
-    """Every value becomes f32, except for tests and for explicit roundings to 16 bits."""
+    """Every value becomes f32, except for tests, wide integers and explicit roundings to 16 bits."""
     return ex.rewrite(ex.rewrite(root, _primitive), _activation)
 
 
 def _primitive(node: ex.Expr) -> ex.Expr:
+    if node.type == "i32":
+        return _integer(node)
     if isinstance(node, ex.Const):
         return real(node.value)
     if not isinstance(node, ex.Apply):
         return node if node.type == "f32" else replace(node, type="f32")
     first, last = node.operands[0], node.operands[-1]
     if node.op == "convert":
-        return first if node.type == "f32" or (isinstance(first, ex.Const) and _fits_16_bits(first)) else node
+        is_exact = node.type == "f32" or (isinstance(first, ex.Const) and _fits_16_bits(first))
+        return first if is_exact and first.type != "i32" else node
+    if (expanded := in_primitives(node)) is not node:
+        return expanded
     if node.op == "neg":
         return _primitive(call("mul", real(-1), first))
     if node.op == "div":
@@ -41,6 +47,13 @@ def _primitive(node: ex.Expr) -> ex.Expr:
     if node.op in ("add", "mul"):
         return combined(node.op, node.operands)
     return _selection(node) if node.op == "select" else node
+
+
+def _integer(node: ex.Expr) -> ex.Expr:
+    if not isinstance(node, ex.Apply) or node.op not in ("neg", "abs"):
+        return node
+    negated = ex.apply("sub", ex.constant(0, "i32"), *node.operands)
+    return negated if node.op == "neg" else ex.apply("max", negated, *node.operands)
 
 
 def _fits_16_bits(constant: ex.Const) -> bool:
@@ -61,6 +74,8 @@ def _selection(node: ex.Apply) -> ex.Expr:
 
 def _activation(node: ex.Expr) -> ex.Expr:
     """The scalar engine computes these in one instruction."""
+    if node.type == "i32":
+        return node
     if real(0) in (operands := operands_of("max", node)):
         return call("relu", operands[operands[0] == real(0)])
     if operands := operands_of("reciprocal", node):

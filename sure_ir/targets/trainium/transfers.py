@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.tile import instructions
-from sure_ir.dialects.tile.base import ref
+from sure_ir.dialects.tile.base import ELEMENT_BYTES, FLOATS, ref
+from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.builder import Builder
-from sure_ir.targets.trainium.intervals import where
+from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.regions import Place, Span, Tile, allocate, bounds_on, cut, view
-
-DENSE_STRIDE = 4
-"""Up to this stride it is quicker to load the gaps too than to load element by element."""
-_TRANSPOSED_LEAST = 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def open_guards(builder: Builder, tile: Tile, guards: Iterable[Affine]) -> list[
 
 
 def fill(builder: Builder, place: Place, tile: Tile, value: float) -> None:
-    constant = builder.index(int(value)) if place.type.element == "ui8" else builder.real(value)
+    constant = builder.real(value) if place.type.element in FLOATS else builder.integer(int(value))
     builder.op(instructions.FillOp, view(builder, place, tile), constant)
 
 
@@ -127,24 +124,31 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
         and len(tile.free) == 1
         and src.stride(lanes) == 1
         and step > 1
-        and min(tile.spans[axis].size for axis in tile.axes) >= _TRANSPOSED_LEAST
+        and min(tile.spans[axis].size for axis in tile.axes) >= TUNING.transposed_side
     )
-    if is_transposed and (may_stage or dst.type.element == src.type.element):
-        landing = (
-            dst if dst.type.element == src.type.element else allocate(builder, tile, "raw", src.type.element)
-        )
+    if is_transposed and ELEMENT_BYTES[src.type.element] > 1:
+        is_direct = dst.type.element == src.type.element and is_aligned(builder, dst, tile)
+        landing = dst if is_direct else allocate(builder, tile, "raw", src.type.element)
         rows = view(builder, src, tile.along(inner, lanes))
         builder.op(instructions.DmaTransposeOp, view(builder, landing, tile), rows)
-        if landing is not dst:
-            copy(builder, dst, landing, tile)
-    elif may_stage and 1 < step == src.subscripts[-1].coefficient(inner) <= DENSE_STRIDE:
+        if not is_direct:
+            kind = instructions.CopyOp if may_stage else instructions.DmaOp
+            builder.op(kind, view(builder, dst, tile), view(builder, landing, tile))
+    elif may_stage and 1 < step == src.subscripts[-1].coefficient(inner) <= TUNING.dense_stride:
         copy(builder, dst, _with_gaps(builder, src, tile, step), tile)
     else:
         builder.op(instructions.DmaOp, view(builder, dst, tile), view(builder, src, tile))
 
 
+def is_aligned(builder: Builder, dst: Place, tile: Tile) -> bool:
+    """Whether a transposing DMA may write the tile there."""
+    within = replace(dst, subscripts=(Affine(), *dst.subscripts[1:])).flat
+    start = builder.factor(tile.first(within)) * ELEMENT_BYTES[dst.type.element]
+    return start % builder.target.transpose_alignment_bytes == 0
+
+
 def _landing(builder: Builder, src: Place, tile: Tile) -> Place:
-    return allocate(builder, tile, "raw", "f32" if src.type.element == "i32" else src.type.element)
+    return allocate(builder, tile, "raw", src.type.element)
 
 
 def _mirrored(builder: Builder, src: Place, tile: Tile) -> Place:

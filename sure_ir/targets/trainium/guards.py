@@ -1,12 +1,11 @@
-"""Interval arithmetic on affine forms. An inequality is a form that must be at least 0."""
+"""Tile sizes, and the conditions that clip tiles. An inequality is a form that must be at least 0."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
+from sure_ir.analysis.intervals import Ranges, interval
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
-
-Ranges = Mapping[str, range]
 
 
 def ceil_div(numerator: int, divisor: int) -> int:
@@ -18,27 +17,6 @@ def even_size(extent: int, limit: int) -> int:
     return ceil_div(extent, ceil_div(extent, limit))
 
 
-def interval(form: Affine, ranges: Ranges) -> range:
-    """Holds every value that `form` takes."""
-    low = high = form.constant
-    for atom, coefficient in form.terms:
-        if isinstance(atom, str):
-            ends = ranges[atom].start, ranges[atom].stop - 1
-        elif atom.remainder:
-            ends = 0, atom.divisor - 1
-        else:
-            values = interval(atom.numerator, ranges)
-            ends = values.start // atom.divisor, (values.stop - 1) // atom.divisor
-        low += min(end * coefficient for end in ends)
-        high += max(end * coefficient for end in ends)
-    return range(low, high + 1)
-
-
-def hull(parts: Iterable[range]) -> range:
-    starts, stops = zip(*((part.start, part.stop) for part in parts), strict=True)
-    return range(min(starts), max(stops))
-
-
 def inequalities(constraints: Conjunction) -> list[Affine]:
     return [form for constraint in constraints for form in constraint.inequalities()]
 
@@ -47,7 +25,7 @@ def where(forms: Iterable[Affine]) -> Domain:
     return Domain.where(*map(Constraint, dict.fromkeys(forms)))
 
 
-def settled(domain: Domain, ranges: Ranges) -> Domain:
+def undecided(domain: Domain, ranges: Ranges) -> Domain:
     """`domain` without the constraints and pieces that `ranges` decide."""
 
     def holds(constraint: Constraint) -> bool:

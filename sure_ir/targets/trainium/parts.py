@@ -1,12 +1,14 @@
-"""A stage writes one expression over a box of points to HBM. This makes them from lean definitions."""
+"""A part writes one expression over a box of points to HBM. This makes them from lean definitions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
+from sure_ir.analysis.intervals import Ranges, hull
 from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import Polyhedra
 from sure_ir.diagnostics import Location, SureError
@@ -14,13 +16,13 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.trainium.folds import with_folds
-from sure_ir.targets.trainium.intervals import Ranges, hull, inequalities, settled
-from sure_ir.targets.trainium.nodes import operands_of
+from sure_ir.targets.trainium.guards import inequalities, undecided
+from sure_ir.targets.trainium.nodes import UnmappableError, operands_of
 from sure_ir.targets.trainium.simplify import simplified
 
 
 @dataclass(frozen=True)
-class Stage:
+class Part:
     """Variables are in HBM as tensors are, so `body` reads both with `Read`."""
 
     target: str
@@ -32,7 +34,7 @@ class Stage:
     guards: tuple[Affine, ...] = ()
     """Only the points at which none of these is negative are written."""
     counters: Ranges = field(default_factory=dict)
-    """The counters of the sweeps around the stage."""
+    """The counters of the sweeps around the part."""
     index_names: tuple[str, ...] = ()
     """What the user calls each subscript of a variable."""
 
@@ -40,8 +42,15 @@ class Stage:
     def ranges(self) -> Ranges:
         return {**self.counters, **self.axes}
 
-    def changed(self, values: Mapping[str, Affine], axes: Ranges, guards: Sequence[Affine] = ()) -> Stage:
-        """The stage over other `axes`, with `values` in place of the present ones."""
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except UnmappableError as error:
+            raise refusal(self.target, self.location, error.reason, error.hint) from None
+
+    def changed(self, values: Mapping[str, Affine], axes: Ranges, guards: Sequence[Affine] = ()) -> Part:
+        """The part over other `axes`, with `values` in place of the present ones."""
         single = {name: Affine.of(only.start) for name, only in axes.items() if len(only) == 1}
         values = single | {name: form.substitute(single) for name, form in values.items()}
         return replace(
@@ -62,8 +71,8 @@ def _written_points(definition: Definition) -> isl.Map:
     return Polyhedra().map(definition.indices, subscripts, definition.domain)
 
 
-def stages_for(target: str, definitions: Sequence[Definition], may_merge: bool) -> list[Stage]:
-    """The stages for all the definitions of one variable or output. Call it within `sets.bounded`.
+def parts_for(target: str, definitions: Sequence[Definition], may_merge: bool) -> list[Part]:
+    """The parts for all the definitions of one variable or output. Call it within `sets.bounded`.
 
     DMA writes boxes. So if it `may_merge`, definitions that are not boxes become the cases of one that is.
     """
@@ -80,7 +89,7 @@ def stages_for(target: str, definitions: Sequence[Definition], may_merge: bool) 
         for case in reversed(cases):
             body = ex.choose(case.domain, case.body, body)
         pieces = [(replace((cases or [last])[0], domain=Domain(), body=body), box)]
-    return [_stage(target, piece, ranges) for piece, ranges in pieces]
+    return [_part(target, piece, ranges) for piece, ranges in pieces]
 
 
 def _coordinates(definition: Definition) -> tuple[str, ...]:
@@ -123,10 +132,10 @@ def _pieces(definition: Definition) -> Iterator[tuple[Definition, Ranges]]:
                 name: range(a.to_python(), b.to_python() + 1)
                 for name, (a, b) in zip(indices, ends, strict=True)
             }
-            yield replace(definition, domain=settled(polyhedra.domain(points, indices), box)), box
+            yield replace(definition, domain=undecided(polyhedra.domain(points, indices), box)), box
 
 
-def _stage(target: str, definition: Definition, box: Ranges) -> Stage:
+def _part(target: str, definition: Definition, box: Ranges) -> Part:
     subscripts = definition.subscripts
 
     def position(name: str) -> tuple[int, int]:
@@ -135,7 +144,7 @@ def _stage(target: str, definition: Definition, box: Ranges) -> Stage:
             default=(0, 0),
         )
 
-    whole = Stage(
+    whole = Part(
         target,
         subscripts,
         box,
@@ -143,8 +152,14 @@ def _stage(target: str, definition: Definition, box: Ranges) -> Stage:
         definition.location,
         tuple(inequalities(definition.domain.pieces[0])),
     )
-    stage = whole.changed({}, {name: box[name] for name in sorted(box, key=position)})
-    body = simplified(with_folds(simplified(stage.body), stage.axes))
+    part = whole.changed({}, {name: box[name] for name in sorted(box, key=position)})
+    return replace(part, index_names=definition.indices)
+
+
+def for_the_engines(part: Part) -> Part:
+    """In the operations that they have, and with folds for its reductions."""
+    with part.refusing():
+        body = simplified(with_folds(simplified(part.body), part.axes))
     # The tile that is stored has the target's type, so writing it rounds.
     (body,) = operands_of("convert", body) or (body,)
-    return replace(stage, body=body, index_names=definition.indices)
+    return replace(part, body=body)
