@@ -31,8 +31,6 @@ def summary(findings: Findings, quiet: bool) -> Json:
         report["sizes"] = dict(findings.sizes)
     extras = {"check": findings.comparison, "time": findings.times, "estimate": findings.estimate}
     report |= {key: asdict(extra) for key, extra in extras.items() if extra}
-    if estimate := findings.estimate:
-        report["estimate"] |= {"seconds": estimate.seconds, "bottleneck": estimate.bottleneck}
     return report
 
 
