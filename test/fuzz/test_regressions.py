@@ -19,11 +19,12 @@ from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.sets import bounded
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.signature_attribute import signature_of
+from sure_ir.dialects.stage.model import Choice
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
 from sure_ir.reference import evaluate
 from sure_ir.targets.cpu.host import host_cpu
-from sure_ir.targets.cpu.methods import contraction, sweeps, tasks, wavefronts
+from sure_ir.targets.cpu.methods import contraction, tasks
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.loops import nest
@@ -155,11 +156,8 @@ def test_a_time_tile_on_a_skewed_domain_runs_each_diagonal_once():
         input X[8][6][34] region {halo} : x(i,j,k) = X{cell};
         input Y[8][6][34] region {halo} : y(i,j,k) = Y{cell};
         output Z[4][2][30] region {points} : Z[i-4*j][j][k-j] = x(i,j,k);"""
-    with (
-        patch.object(sweeps, "_tiling", return_value=sweeps._Tiling(steps=2, sizes=(4,), slabs=1)),
-        patch.object(wavefronts, "_SHORTEST_DIAGONAL", 2),
-    ):
-        Lowered(parse_function(text)).by("time tiles").check()
+    choice = Choice("sweep", {"steps": 2, "slab": (4,), "slabs": 1})
+    Lowered(parse_function(text), choice=choice, shortest_diagonal=2).by("time tiles").check()
 
 
 def test_a_product_reads_nothing_outside_a_triangle_of_batches():

@@ -9,6 +9,7 @@ from xdsl.dialects import arith
 
 from support import assert_same_bits, load_example, parse_function, random_inputs
 from support.guarded import GuardedKernel
+from sure_ir.analysis.stages.methods import follow
 from sure_ir.dialects.signature_attribute import signature_of
 from sure_ir.dialects.sure import build_module
 from sure_ir.dialects.text import new_context
@@ -16,23 +17,32 @@ from sure_ir.passes import lower_for_cpu
 from sure_ir.passes.pipeline import run_passes
 from sure_ir.reference import evaluate
 from sure_ir.targets.cpu.host import host_cpu
-from sure_ir.targets.cpu.methods import independent, stages, tile, transfers, vectors
+from sure_ir.targets.cpu.methods import (
+    blocks,
+    loop_plans,
+    stages,
+    sweeps,
+    tables,
+    tile,
+    transfers,
+    vectors,
+)
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.sweeps import _Sweeps
+from sure_ir.targets.cpu.methods.scans.method import Scans
 
 _STEPS = {
-    "contraction": (independent, "build_contraction"),
-    "stream": (independent, "build_stream"),
-    "sweeps": (stages, "build_sweeps"),
-    "blocks": (stages, "build_in_blocks"),
-    "nest": (stages, "build_planned"),
+    "sweeps": (sweeps.Sweeps, "emit"),
+    "scan": (Scans, "emit"),
+    "blocks": (blocks.Blocks, "emit"),
+    "table": (tables.Tables, "emit"),
+    "nest": (loop_plans.LoopPlan, "emit"),
     "watched": (tile, "extremes_unless_nan"),
     "across": (vectors, "folded"),
     "transposed": (transfers, "load_transposed"),
     "aligned": (transfers, "elements_to_boundary"),
 }
 _OPS = {"vector.maskedload": "masks", "vector.maskedstore": "masks", "scf.parallel": "threads"}
-_SCRATCH = {"parts", "diagonals", "widened"}
+_SCRATCH = {"parts", "diagonals", "widened", "copy"}
 _threads = Machine.threads
 
 
@@ -45,9 +55,9 @@ def _last_task_first(machine, count):
 
 
 class Lowered:
-    """`methods` names what the lowering did. `passes` run before it."""
+    """`methods` names what the lowering did. `passes` run before it. `choice` is for each recurrence."""
 
-    def __init__(self, function, fast_math=False, target=None, passes=(), **changes):
+    def __init__(self, function, fast_math=False, target=None, passes=(), choice=None, **changes):
         self.function, self.fast_math = function, fast_math
         # The same choices on any machine: LLVM splits vectors that are too wide for it.
         widest = replace(host_cpu(), vector_bytes=64, vector_registers=32, l2_bytes=2**20)
@@ -60,9 +70,12 @@ class Lowered:
                 return patches.enter_context(patch.object(owner, name, autospec=True, side_effect=original))
 
             spies = {method: spy(*place) for method, place in _STEPS.items()}
-            sweeps = spy(_Sweeps, "build")
             patches.enter_context(patch.object(lower_for_cpu, "cpu_target", lambda name: self.target))
             patches.enter_context(patch.object(Machine, "threads", _last_task_first))
+            if choice:
+                patches.enter_context(
+                    patch.object(stages, "choose", lambda *given: follow(*given, choice, None))
+                )
             run_passes([*passes, lower_for_cpu.LowerForCpu(fast_math)], new_context(), module)
         self.op = module.body.block.first_op
         ops = list(self.op.walk())
@@ -70,8 +83,10 @@ class Lowered:
         self.methods |= {_OPS[op.name] for op in ops if op.name in _OPS}
         self.methods |= {"vectors" for op in ops if op.name.startswith("vector.")}
         self.methods |= {"streams" for op in ops if "nontemporal" in op.properties}
-        self.methods |= {"time tiles" for call in sweeps.call_args_list if call.args[1]}
-        self.methods |= {op.memref.name_hint for op in ops if op.name == "memref.alloc"} & _SCRATCH
+        self.methods |= {"time tiles" for call in spies["sweeps"].call_args_list if call.args[0].steps}
+        scratch = {op.memref.name_hint for op in ops if op.name == "memref.alloc"}
+        self.methods |= scratch & _SCRATCH
+        self.methods |= {"contraction"} if "packed" in scratch else {"stream"} if "sums" in scratch else set()
         self._kernel = None
 
     def by(self, *methods):

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
+from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, variables
+from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition, Storage
 from sure_ir.targets.cpu.methods.machine import LINE_BYTES, Machine
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.loops.allocations import check_size
+
+_DIAGONAL = "diagonal%"
 
 
 @dataclass(frozen=True)
@@ -43,27 +46,99 @@ def union_of(definitions: Sequence[Definition]) -> Domain:
     return Domain(tuple(piece for d in definitions for piece in d.domain.substitute(d.at(own)).pieces))
 
 
-@contextmanager
-def box_for(
-    machine: Machine, definitions: Sequence[Definition], periods: Mapping[int, Affine] | None = None
-) -> Iterator[Storage]:
-    """An array around the points of a variable. At the positions of `periods` it holds only so many."""
+@dataclass(frozen=True)
+class Layout:
+    """The array of a variable, before it is allocated."""
+
+    definition: Definition
+    """One of the variable's, whose indices `cell` uses."""
+    cell: Forms
+    extents: Forms
+    wrapped: tuple[int, ...] = ()
+    """The subscripts that count modulo their extent."""
+
+    @property
+    def storage(self) -> Storage:
+        """The same as a plan would say it."""
+        pairs = enumerate(zip(self.cell, self.extents, strict=True))
+        cell = tuple(
+            form % n.constant if p in self.wrapped and n.is_constant else form for p, (form, n) in pairs
+        )
+        return Storage(self.definition.target, self.definition.indices, cell, self.extents)
+
+    @contextmanager
+    def allocated(self, machine: Machine) -> Iterator[Storage]:
+        name, element, extents = self.definition.target, self.definition.body.type, self.extents
+        if len(extents) > 1:
+            extents = (
+                (*extents[:-1], padded(extents[-1], element))
+                if len(extents) - 1 not in self.wrapped
+                else extents
+            )
+        check_size(name, element, extents, self.definition.location)
+        with machine.scratch(name, element, extents, self.wrapped) as array:
+            yield Storage(name, self.definition.indices, self.cell, tensor=array)
+
+
+def layout_of(
+    machine: Machine,
+    definitions: Sequence[Definition],
+    periods: Mapping[int, Affine] | None = None,
+    last: int | None = None,
+) -> Layout:
+    """An array around the points of a variable, with the position `last` running along memory.
+
+    At the positions of `periods` it holds only so many values. A band is stored by its diagonals.
+    """
     first, periods = definitions[0], periods or {}
-    region = Region(machine, first.indices, union_of(definitions))
+    points = union_of(definitions)
+    region = Region(machine, first.indices, points)
     cell: list[Affine] = []
     extents, wrapped = [], []
-    for position, name in enumerate(first.indices):
+    whole: list[str] = []
+    for position in sorted(range(len(first.indices)), key=lambda n: (n not in periods, n == last)):
         if periods.get(position) == Affine.of(1):
             continue
-        start, stop = enclosing(region.bounds(name))
-        wrapped += [len(cell)] if position in periods else []
-        cell.append(Affine.of(name) - start)
+        name = first.indices[position]
+        form, (start, stop) = Affine.of(name), enclosing(region.bounds(name))
+        if position in periods:
+            wrapped.append(len(cell))
+        else:
+            form, start, stop = _band(machine, first.indices, points, name, whole) or (form, start, stop)
+            whole.append(name)
+        cell.append(form - start)
         extents.append(periods.get(position, stop - start))
-    if len(extents) > 1:
-        extents[-1] = padded(extents[-1], first.body.type)
-    check_size(first.target, first.body.type, extents, first.location)
-    with machine.scratch(first.target, first.body.type, tuple(extents), tuple(wrapped)) as array:
-        yield Storage(first.target, first.indices, tuple(cell), tensor=array)
+    line = LINE_BYTES // ex.ELEMENT_BYTES[first.body.type]
+    if whole and not (extents[-1].is_constant and extents[-1].constant < 4 * line):
+        # Every variable then has index 0 at the start of a cache line, so one loop is aligned for all.
+        spare = -cell[-1].constant % line
+        cell[-1], extents[-1] = cell[-1] + spare, extents[-1] + spare
+    return Layout(first, tuple(cell), tuple(extents), tuple(wrapped))
+
+
+def _band(
+    machine: Machine, indices: tuple[str, ...], points: Domain, name: str, others: Sequence[str]
+) -> tuple[Affine, Affine, Affine] | None:
+    """A diagonal's number with its start and stop, if the index stays near one of `others`."""
+    slopes = {
+        Affine.of(name) + Affine.of(other) * (form.coefficient(other) // form.coefficient(name))
+        for form in (constraint.value for constraint in points.constraints())
+        for other in others
+        if abs(form.coefficient(name)) == 1 and form.coefficient(other)
+    }
+    for form in sorted(slopes, key=str):
+        on_it = Domain.where(Constraint(Affine.of(_DIAGONAL) - form, is_equality=True))
+        region = Region(machine, (_DIAGONAL, *indices), points & on_it)
+        width, length = region.span(_DIAGONAL), region.span(name)
+        if width is not None and (length is None or 4 * width <= length):
+            return form, *enclosing(region.bounds(_DIAGONAL))
+    return None
+
+
+def box_for(
+    machine: Machine, definitions: Sequence[Definition], periods: Mapping[int, Affine] | None = None
+) -> AbstractContextManager[Storage]:
+    return layout_of(machine, definitions, periods).allocated(machine)
 
 
 def enclosing(span: Range) -> tuple[Affine, Affine]:

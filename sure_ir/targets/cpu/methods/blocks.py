@@ -6,163 +6,134 @@ reductions, and for all its points at once that is a contraction. The order of e
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from itertools import product
+from typing import ClassVar, Self
 
-import islpy as isl
-
-from sure_ir.analysis.accesses import Site, sites
-from sure_ir.analysis.bodies import simplified, variable_sources
-from sure_ir.analysis.dependences import Dataflow, Dependence
-from sure_ir.analysis.graphs import components
-from sure_ir.analysis.optima import maximum, minimum
-from sure_ir.analysis.sets import PARAM
+from sure_ir.analysis.bodies import simplified
+from sure_ir.analysis.recurrences.factorisations import Factorisation, find_factorisation
+from sure_ir.analysis.stages.methods import Method, Traversal, UnsuitableError, Visit
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition, System
-from sure_ir.targets.cpu.methods.arrays import Homes, box_for, enclosing
+from sure_ir.targets.cpu.methods.arrays import Homes, Layout, enclosing, layout_of
+from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload
 from sure_ir.targets.cpu.methods.independent import build_independent
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.regrouping import replaced
-from sure_ir.targets.cpu.methods.structure import outermost_reductions
+from sure_ir.targets.cpu.methods.suitability import analysing
 
-_MOST_DEFINITIONS = 8
-_BLOCK_VECTORS = 4
 _TIME = "step%"
 
 
 @dataclass(frozen=True)
-class Steps:
-    system: System
-    before: Sequence[int]
-    times: Mapping[int, Affine]
-    """Each an index or its negative, in the order in which the definitions run in one step."""
-    after: Sequence[int]
-    """Like `before` and the keys of `times`, positions among the definitions."""
-    splits: Mapping[int, Sequence[tuple[ex.Reduce, int]]]
-    """The reductions whose step `k` reads nothing later than time `k + lead`, each with that lead."""
-    fleeting: frozenset[str]
-    """The variables that are read only in the step that makes them."""
+class Blocks(Method[Machine, System]):
+    """`steps` steps at a time, whose sums over the earlier blocks are contractions."""
+
+    name: ClassVar[str] = "blocks"
+
+    steps: int
+
+    @classmethod
+    def candidates(cls, context: Machine, work: System) -> list[tuple[Self, float]]:
+        with analysing(work):
+            found, load = _found(work), Workload(context, work)
+            size = context.target.block_vectors * context.lanes_for(
+                *(work.definitions[n].body for n in found.times)
+            )
+            # Others are for tuning: the model does not know how a contraction's rate grows with its size.
+            cycles = _cycles(load, found, size)
+            return [
+                (cls(size), cycles),
+                (cls(2 * size), 1.05 * cycles),
+                (cls(max(1, size // 2)), 1.1 * cycles),
+            ]
+
+    def check(self, context: Machine, work: System) -> float:
+        if not 1 <= self.steps <= 2**16:
+            raise UnsuitableError(f"a block has from 1 to 65536 steps, not {self.steps}")
+        with analysing(work):
+            return _cycles(Workload(context, work), _found(work), self.steps)
+
+    def emit(self, context: Machine, work: System) -> None:
+        with analysing(work):
+            found = _found(work)
+        with ExitStack() as arrays:
+            homes = Homes(
+                {
+                    name: arrays.enter_context(own.allocated(context))
+                    for name, own in _layouts(context, found).items()
+                }
+            )
+            for position in found.before:
+                build_independent(context, homes.assignment(work.definitions[position]))
+            _build_steps(context, found, homes, self.steps)
+            for position in found.after:
+                build_independent(context, homes.assignment(work.definitions[position]))
+
+    def traversal(self, context: Machine, work: System) -> Traversal:
+        with analysing(work):
+            found = _found(work)
+
+        def visit(position: int, *outer: Affine | int) -> Visit:
+            order = (*map(Affine.of, outer), *variables(work.definitions[position].indices))
+            return Visit(position, order, tuple(range(len(outer), len(order))))
+
+        visits = [
+            visit(n, part, number)
+            for part, own in ((0, found.before), (2, found.after))
+            for number, n in enumerate(own)
+        ]
+        for number, (position, time) in enumerate(found.times.items()):
+            block = time // self.steps
+            point = visit(position, 1, block, 1, time, number)
+            visits.append(replace(point, order=(*point.order, Affine.of(1))))
+            for node, lead in found.splits[position]:
+                axis, early = Affine.of(node.axis), visit(position, 1, block, 0, number)
+                is_late = Domain.where(Constraint(axis - block * self.steps + lead))
+                visits += [
+                    replace(early, order=(*early.order, axis), where=is_late.complement(), reduction=node),
+                    replace(point, order=(*point.order, Affine(), axis), where=is_late, reduction=node),
+                ]
+        return Traversal(visits, [layout.storage for layout in _layouts(context, found).values()])
 
 
-def find_steps(system: System) -> Steps | None:
-    sources, flow = variable_sources(system), Dataflow(system)
-    groups = components(sources)
-    cycles = [group for group in groups if len(group) > 1 or group[0] in sources[group[0]]]
-    if len(cycles) != 1 or any(len(d.indices) > 2 for d in system.definitions):
-        return None
-    definitions, cycle = system.definitions, cycles[0]
-    members = [n for name in cycle for n in flow.equations[name]]
-    stepped = [n for n in members if any(tap.source in cycle for tap in ex.taps(definitions[n].body))]
-    if len(stepped) > _MOST_DEFINITIONS or not any(
-        outermost_reductions(definitions[n].body) for n in stepped
-    ):
-        return None
-    times = next(_timings(flow, stepped, {}), None)
-    splits = {n: list(_splits(flow, n, times)) for n in stepped} if times else {}
-    if not times or not any(splits.values()):
-        return None
-    position = groups.index(cycle)
-    before, after = (
-        [n for (name,) in part for n in flow.equations[name]]
-        for part in (groups[:position], groups[position + 1 :])
-    )
-    fleeting = frozenset(name for name in cycle if _is_fleeting(flow, flow.equations[name], times))
-    outputs = [n for own in flow.outputs.values() for n in own]
-    return Steps(
-        system, before + [n for n in members if n not in stepped], times, after + outputs, splits, fleeting
-    )
+def _found(system: System) -> Factorisation:
+    if (found := find_factorisation(system)) is None:
+        raise UnsuitableError("its steps do not each reduce over the earlier ones, in their order")
+    return found
 
 
-def _delays(flow: Dataflow, edge: Dependence, times: Mapping[int, Affine]) -> isl.Set:
-    source, sink = (flow.map(n, (times[n],)) for n in (edge.source, edge.sink))
-    delays = edge.relation.apply_domain(source).apply_range(sink).deltas()
-    return delays.project_out(PARAM, 0, delays.dim(PARAM))
+def _cycles(load: Workload, found: Factorisation, size: int) -> float:
+    target, total = load.machine.target, load.tensor_cycles
+    for position, definition in enumerate(found.system.definitions):
+        points, width = load.points(definition), load.machine.lanes_for(definition.body)
+        total += points * STEP_CYCLES / width
+        for node, _ in found.splits.get(position, ()):
+            steps = load.trips(definition, node)
+            within = min(steps, size / 2)
+            rate = width * target.fma_ports / (1 if load.machine.fast_math else 2)
+            total += points * ((steps - within) / rate + within * 4 / width)
+    return total
 
 
-def _timings(
-    flow: Dataflow, stepped: Sequence[int], chosen: dict[int, Affine]
-) -> Iterator[dict[int, Affine]]:
-    """Times that continue `chosen`, under which no definition reads the future, or itself in one step."""
-    needs: dict[int, list[int]] = {n: [] for n in chosen}
-    for edge in flow.flows:
-        if edge.source in chosen and edge.sink in chosen:
-            least = minimum(_delays(flow, edge, chosen))
-            if least.is_neg():
-                return
-            needs[edge.sink] += [edge.source] if least.is_zero() else []
-    order = components(needs)
-    if any(len(group) > 1 or group[0] in needs[group[0]] for group in order):
-        return
-    if len(chosen) == len(stepped):
-        yield {n: chosen[n] for (n,) in order}
-        return
-    position = stepped[len(chosen)]
-    for sign, name in product((1, -1), reversed(flow.definitions[position].indices)):
-        yield from _timings(flow, stepped, {**chosen, position: Affine.of(name) * sign})
-
-
-def _splits(flow: Dataflow, position: int, times: Mapping[int, Affine]) -> Iterator[tuple[ex.Reduce, int]]:
-    definition, polyhedra = flow.definitions[position], flow.polyhedra
-
-    def times_read(body: ex.Expr) -> Iterator[tuple[Site, isl.Map]]:
-        for site in sites(polyhedra, replace(definition, body=body), flow.points[position]):
-            writers = flow.equations[site.access.source] if isinstance(site.access, ex.Tap) else []
-            for writer in (n for n in writers if n in times):
-                made = site.touched.apply_range(flow.image(writer, (times[writer],)))
-                yield from () if made.is_empty() else [(site, made)]
-
-    for node in outermost_reductions(definition.body):
-        # What the seed reads is not on the axis, and would have to wait for its own step.
-        if any(times_read(node.seed)):
-            continue
-        leads = []
-        for site, made in times_read(node):
-            axis = Affine.of(site.indices[site.rank])
-            ahead = made.apply_domain(polyhedra.map(site.indices, [axis])).deltas()
-            most = maximum(ahead.project_out(PARAM, 0, ahead.dim(PARAM)))
-            leads.append(most.to_python() if most.is_int() else None)
-        known = [lead for lead in leads if lead is not None]
-        if leads and known == leads and abs(max(known)) <= 1:
-            yield node, max(known)
-
-
-def _is_fleeting(flow: Dataflow, own: Sequence[int], times: Mapping[int, Affine]) -> bool:
-    if not all(n in times for n in own):
-        return False
-    # Definitions that run along different indices, or in opposite directions, would meet in one cell.
-    if len({tuple(map(times[n].coefficient, flow.definitions[n].indices)) for n in own}) > 1:
-        return False
-    edges = (edge for edge in flow.flows if edge.source in own)
-    return all(edge.sink in times and maximum(_delays(flow, edge, times)).is_zero() for edge in edges)
+def _layouts(machine: Machine, found: Factorisation) -> dict[str, Layout]:
+    layouts = {}
+    for name, own in found.system.variables.items():
+        time = found.times.get(found.system.definitions.index(own[0]))
+        periods = {_time_position(own[0], time): Affine.of(1)} if time and name in found.temporaries else {}
+        layouts[name] = layout_of(machine, own, periods)
+    return layouts
 
 
 def _time_position(definition: Definition, time: Affine) -> int:
     return next(n for n, name in enumerate(definition.indices) if name in time.names)
 
 
-def build_in_blocks(machine: Machine, steps: Steps) -> None:
-    definitions = steps.system.definitions
-    with ExitStack() as arrays:
-        storage = {}
-        for name, own in steps.system.variables.items():
-            time = steps.times.get(definitions.index(own[0]))
-            periods = {_time_position(own[0], time): Affine.of(1)} if time and name in steps.fleeting else {}
-            storage[name] = arrays.enter_context(box_for(machine, own, periods))
-        homes = Homes(storage)
-        for position in steps.before:
-            build_independent(machine, homes.assignment(definitions[position]))
-        _build_steps(machine, steps, homes)
-        for position in steps.after:
-            build_independent(machine, homes.assignment(definitions[position]))
-
-
-def _build_steps(machine: Machine, steps: Steps, homes: Homes) -> None:
+def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int) -> None:
     definitions, now = steps.system.definitions, Affine.of(_TIME)
-    size = _BLOCK_VECTORS * machine.lanes_for(*(definitions[n].body for n in steps.times))
     timed = {
         n: definitions[n].domain & Domain.where(Constraint(now - t, is_equality=True))
         for n, t in steps.times.items()
@@ -192,7 +163,7 @@ def _build_steps(machine: Machine, steps: Steps, homes: Homes) -> None:
                         rest.body, node, replace(node, starts=(*node.starts, first - lead), seed=so_far)
                     ),
                 )
-            rests[position] = homes.assignment(_simplified(machine, rest))
+            rests[position] = homes.assignment(simplified_here(machine, rest))
         # A step is too short to share, and its panel stays in one core's cache.
         with machine.each("step", [first, start], [*span.stops, first + size]) as step, machine.alone():
             for position, time in steps.times.items():
@@ -203,7 +174,7 @@ def _build_steps(machine: Machine, steps: Steps, homes: Homes) -> None:
                 )
 
 
-def _simplified(machine: Machine, definition: Definition) -> Definition:
+def simplified_here(machine: Machine, definition: Definition) -> Definition:
     return simplified(
         machine.polyhedra((definition.domain.names | definition.body.names) - set(definition.indices)),
         definition,
@@ -222,6 +193,6 @@ def _computed(
         cell.append(place if name in place.names else Affine.of(name) - start)
         extents.append(Affine.of(size) if name in place.names else stop - start)
     with machine.scratch("early", early.body.type, tuple(extents)) as array:
-        part = replace(_simplified(machine, early), kind="output", target=array, subscripts=tuple(cell))
+        part = replace(simplified_here(machine, early), kind="output", target=array, subscripts=tuple(cell))
         build_independent(machine, homes.assignment(part))
         yield ex.Read(array, tuple(cell), type=early.body.type)

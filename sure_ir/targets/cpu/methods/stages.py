@@ -7,19 +7,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from sure_ir.analysis.bodies import variable_sources
-from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Polyhedra, bounded
+from sure_ir.analysis.stages.methods import choose
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition, Storage, System, Tensor
 from sure_ir.targets.cpu.methods.arrays import Homes, box_for
-from sure_ir.targets.cpu.methods.blocks import build_in_blocks, find_steps
-from sure_ir.targets.cpu.methods.edges import copied_edges, split_off_edges
 from sure_ir.targets.cpu.methods.independent import build_independent
+from sure_ir.targets.cpu.methods.loop_plans import LoopPlan
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.nests import build_planned
-from sure_ir.targets.cpu.methods.sweeps import build_sweeps
-from sure_ir.targets.cpu.methods.wavefronts import find_wavefronts
+from sure_ir.targets.cpu.methods.recurrent import METHODS
 
 
 def build_system(machine: Machine, system: System, plan: Callable[[System], System]) -> None:
@@ -28,7 +25,7 @@ def build_system(machine: Machine, system: System, plan: Callable[[System], Syst
     written = {tensor.name for tensor in system.outputs}
     updates = any(read.source in written for d in system.definitions for read in ex.reads(d.body))
     if system.is_planned or system.is_scheduled or updates:
-        build_planned(machine, plan(system))
+        LoopPlan().emit(machine, plan(system))
         return
     with ExitStack() as arrays:
         storage: dict[str, Storage] = {}
@@ -59,15 +56,7 @@ def build_system(machine: Machine, system: System, plan: Callable[[System], Syst
 
 
 def _build_recurrence(machine: Machine, system: System, plan: Callable[[System], System]) -> None:
-    with effort("generate code for", system):
-        edges = split_off_edges(machine, system)
-        if wavefronts := find_wavefronts(machine, edges.system):
-            with copied_edges(machine, edges, wavefronts.definitions) as definitions:
-                build_sweeps(machine, replace(wavefronts, definitions=definitions))
-        elif steps := find_steps(system):
-            build_in_blocks(machine, steps)
-        else:
-            build_planned(machine, plan(system))
+    choose(METHODS, machine, system).method.emit(machine, system)
 
 
 def _staged_variables(system: System) -> list[str]:

@@ -1,220 +1,274 @@
-"""A uniform recurrence, time step by time step, keeping only the steps that are still read.
-
-A tile carries a thin slab through many steps while it is in the cache. Each step lags the one before by
-as far as its taps reach, so a slab needs only those before it; tiles on one wave are independent.
-"""
+"""The method `sweep`: stencils step by step, and tables diagonal by diagonal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isqrt, prod
+from typing import ClassVar, Self
 
+from sure_ir.analysis.recurrences.rewording import with_borders, with_distinct_axes, with_row_extremes
+from sure_ir.analysis.recurrences.wavefronts import (
+    Basis,
+    Uniform,
+    Wavefronts,
+    bases,
+    uniform_form,
+    wavefronts,
+)
+from sure_ir.analysis.stages.methods import Method, UnsuitableError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
-from sure_ir.dialects.model import Definition
-from sure_ir.targets.cpu.methods.arrays import Homes, box_for, union_of
-from sure_ir.targets.cpu.methods.diagonals import crosses_diagonally, through_copies
-from sure_ir.targets.cpu.methods.independent import build_independent
+from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.model import Definition, System, Tensor
+from sure_ir.targets.cpu.methods.arrays import enclosing, union_of
+from sure_ir.targets.cpu.methods.diagonals import crosses_diagonally
+from sure_ir.targets.cpu.methods.edges import Edges, copied_edges, split_off_edges
+from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.pointwise import block_of
-from sure_ir.targets.cpu.methods.ranges import Range, Region
-from sure_ir.targets.cpu.methods.tasks import task_sizes, tasks
-from sure_ir.targets.cpu.methods.wavefronts import Wavefronts
+from sure_ir.targets.cpu.methods.ranges import Region
+from sure_ir.targets.cpu.methods.suitability import analysing
+from sure_ir.targets.cpu.methods.time_tiles import (
+    Tiling,
+    build_sweeps,
+    depths_of,
+    lags_along,
+    layouts_of,
+    ordered,
+)
+from sure_ir.targets.cpu.methods.transfers import stride_of
 
-_WAVE, _BAND = "wave%", "band%"
-_SLABS, _LAGS = ("slab%", "strip%"), ("lag%", "strip lag%")
-_SLAB_ROWS = 8
-_FIRST_LEVEL_BYTES = 2**14
-_TILE_POINTS = 2**19
+_TABLE_TILING = Tiling(steps=64, sizes=(128,), slabs=4)
+"""Small enough for the tile's copies of the tensors to stay near."""
+_LARGEST = 2**20
+_STEEPEST = 64
 
 
 @dataclass(frozen=True)
-class _Tiling:
-    """A task takes `steps` steps on so many `slabs` of the first index of space, and on all of the next."""
+class Sweeps(Method[Machine, System]):
+    """`order`, `signs` and `slope` are a `Basis`. `steps`, `slab` and `slabs` are a `Tiling`, if given."""
 
-    steps: int
-    sizes: tuple[int, ...]
-    """Of a slab, along the first one or two indices of space."""
-    slabs: int
+    name: ClassVar[str] = "sweep"
 
+    order: tuple[str, ...]
+    signs: tuple[int, ...]
+    slope: int
+    tasks: int
+    """Into how many parts the independent problems of a batch are cut for the threads."""
+    steps: int | None = None
+    slab: tuple[int, ...] | None = None
+    slabs: int | None = None
 
-_TABLE_TILING = _Tiling(steps=64, sizes=(128,), slabs=4)
-"""Small enough for the tile's copies of the tensors to stay near."""
+    @classmethod
+    def candidates(cls, context: Machine, work: System) -> list[tuple[Self, float]]:
+        with analysing(work):
+            edges, uniform = _uniform(context, work)
+            legal = (plan for basis in bases(uniform) if (plan := wavefronts(uniform, basis)))
+            sweeps = (_Sweep(context, edges, uniform, plan) for plan in legal)
+            if (sweep := next((sweep for sweep in sweeps if sweep.is_promising), None)) is None:
+                raise UnsuitableError("no order or diagonal gives it long vectors that run along memory")
+            basis, found = sweep.plan.basis, []
+            for number, tiling in enumerate(sweep.tilings()):
+                cycles = sweep.cycles(tiling)
+                count = (
+                    max(1, min(context.target.enough_tasks, int(cycles / context.target.task_cycles)))
+                    if uniform.free
+                    else 1
+                )
+                numbers = (tiling.steps, tiling.sizes, tiling.slabs) if tiling else ()
+                found.append(
+                    (cls(basis.order, basis.signs, basis.slope, count, *numbers), cycles * (1 + number / 20))
+                )
+            return found
 
+    def check(self, context: Machine, work: System) -> float:
+        with analysing(work):
+            sweep = self._sweep(context, work)
+            return sweep.cycles(self._tiling(sweep))
 
-def build_sweeps(machine: Machine, plan: Wavefronts) -> None:
-    points = union_of(plan.definitions)
-    region = Region(machine, plan.indices, points)
-    free, extents = plan.indices[: plan.free], region.extents()
-    sizes = {} if machine.is_threaded else task_sizes(free, extents, {}, prod(extents.values()))
-    periods = {n: Affine.of(1) for n in range(plan.free)}
-    periods |= {plan.free + 1: plan.diagonals} if plan.diagonals else {}
-    depths, storage, point_bytes = _depths(plan), {}, 0
-    with ExitStack() as stack:
-        corner = stack.enter_context(tasks(machine, [(region.bounds(name), n) for name, n in sizes.items()]))
-        for name, depth in depths.items():
-            own = [d for d in plan.definitions if d.target == name and not d.is_output]
-            storage[name] = stack.enter_context(
-                box_for(machine, own, periods | {plan.free: Affine.of(depth)})
+    def emit(self, context: Machine, work: System) -> None:
+        with analysing(work):
+            sweep = self._sweep(context, work)
+            periods = sweep.periods
+        with copied_edges(context, sweep.edges, sweep.plan.definitions) as definitions:
+            plan = replace(sweep.plan, definitions=definitions)
+            build_sweeps(context, plan, periods, self._tiling(sweep), self.tasks)
+
+    def traversal(self, context: Machine, work: System) -> System:
+        with analysing(work):
+            sweep = self._sweep(context, work)
+            # A plan has no way to say a modulus that is a symbolic size.
+            periods = {position: period for position, period in sweep.periods.items() if period.is_constant}
+            storage = tuple(layout.storage for layout in layouts_of(context, sweep.plan, periods))
+            # Only the order of the copies of edges matters, so their extents are left at 1.
+            copies = tuple(
+                Tensor(c.target, c.body.type, (Affine.of(1),) * len(c.subscripts)) for c in sweep.edges.copies
             )
-            point_bytes += depth * ex.ELEMENT_BYTES[own[0].body.type]
-        values = _enter(
-            machine, stack, Region(machine, plan.indices, points & block_of(corner, sizes)).ranges(free), {}
+            definitions = tuple(ordered(sweep.plan, self._tiling(sweep)))
+            return replace(work, outputs=work.outputs + copies, definitions=definitions, storage=storage)
+
+    def _sweep(self, machine: Machine, system: System) -> _Sweep:
+        edges, uniform = _uniform(machine, system)
+        names = uniform.indices[uniform.free :]
+        if sorted(self.order) != sorted(names):
+            raise UnsuitableError(f"the order must name each of {', '.join(names)} once")
+        count = min(len(names), 3) if self.slope else 1
+        if len(self.signs) != count or not {*self.signs} <= {1, -1}:
+            raise UnsuitableError(f"this slope needs {count} signs, each 1 or -1")
+        if not 0 <= self.slope <= _STEEPEST or self.tasks < 1:
+            raise UnsuitableError(
+                f"the slope must be from 0 to {_STEEPEST}, and there must be at least 1 task"
+            )
+        if (plan := wavefronts(uniform, Basis(self.order, self.signs, self.slope))) is None:
+            raise UnsuitableError("in this order a point would be read before it is computed")
+        return _Sweep(machine, edges, uniform, plan)
+
+    def _tiling(self, sweep: _Sweep) -> Tiling | None:
+        if self.steps is None and self.slab is None and self.slabs is None:
+            return None
+        if self.steps is None or self.slab is None or self.slabs is None:
+            raise UnsuitableError("a tile needs all of steps, slab and slabs")
+        most = 1 if sweep.plan.basis.timed == 2 else min(2, len(self.order) - 1)
+        if not 1 <= len(self.slab) <= most:
+            raise UnsuitableError(f"a slab has one size here{', or two' * (most - 1)}")
+        if not all(1 <= size <= _LARGEST for size in (self.steps, *self.slab, self.slabs)):
+            raise UnsuitableError(f"the sizes of a tile must be from 1 to {_LARGEST}")
+        return Tiling(self.steps, self.slab, self.slabs)
+
+
+def _uniform(machine: Machine, system: System) -> tuple[Edges, Uniform]:
+    edges = split_off_edges(machine, with_borders(with_row_extremes(with_distinct_axes(system))))
+    if (uniform := uniform_form(edges.system)) is None:
+        raise UnsuitableError("not all its taps are shifts over the same indices")
+    if len(uniform.indices) - uniform.free < 2:
+        raise UnsuitableError("its taps move along its last index only")
+    return edges, uniform
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    machine: Machine
+    edges: Edges
+    uniform: Uniform
+    plan: Wavefronts
+
+    @cached_property
+    def _before(self) -> Region:
+        return Region(self.machine, self.uniform.indices, union_of(self.uniform.definitions))
+
+    @cached_property
+    def _extents(self) -> list[int]:
+        """Of time and space, in the new basis."""
+        extents = Region(self.machine, self.plan.indices, union_of(self.plan.definitions)).extents()
+        return [extents[name] for name in self.plan.indices[self.plan.free :]]
+
+    @cached_property
+    def _load(self) -> Workload:
+        return Workload(self.machine, self.edges.system)
+
+    @cached_property
+    def _point_bytes(self) -> int:
+        variables = self.edges.system.variables
+        return sum(
+            depth * ex.ELEMENT_BYTES[variables[name][0].body.type]
+            for name, depth in depths_of(self.plan).items()
         )
-        homes, indices = Homes(storage), plan.indices[plan.free :]
-        needed = (_while_unwritten(d, indices[0], depths) for d in plan.definitions)
-        assignments = [replace(homes.assignment(d).substitute(values), indices=indices) for d in needed]
-        if len(indices) == 2 and any(map(crosses_diagonally, assignments)):
-            tiling: _Tiling | None = _TABLE_TILING
+
+    @property
+    def periods(self) -> dict[int, Affine]:
+        """Within sweeps, only as many diagonals are kept as cross one row."""
+        if self.plan.basis.timed == 1:
+            return {}
+        start, stop = enclosing(self._before.bounds(self.plan.basis.order[-1]))
+        return {self.plan.free + 1: stop - start}
+
+    @property
+    def is_promising(self) -> bool:
+        plan, lane, shortest = self.plan, self.plan.indices[-1], self.machine.target.shortest_diagonal
+        if not plan.basis.slope:
+            reads = ex.reads(*(d.body for d in plan.definitions if ex.taps(d.body) and not d.is_output))
+            return all(stride_of(read.indices, lane) is not None for read in reads)
+        if any((self._before.span(name) or shortest) < shortest for name in plan.basis.order[-2:]):
+            return False
+        return plan.basis.timed == 1 or not any(
+            _shares_one_set(self.machine, d, lane) for d in plan.definitions
+        )
+
+    def tilings(self) -> Iterator[Tiling | None]:
+        """The likeliest first."""
+        usual = self._usual_tiling()
+        yield usual
+        if usual:
+            first, *others = usual.sizes
+            yield replace(usual, steps=2 * usual.steps, sizes=(2 * first, *others))
+            yield replace(usual, steps=max(2, usual.steps // 2), sizes=(max(2, first // 2), *others))
+
+    def _usual_tiling(self) -> Tiling | None:
+        """None if everything stays in the cache as it is."""
+        plan, target = self.plan, self.machine.target
+        _, rows, *inner = self._extents
+        lines = (replace(d, indices=d.indices[plan.free :]) for d in plan.definitions)
+        if not inner and any(map(crosses_diagonally, lines)):
+            return _TABLE_TILING
+        budget = (target.l2_bytes // 2 if inner else target.l1_bytes * 3 // 4) // self._point_bytes
+        if rows * prod(inner) <= budget:
+            return None
+        lag, window, thin = max(1, lags_along(plan, 0)[1]), budget // prod(inner), target.slab_rows
+        if not inner:
+            sizes: tuple[int, ...] = (max(256, window // 256 * 256),)
+            steps = sizes[0] // 4 // lag
+        elif window >= thin + 4 * lag or plan.basis.timed == 2:
+            sizes = (max(thin, window // 4 // thin * thin),)
+            steps = (window - sizes[0]) // lag
         else:
-            tiling = _tiling(machine, plan, extents, point_bytes)
-        _Sweeps(machine, plan, assignments).build(tiling)
+            # The rows themselves are too long.
+            count = max(1, 3 * budget // 2 // prod(inner[1:]))
+            steps = max(2, min(2 * thin, isqrt(count) // 2) // lag)
+            strip = max(thin, count // (thin // 2 + steps * lag) - steps * lags_along(plan, 1)[1])
+            sizes = (max(1, thin // 2), max(4, strip // 4 * 4))
+        steps = max(2, steps)
+        slabs = target.sweep_tile_points // (steps * sizes[0] * prod(inner))
+        return Tiling(steps, sizes, max(slabs, 1 if len(sizes) == 1 else thin))
+
+    def cycles(self, tiling: Tiling | None) -> float:
+        load, lane, total = self._load, self.plan.indices[-1], 0.0
+        length = tiling.sizes[0] if tiling and len(self._extents) == 2 else self._extents[-1]
+        length = min(length, self._extents[-1])
+        longest = 0.0
+        for position, definition in zip(self.plan.positions, self.plan.definitions, strict=True):
+            points, width = (
+                load.points(load.system.definitions[position]),
+                self.machine.lanes_for(definition.body),
+            )
+            each = load.vector_cycles(
+                definition, lane, width, lambda access, name: stride_of(access.indices, name)
+            )
+            cells = [definition.subscripts, *(read.indices for read in ex.reads(definition.body))]
+            diagonal = sum(stride_of(cell, lane) is None for cell in cells)
+            total += points * (each / min(width, length) + 4 * diagonal + STEP_CYCLES / length)
+            longest = max(longest, points)
+        footprint = prod(self._extents[1:]) * self._point_bytes
+        reuse = tiling.steps if tiling else 1
+        return total + load.traffic(longest * self._point_bytes / reuse, footprint) + load.tensor_cycles
 
 
-def _depths(plan: Wavefronts) -> dict[str, int]:
-    """How many steps of each variable are kept."""
-    depths = {definition.target: 1 for definition in plan.definitions if not definition.is_output}
-    for link in plan.links:
-        name = plan.definitions[link.source].target
-        depths[name] = max(depths[name], 1 - link.offset[plan.free])
-    return depths
+def _shares_one_set(machine: Machine, definition: Definition, name: str) -> bool:
+    """Whether the elements along a diagonal of some tensor would all compete for one place in the cache.
 
-
-def _while_unwritten(definition: Definition, time: str, depths: Mapping[str, int]) -> Definition:
-    """A border that stays the same needs no more writing once its cells come round again."""
-    if definition.is_output or time in definition.body.names or len(definition.domain.pieces) != 1:
-        return definition
-    sides = (side for constraint in definition.domain.constraints() for side in constraint.inequalities())
-    starts = [side for side in sides if side.coefficient(time) > 0 or side.divides(time)]
-    if len(starts) != 1 or not starts[0].is_linear:
-        return definition
-    earlier = starts[0].substitute({time: Affine.of(time) - depths[definition.target]})
-    return replace(definition, domain=definition.domain & Domain.where(Constraint(-earlier - 1)))
-
-
-def _enter(
-    machine: Machine, loops: ExitStack, ranges: Iterable[Range], outer: Mapping[str, Affine]
-) -> dict[str, Affine]:
-    values = dict(outer)
-    for span in ranges:
-        span = span.at(values)
-        values[span.name] = loops.enter_context(machine.each(span.name, span.starts, span.stops))
-    return values
-
-
-def _lags(plan: Wavefronts, axis: int) -> tuple[list[int], int]:
-    """How far each definition stays behind within a step, and each step behind the one before."""
-    time, place = plan.free, plan.free + 1 + axis
-    lags = [0] * len(plan.definitions)
-    for link in sorted(plan.links, key=lambda link: link.reader):
-        if not link.offset[time] and link.source < link.reader:
-            lags[link.reader] = max(lags[link.reader], lags[link.source] + link.offset[place])
-    return lags, max(lags) + max(abs(link.offset[place]) for link in plan.links)
-
-
-def _tiling(
-    machine: Machine, plan: Wavefronts, extents: Mapping[str, int], point_bytes: int
-) -> _Tiling | None:
-    """None if everything stays in the cache as it is."""
-    rows, *inner = (extents[name] for name in plan.indices[plan.free + 1 :])
-    budget = (machine.target.l2_bytes // 2 if inner else _FIRST_LEVEL_BYTES) // point_bytes
-    if rows * prod(inner) <= budget:
-        return None
-    lag, window = max(1, _lags(plan, 0)[1]), budget // prod(inner)
-    if not inner:
-        sizes: tuple[int, ...] = (max(256, window // 256 * 256),)
-        steps = sizes[0] // 4 // lag
-    elif window >= _SLAB_ROWS + 4 * lag or plan.timed == 2:
-        sizes = (max(_SLAB_ROWS, window // 4 // _SLAB_ROWS * _SLAB_ROWS),)
-        steps = (window - sizes[0]) // lag
-    else:
-        # The rows themselves are too long.
-        lines = max(1, 3 * budget // 2 // prod(inner[1:]))
-        steps = max(2, min(2 * _SLAB_ROWS, isqrt(lines) // 2) // lag)
-        strip = max(_SLAB_ROWS, lines // (_SLAB_ROWS // 2 + steps * lag) - steps * _lags(plan, 1)[1])
-        sizes = (_SLAB_ROWS // 2, strip // 4 * 4)
-    steps = max(2, steps)
-    slabs = _TILE_POINTS // (steps * sizes[0] * prod(inner))
-    return _Tiling(steps, sizes, max(slabs, 1 if len(sizes) == 1 else _SLAB_ROWS))
-
-
-class _Sweeps:
-    def __init__(self, machine: Machine, plan: Wavefronts, assignments: Sequence[Definition]) -> None:
-        self._machine, self._plan, self._assignments = machine, plan, assignments
-        self._indices = assignments[0].indices
-        self._ranges = Region(machine, self._indices, union_of(assignments)).ranges(self._indices[:3])
-
-    def build(self, tiling: _Tiling | None) -> None:
-        machine, (time, *space), (times, *_) = self._machine, self._indices, self._ranges
-        if tiling is None:
-            with machine.each(time, times.starts, times.stops) as now:
-                self._step(now, self._assignments)
-            return
-        count = len(tiling.sizes)
-        lags = [_lags(self._plan, axis) for axis in range(count)]
-        wave, band, t = variables([_WAVE, _BAND, time])
-        places = [
-            (t - band * tiling.steps, tiling.steps),
-            (Affine.of(_SLABS[0]) - (wave - band) * tiling.slabs, tiling.slabs),
-        ]
-        for axis, (own, step_lag) in enumerate(lags):
-            index, slab, lag = variables([space[axis], _SLABS[axis], _LAGS[axis]])
-            places += [
-                (index + t * step_lag + lag - slab * tiling.sizes[axis], tiling.sizes[axis]),
-                (lag, max(own) + 1),
-            ]
-        domain = Domain.box((place for place, _ in places), (Affine.of(size) for _, size in places))
-        domain &= Domain.where(*(c for span in self._ranges[: count + 1] for c in span.constraints))
-        order = (_WAVE, _BAND, *reversed(_SLABS[:count]), time)
-        waves, bands, *inner = Region(machine, (*order, *space[:count], *_LAGS[:count]), domain).ranges(order)
-        # A step that ran twice would read cells that later steps have taken.
-        inner[-2] = inner[-2].within((wave - band) * tiling.slabs, tiling.slabs)
-        inner[-1] = inner[-1].within(band * tiling.steps, tiling.steps)
-        with ExitStack() as loops:
-            values = _enter(machine, loops, [waves, bands] if machine.is_threaded else [waves], {})
-            if _BAND not in values:
-                values |= loops.enter_context(tasks(machine, [(bands.at(values), 1)]))
-            values = _enter(machine, loops, inner[:-1], values)
-            start = values[_BAND] * tiling.steps
-
-            def slab_of(position: int) -> Domain:
-                firsts = (
-                    values[slab] * size - t * step_lag - own[position]
-                    for slab, size, (own, step_lag) in zip(_SLABS, tiling.sizes, lags, strict=False)
-                )
-                corner = {time: start, **dict(zip(space, firsts, strict=False))}
-                return block_of(corner, dict(zip(corner, (tiling.steps, *tiling.sizes), strict=True)))
-
-            assignments, tiles = self._assignments, [slab_of(n) for n in range(len(self._assignments))]
-            if len(space) == 1:
-                ((own, step_lag),), (rows,) = lags, tiling.sizes
-                behind = (tiling.steps - 1) * step_lag + max(own)
-                top = values[_SLABS[0]] * rows - start * step_lag - behind
-                box = {space[0]: (top, rows + behind), time: (start, tiling.steps)}
-                assignments = loops.enter_context(through_copies(machine, assignments, tiles, box))
-            now = _enter(machine, loops, inner[-1:], values)[time]
-            if self._plan.timed == 2:
-                first = values[_SLABS[0]] * tiling.sizes[0] - now * lags[0][1]
-                self._step(now, assignments, (first, tiling.sizes[0]))
-            else:
-                self._step(
-                    now,
-                    [replace(a, domain=a.domain & tile) for a, tile in zip(assignments, tiles, strict=True)],
-                )
-
-    def _step(
-        self, now: Affine, assignments: Sequence[Definition], slab: tuple[Affine, int] | None = None
-    ) -> None:
-        """Where diagonals run in order, `slab` is the first of them and their number."""
-        machine, time, timed = self._machine, self._indices[0], self._plan.timed
-        values = {time: now}
-        with ExitStack() as loops:
-            if timed == 2:
-                rows = self._ranges[1].within(*slab) if slab else self._ranges[1]
-                values = _enter(machine, loops, [rows], values)
-            for assignment in assignments:
-                build_independent(
-                    machine, replace(assignment, indices=self._indices[timed:]).substitute(values)
-                )
+    That is so for a grid of 2048 columns inside a border. A steeper diagonal has no such trouble.
+    """
+    cells = [(read.source, read.indices) for read in ex.reads(definition.body)]
+    cells += [(definition.target, definition.subscripts)] if definition.is_output else []
+    for source, subscripts in cells:
+        array, stride = machine.arrays.get(source), 0
+        if array and all(extent.is_constant for extent in array.extents):
+            for form, extent in zip(subscripts, array.extents, strict=True):
+                stride = stride * extent.constant + form.coefficient(name)
+            is_diagonal = sum(name in form.names for form in subscripts) > 1
+            if (
+                is_diagonal
+                and stride
+                and stride * ex.ELEMENT_BYTES[array.element] % machine.target.l1_set_bytes == 0
+            ):
+                return True
+    return False

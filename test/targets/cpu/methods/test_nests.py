@@ -3,6 +3,7 @@
 import pytest
 
 from support.cpu import example, lowered
+from sure_ir.dialects.stage.model import Choice
 from sure_ir.passes.assign_schedule import AssignSchedule
 from sure_ir.passes.plan_loops import PlanLoops
 from sure_ir.targets.cpu.methods import tasks
@@ -29,17 +30,17 @@ def small_tasks(monkeypatch):
 
 
 def test_a_product_inside_a_recurrence():
-    lowered(LAYERS).by("nest").check()
+    lowered(LAYERS, choice=Choice("plan")).by("nest").check()
 
 
 def test_affine_taps_at_any_size():
-    kernel = lowered(MIRRORED, "T N").by("nest")
+    kernel = lowered(MIRRORED, "T N", choice=Choice("plan")).by("nest")
     for steps, size in [(1, 1), (2, 1), (1, 17), (6, 45)]:
         kernel.check(T=steps, N=size)
 
 
 def test_a_scan_at_any_size():
-    kernel = example("scan", symbolic="M T")
+    kernel = example("scan", symbolic="M T", choice=Choice("plan"))
     for rows, steps in [(1, 1), (1, 50), (17, 1), (300, 19)]:
         kernel.check(M=rows, T=steps)
 

@@ -3,15 +3,10 @@
 import pytest
 
 from support.cpu import example, lowered
-from sure_ir.targets.cpu.methods import sweeps
+from sure_ir.dialects.stage.model import Choice
 
-SMALL_CACHE = 2**12
-
-
-@pytest.fixture(autouse=True)
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(sweeps, "_FIRST_LEVEL_BYTES", 2**10)
-    monkeypatch.setattr(sweeps, "_TILE_POINTS", 1)
+SWEEP = Choice("sweep")
+SMALL_CACHE = {"choice": SWEEP, "l1_bytes": 2**10, "l2_bytes": 2**12, "sweep_tile_points": 1}
 
 
 def recurrence(extents, equations, halo=3):
@@ -55,24 +50,24 @@ STENCILS = {
 
 @pytest.mark.parametrize("name", STENCILS)
 def test_a_stencil_in_time_tiles(name):
-    lowered(recurrence(*STENCILS[name]), l2_bytes=SMALL_CACHE).by("time tiles", "vectors", "threads").check()
+    lowered(recurrence(*STENCILS[name]), **SMALL_CACHE).by("time tiles", "vectors", "threads").check()
 
 
 def test_a_stencil_that_fits_the_cache_needs_no_tiles():
-    kernel = example("jacobi2d", {"T": 4, "N": 21}, fast_math=True).by("sweeps", "vectors")
+    kernel = example("jacobi2d", {"T": 4, "N": 21}, fast_math=True, choice=SWEEP).by("sweeps", "vectors")
     assert "time tiles" not in kernel.methods
     kernel.check(tolerance=1e-12)
 
 
 def test_a_stencil_at_any_size():
-    kernel = example("jacobi2d", symbolic="T N", l2_bytes=SMALL_CACHE).by("time tiles", "threads")
+    kernel = example("jacobi2d", symbolic="T N", **SMALL_CACHE).by("time tiles", "threads")
     for steps, size in [(1, 1), (1, 9), (7, 1), (2, 2), (9, 35)]:
         kernel.check(T=steps, N=size)
 
 
 @pytest.mark.parametrize("stem", ["dtw", "smith_waterman"])
 def test_a_table_by_diagonals_at_any_size(stem):
-    kernel = example(stem, symbolic="M N").by("time tiles", "vectors")
+    kernel = example(stem, symbolic="M N", **SMALL_CACHE).by("time tiles", "vectors")
     for rows, columns in [(1, 1), (1, 40), (40, 1), (33, 18), (290, 70)]:
         kernel.check(M=rows, N=columns)
 
@@ -81,7 +76,7 @@ def test_a_table_by_diagonals_at_any_size(stem):
     "body", ["0.5 * (u(i-1,j+2) + u(i,j-1) + u(i-1,j-2))", "0.4 * (u(i+1,j) + u(i,j-2)) + 0.1 * u(i+1,j-1)"]
 )
 def test_a_table_with_steep_or_mirrored_diagonals(body):
-    lowered(recurrence({"i": 35, "j": 41}, {"u": body})).by("sweeps").check()
+    lowered(recurrence({"i": 35, "j": 41}, {"u": body}), choice=SWEEP).by("sweeps").check()
 
 
 def test_a_table_whose_last_column_is_reduced():
@@ -94,12 +89,12 @@ def test_a_table_whose_last_column_is_reduced():
     input region ((i,j) | -1 <= i < M, -1 <= j < N) : d(i,j) = 0;
     input ((i,j) | i = -1, 0 <= j < N) : best(i,j) = inf;
     output D[1] ((i,j) | i = M-1, N-1 <= j < N) : D[0] = best(i,j);"""
-    lowered(text).by("sweeps").check()
+    lowered(text, choice=SWEEP).by("sweeps").check()
 
 
-@pytest.mark.parametrize("cache", [2**20, SMALL_CACHE])
+@pytest.mark.parametrize("cache", [{"choice": SWEEP}, SMALL_CACHE])
 def test_a_sweep_in_place(cache):
-    kernel = example("seidel", {"T": 5, "N": 35}, l2_bytes=cache).by("sweeps", "vectors")
+    kernel = example("seidel", {"T": 5, "N": 35}, **cache).by("sweeps", "vectors")
     assert ("time tiles" in kernel.methods) == (cache == SMALL_CACHE)
     kernel.check()
 
@@ -116,4 +111,4 @@ def test_an_index_may_take_the_name_of_an_axis():
     input region ((t,i,k) | -1 <= t < T, -1 <= i < N, k = 0) : u(t,i,k) = 1;
     input region ((t,i,k) | t = -1, i = 0, 0 <= k < N) : v(t,i,k) = 2;
     output Y[N] region ((t,i,k) | t = T-1, i = 0, 0 <= k < N) : Y[k] = v(t,i,k);"""
-    lowered(text).by("sweeps", "vectors").check()
+    lowered(text, choice=SWEEP).by("sweeps", "vectors").check()

@@ -6,24 +6,63 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import ClassVar, Self
 
+from sure_ir.analysis.dependences import effort
+from sure_ir.analysis.planning.planner import plan_lean
+from sure_ir.analysis.sets import EffortError
+from sure_ir.analysis.stages.methods import Method
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import System
 from sure_ir.targets.cpu.methods.arrays import Homes
+from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload
 from sure_ir.targets.cpu.methods.independent import build_independent
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.parallel import with_parallel_loops
 from sure_ir.targets.cpu.methods.ranges import USUAL_EXTENT, Range, Region
 from sure_ir.targets.cpu.methods.shapes import Costs, Shape
 from sure_ir.targets.cpu.methods.tasks import task_sizes, tasks
 from sure_ir.targets.cpu.methods.transfers import stride_of
+from sure_ir.targets.loops.allocations import check_storage
 from sure_ir.targets.loops.nest import Guard, Loop, Nest, Node, Statement, loop_nest
 
-_STRIP = 256
-"""The iterations of a parallel loop that go through the loops inside it together."""
+
+@dataclass(frozen=True)
+class LoopPlan(Method[Machine, System]):
+    """The loops of `--plan-loops`, or those that the system has been given. It takes any system."""
+
+    name: ClassVar[str] = "plan"
+
+    @classmethod
+    def candidates(cls, context: Machine, work: System) -> list[tuple[Self, float]]:
+        return [(cls(), cls().check(context, work))]
+
+    def check(self, context: Machine, work: System) -> float:
+        """Planning is slow, so this assumes the worst of it: no loop is a vector."""
+        try:
+            with effort("estimate", work):
+                load = Workload(context, work)
+                each = (
+                    load.points(d) * (load.vector_cycles(d, None, 1, lambda *_: 1) + STEP_CYCLES)
+                    for d in work.definitions
+                )
+                return sum(each) + load.tensor_cycles
+        except EffortError:
+            return 0
+
+    def emit(self, context: Machine, work: System) -> None:
+        _build_planned(context, self.traversal(context, work))
+
+    def traversal(self, context: Machine, work: System) -> System:
+        if work.is_planned:
+            return work
+        planned = plan_lean(work, {})
+        check_storage(planned)
+        return with_parallel_loops(planned)
 
 
-def build_planned(machine: Machine, system: System) -> None:
+def _build_planned(machine: Machine, system: System) -> None:
     with ExitStack() as arrays:
         homes = {}
         for storage in system.storage:
@@ -84,7 +123,7 @@ class _Nests:
             return
         is_free = loop.parallel and not scope.indices
         sinks = is_free and loop.step == 1 and self._can_sink(loop.name, loop.body)
-        step, sizes = _STRIP if sinks else loop.step, {}
+        step, sizes = machine.target.parallel_strip if sinks else loop.step, {}
         if is_free and not machine.is_threaded:
             extent = Region(machine, [name], Domain.where(*replace(span, name=name).constraints)).extents()[
                 name

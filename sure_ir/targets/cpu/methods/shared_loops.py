@@ -1,0 +1,140 @@
+"""The assignments of one time step. Those on the same line of points share a loop, and so their loads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xdsl.ir import SSAValue
+
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.model import Definition
+from sure_ir.targets.cpu.methods import transfers
+from sure_ir.targets.cpu.methods.independent import build_independent
+from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.ranges import Region
+from sure_ir.targets.cpu.methods.structure import branches_little, steers_linearly
+from sure_ir.targets.cpu.methods.tile import Instance, Tile
+from sure_ir.targets.cpu.methods.vectors import LANE, Lanes
+
+_INDEX = "along%"
+
+
+def build_step(machine: Machine, assignments: Sequence[Definition]) -> None:
+    """The same as each in turn. The points of each must be independent."""
+    run: list[Definition] = []
+    for assignment in assignments:
+        line = _on_a_line(machine, assignment)
+        if run and not (line and _can_share(machine, run, line)):
+            _build_shared(machine, run)
+            run = []
+        if line:
+            run.append(_forwarded(run, line))
+        else:
+            build_independent(machine, assignment)
+    if run:
+        _build_shared(machine, run)
+
+
+def _on_a_line(machine: Machine, assignment: Definition) -> Definition | None:
+    """The assignment over `_INDEX`, if it is plain vector code along its one index."""
+    if len(assignment.indices) != 1 or len(assignment.domain.pieces) != 1:
+        return None
+    (name,), body = assignment.indices, assignment.body
+    is_plain = (
+        all(
+            c.value.is_linear and not c.is_equality
+            for c in assignment.domain.constraints()
+            if name in c.value.names
+        )
+        and transfers.stride_of(assignment.subscripts, name) == 1
+        and not any(isinstance(node, ex.Reduce) for node in ex.walk(body))
+        and steers_linearly(body, name)
+        and branches_little(body, name)
+    )
+    if not is_plain:
+        return None
+    region, width = Region(machine, [name], assignment.domain), machine.lanes_for(body)
+    if region.is_empty or (region.span(name) or width) < width:
+        return None
+    return replace(assignment.substitute({name: Affine.of(_INDEX)}), indices=(_INDEX,))
+
+
+def _can_share(machine: Machine, run: Sequence[Definition], new: Definition) -> bool:
+    """Whether all can be computed at a point before any is stored there."""
+    polyhedra = machine.polyhedra((new.domain.names | run[0].domain.names) - {_INDEX})
+    one, other = (polyhedra.set(new.indices, d.domain) for d in (run[0], new))
+    return (
+        polyhedra.is_subset(one, other)
+        and polyhedra.is_subset(other, one)
+        and all(earlier.target != new.target for earlier in run)
+        and all(
+            read.indices == writer.subscripts or _is_another_row(machine, read, writer)
+            for earlier in run
+            for reader, writer in ((earlier, new), (new, earlier))
+            for read in ex.reads(reader.body)
+            if read.source == writer.target
+        )
+    )
+
+
+def _is_another_row(machine: Machine, read: ex.Read, writer: Definition) -> bool:
+    array = machine.arrays[read.source]
+    for position, (form, written) in enumerate(zip(read.indices[:-1], writer.subscripts, strict=False)):
+        distance, extent = form - written, array.extents[position]
+        if position in array.wrapped:
+            distance = distance % extent.constant if extent.is_constant else Affine()
+        if distance.is_constant and distance.constant:
+            return True
+    return False
+
+
+def _forwarded(run: Sequence[Definition], new: Definition) -> Definition:
+    """With the values that `run` computes at the same point in the place of their cells."""
+    values = {(earlier.target, earlier.subscripts): earlier.body for earlier in run}
+
+    def forward(node: ex.Expr) -> ex.Expr:
+        return values.get((node.source, node.indices), node) if isinstance(node, ex.Read) else node
+
+    return replace(new, body=ex.rewrite(new.body, forward))
+
+
+def _build_shared(machine: Machine, run: Sequence[Definition]) -> None:
+    machine.location = run[0].location
+    region, width = Region(machine, [_INDEX], run[0].domain), machine.lanes_for(*(d.body for d in run))
+    whole = Lanes(width)
+
+    def compute(first: Affine, lanes: Lanes) -> list[SSAValue]:
+        instance = Instance({_INDEX: first + Affine.of(LANE)})
+        tile = Tile(machine, [instance], lanes)
+        return [tile.value(assignment.body, instance) for assignment in run]
+
+    def store(values: Sequence[SSAValue], first: Affine, lanes: Lanes) -> None:
+        for value, assignment in zip(values, run, strict=True):
+            cell = Instance({_INDEX: first + Affine.of(LANE)}).at(assignment.subscripts)
+            transfers.store(machine, value, machine.arrays[assignment.target], cell, lanes)
+
+    def build() -> None:
+        span = region.bounds(_INDEX)
+        first, stop = machine.greatest(span.starts), machine.least(span.stops)
+
+        def long() -> None:
+            # The ends overlap the aligned vectors between them. They are computed from the same old values.
+            ends = [(compute(end, whole), end) for end in (first, stop - width)]
+            cell = run[0].subscripts[-1].substitute({_INDEX: first})
+            with machine.each("along", [first + width - cell % width], [stop - width], width) as index:
+                store(compute(index, whole), index, whole)
+            for values, end in ends:
+                store(values, end, whole)
+
+        def short() -> None:
+            lanes = Lanes(width, stops=(stop - first,))
+            store(compute(first, lanes), first, lanes)
+
+        if (length := stop - first).is_constant:
+            (long if length.constant >= width else short)()
+        else:
+            machine.when(Domain.where(Constraint(length - width)), long, short)
+
+    machine.when(region.shadow([]), build)
