@@ -40,10 +40,10 @@ void seidel(double u[restrict GRID + 2][GRID + 2]) {
 
 void dtw(const float *restrict a, const float *restrict b, float *restrict distance) {
   static float rows[2][LENGTH + 1];
-  for (int j = 0; j <= LENGTH; j++) rows[1][j] = j ? 1e9f : 0;
+  for (int j = 0; j <= LENGTH; j++) rows[1][j] = j ? INFINITY : 0;
   for (int i = 0; i < LENGTH; i++) {
     const float *restrict above = rows[~i & 1];
-    float *restrict row = rows[i & 1], left = row[0] = 1e9f;
+    float *restrict row = rows[i & 1], left = row[0] = INFINITY;
     for (int j = 0; j < LENGTH; j++) {
       float nearer = above[j + 1] > above[j] ? above[j] : above[j + 1];
       row[j + 1] = left = fabsf(a[i] - b[j]) + (nearer > left ? left : nearer);

@@ -511,6 +511,11 @@ def substitute(
     return visit(root)
 
 
+def wraps(root: Expr) -> bool:
+    """Whether some subscript is taken modulo a symbolic size."""
+    return any(isinstance(node, Lookup) and wrapped_index(node.key, node.extent) for node in walk(root))
+
+
 def wrapped_index(key: Expr, extent: Affine) -> Affine | None:
     """The index expression `a`, if the key of a lookup is `a mod extent`."""
     match key:

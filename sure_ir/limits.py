@@ -17,6 +17,8 @@ CONSTRAINTS = 1000
 """In one domain, restriction or face."""
 DIVISIONS = 8
 """`div` and `mod` in one index expression, or in the constraints of one set of points."""
+SUBSCRIPT_CASES = 256
+"""The affine cases into which `min`, `max` and `abs` cut one tap, read or comparison."""
 COEFFICIENT = 2**31
 """The factor or divisor of an index."""
 MAGNITUDE = 2**40

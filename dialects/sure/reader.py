@@ -103,7 +103,7 @@ def read_body(body: Block, header: System) -> System:
 
 
 def _read_data(op: SystemOp) -> dict[str, tuple[float, ...]]:
-    data = {}
+    data: dict[str, tuple[float, ...]] = {}
     for name, values in (op.data.data if op.data else {}).items():
         require(
             name in list(op.tensor_operands)[: len(op.ins)], f"there is data for '{name}', but no such input"

@@ -200,7 +200,7 @@ class _BodyWriter:
         return self._reduce(node)
 
     def _lookup(self, node: ex.Lookup) -> Operation:
-        scope, key, fill = self._scope, self._value(node.key), node.fill and self._value(node.fill)
+        scope, (key, *fill) = self._scope, map(self._value, node.unconditional)
         body = _BodyWriter(scope.with_dims((*scope.dims, node.axis)), self.location, self._values)
         return LookupOp.build(
             operands=[key, fill],

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from sure_ir.analysis.accesses import with_axis
-from sure_ir.analysis.sets import Polyhedra
+from sure_ir.analysis.sets import DIM, Polyhedra
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
 from sure_ir.dialects.model import Definition, System
@@ -89,6 +89,12 @@ class Place:
                 if steps.is_empty:
                     return visit(node.seed)
                 children = visit(node.seed), steps.rewrite(node.step, rule)
+            elif isinstance(node, ex.Reduction):
+                inner = (*self.indices, *node.axes)
+                terms = self.points.add_dims(DIM, len(node.axes)).intersect(
+                    self.polyhedra.set(inner, node.range)
+                )
+                children = (Place(self.polyhedra, inner, terms).rewrite(node.term, rule),)
             elif isinstance(node, ex.Lookup):
                 node, keys = self.keys(node)
                 children = (*map(visit, node.unconditional), keys.rewrite(node.body, rule))

@@ -8,18 +8,22 @@ from collections.abc import Iterable, Sequence
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, suggest
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Constraint
-from sure_ir.dialects.constraints import compare
+from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.model import Tensor
 from sure_ir.lang import syntax
+from sure_ir.lang.index_lists import check_index_lists
+from sure_ir.lang.lexer import ELEMENTS
 from sure_ir.lang.parameters import Parameters, check_divisions
+from sure_ir.lang.subscripts import Subscripts
+
+_ANYWHERE = Domain()
 
 
 class Declarations:
     def __init__(self, file: syntax.File, parameters: Parameters, element: str) -> None:
         self._file = file
         self.parameters = parameters
-        self.element = element
+        self.element = element = ELEMENTS.get(element, element)
         self.working = self.real = ex.computed_as(element)
         """The type of the program's arithmetic, and that of its fractions."""
         if not ex.is_float(element):
@@ -29,10 +33,11 @@ class Declarations:
     def tensor(self, header: syntax.TensorHeader) -> Tensor:
         if len(header.extents) > limits.RANK:
             raise SureError(f"a tensor may have at most {limits.RANK} extents", header.location)
-        element = header.element or self.element
+        element = ELEMENTS.get(header.element or "", header.element or self.element)
         fill = None if header.fill is None else self.real_number(header.fill)
         if fill is not None and not ex.is_float(element) and not ex.holds_integer(element, fill):
-            raise SureError(f"the fill of '{header.name}' must be an {element}, not {fill}", header.location)
+            wanted = "0 or 1" if element == "i1" else f"an {element}".replace("an u", "a u")
+            raise SureError(f"the fill of '{header.name}' must be {wanted}, not {fill}", header.location)
         return Tensor(header.name, element, tuple(map(self.parameters.affine, header.extents)), fill)
 
     def data(self, name: str, inputs: Iterable[Tensor]) -> tuple[float, ...]:
@@ -74,11 +79,13 @@ class Declarations:
             raise SureError("the entries of tau must be integers, of at most 2^31", tau.location)
         return tuple(map(int, entries))
 
-    def constraints(self, written: Sequence[syntax.Comparison], indices: tuple[str, ...]) -> list[Constraint]:
-        affine = self.parameters.affine
-        constraints = [
-            compare(affine(c.left, indices), c.operator, affine(c.right, indices)) for c in written
-        ]
+    def constraints(
+        self, written: Sequence[syntax.Comparison], indices: tuple[str, ...], within: Domain = _ANYWHERE
+    ) -> list[Constraint]:
+        """`within` holds whatever else is known to bound the indices."""
+        constraints_of = Subscripts(self.parameters, indices).constraints
+        constraints = [constraint for comparison in written for constraint in constraints_of(comparison)]
         if written:
             check_divisions((constraint.value for constraint in constraints), written[0])
+            check_index_lists(written, constraints_of, indices, within, self.parameters)
         return constraints

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError, UsageError, suggest
@@ -12,6 +13,8 @@ from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.declarations import Declarations
+from sure_ir.lang.integers import keep_integers
+from sure_ir.lang.lexer import ELEMENTS
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
 from sure_ir.lang.short.elaborate import short_function
@@ -26,8 +29,8 @@ def elaborate(
     symbolic: Sequence[str] = (),
 ) -> Function:
     """Parse `source` and resolve its names. The checks on sets are in `sure_ir.analysis.checks`."""
-    if dtype is not None and dtype not in ex.ELEMENT_BYTES:
-        raise UsageError(f"unknown element type {dtype!r}", hint="use one of " + ", ".join(ex.ELEMENT_BYTES))
+    if dtype is not None and dtype not in ELEMENTS:
+        raise UsageError(f"unknown element type {dtype!r}", hint="use one of " + ", ".join(ELEMENTS))
     limits.allow_deep_expressions()
     file = parse_file(source)
     _check_size(file)
@@ -42,7 +45,17 @@ def elaborate(
         else:
             function = short_function(file, declarations, name, symbolic)
         if len(parameters.frozen) == frozen:
-            return replace(function, keeps_parameters=not frozen)
+            return replace(
+                function, systems=tuple(map(_unwrapped, function.systems)), keeps_parameters=not frozen
+            )
+
+
+def _unwrapped(system: System) -> System:
+    if not any(ex.wraps(definition.body) for definition in system.definitions):
+        return system
+    from sure_ir.analysis.remainders import with_affine_remainders
+
+    return with_affine_remainders(system)
 
 
 def _check_size(file: syntax.File) -> None:
@@ -102,16 +115,18 @@ class _Elaborator:
                 raise SureError(f"the name '{index.text}' is declared twice", index.location)
         faces = [member for member in block.members if isinstance(member, syntax.Face)]
         variables = {equation.variable: self._working for equation in block.equations}
-        for face in faces:
-            if face.is_input and isinstance(face.target, syntax.Call):
+        used = set()
+        for member in block.members:
+            face = member if isinstance(member, syntax.Face) else None
+            if face and face.is_input and isinstance(face.target, syntax.Call):
                 variables[face.target.name] = self._working
-            if face.header:
-                self._declare(face.header, None if face.is_input else block)
-        used = {face.header.name for face in faces if face.header}
+            if isinstance(header := face.header if face else member, syntax.TensorHeader):
+                self._declare(header, block if face and not face.is_input else None)
+                used.add(header.name)
 
-        def tensor(node: syntax.Subscripted) -> Tensor:
+        def tensor(node: syntax.Subscripted, is_in_face: bool = True) -> Tensor:
             used.add(node.name)
-            return self._readable(node, block)
+            return self._readable(node, block, is_in_face)
 
         elements = {name: declared.tensor.element for name, declared in self._tensors.items()}
         values = Values(self._parameters, indices, variables, elements, tensor, self._working, self._real)
@@ -119,14 +134,16 @@ class _Elaborator:
         assigned += [
             (f.target.name, f.value) for f in faces if f.is_input and isinstance(f.target, syntax.Call)
         ]
-        variables.update(dict.fromkeys(values.float_variables(assigned), self._real))
-        definitions = [self._equation(equation, values) for equation in block.equations]
+        variables.update(values.variable_types(assigned))
+        domain = Domain.where(*self._declarations.constraints(block.points.constraints, indices))
+        in_equations = replace(values, tensor=partial(tensor, is_in_face=False))
+        definitions = [self._equation(equation, in_equations, domain) for equation in block.equations]
         definitions += [self._face(face, block, values) for face in faces]
         declared = [d for name, d in self._tensors.items() if name in used]
-        return System(
+        system = System(
             indices,
             self._parameters.live(),
-            Domain.where(*self._declarations.constraints(block.points.constraints, indices)),
+            domain,
             inputs=tuple(d.tensor for d in declared if d.writer is not block),
             outputs=tuple(replace(d.tensor, zeroed=True) for d in declared if d.writer is block),
             definitions=tuple(
@@ -137,6 +154,7 @@ class _Elaborator:
             tau=self._declarations.tau([m for m in block.members if isinstance(m, syntax.Tau)], len(indices)),
             location=block.location,
         )
+        return keep_integers(system, self._real) if ex.is_float(self._working) else system
 
     def _declare(self, header: syntax.TensorHeader, writer: syntax.SystemBlock | None) -> None:
         if header.name in self._tensors:
@@ -147,22 +165,22 @@ class _Elaborator:
             )
         self._tensors[header.name] = _Declared(self._declarations.tensor(header), header, writer)
 
-    def _declared(self, node: syntax.Subscripted) -> _Declared:
+    def _declared(self, node: syntax.Subscripted, is_in_face: bool = True) -> _Declared:
         declared = self._tensors.get(node.name)
         if declared is None:
             raise SureError(
                 f"no tensor '{node.name}' is declared", node.location, suggest(node.name, self._tensors)
             )
         here, there = node.location, declared.header.location
-        if (here.line, here.column) < (there.line, there.column):
+        if is_in_face and (here.line, here.column) < (there.line, there.column):
             raise SureError(f"'{node.name}' is used before its declaration on line {there.line}", here)
         rank = len(declared.tensor.extents)
         if len(node.subscripts) != rank:
             raise SureError(f"'{node.name}' takes {rank} subscript(s), not {len(node.subscripts)}", here)
         return declared
 
-    def _readable(self, node: syntax.Subscripted, block: syntax.SystemBlock) -> Tensor:
-        declared = self._declared(node)
+    def _readable(self, node: syntax.Subscripted, block: syntax.SystemBlock, is_in_face: bool) -> Tensor:
+        declared = self._declared(node, is_in_face)
         if declared.writer is block:
             raise SureError(
                 f"'{node.name}' is an output of this system, so only a later one can read it", node.location
@@ -175,9 +193,11 @@ class _Elaborator:
         if [node.text if isinstance(node, syntax.Name) else None for node in written] != list(indices):
             raise SureError(f"{what} must be the system's own index list, ({','.join(indices)})", at.location)
 
-    def _equation(self, equation: syntax.Equation, values: Values) -> Definition:
+    def _equation(self, equation: syntax.Equation, values: Values, domain: Domain) -> Definition:
         self._check_index_list(equation.indices, values.indices, "the left side", equation)
-        restriction = Domain.where(*self._declarations.constraints(equation.restriction, values.indices))
+        restriction = Domain.where(
+            *self._declarations.constraints(equation.restriction, values.indices, domain)
+        )
         body = cast(values.of(equation.value, "equation"), values.variables[equation.variable])
         return Definition(
             "equation", equation.variable, values.indices, restriction, body, location=equation.location
@@ -217,11 +237,8 @@ class _Elaborator:
     def _plane(
         self, face: syntax.Face, constraints: list[Constraint], indices: tuple[str, ...]
     ) -> Constraint:
-        planes = [
-            (c, written)
-            for c, written in zip(constraints, face.points.constraints, strict=True)
-            if c.is_equality
-        ]
+        equalities = [written for written in face.points.constraints if written.operator in ("=", "==")]
+        planes = list(zip((c for c in constraints if c.is_equality), equalities, strict=True))
         if not planes:
             raise SureError(
                 "this face has no equality, so it lies in no plane",

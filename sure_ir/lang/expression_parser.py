@@ -13,7 +13,7 @@ from sure_ir.lang.lexer import Token
 
 T = TypeVar("T")
 
-_COMPARISON_FUNCTIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq"}
+COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 
 class ExpressionParser:
@@ -38,6 +38,8 @@ class ExpressionParser:
         return self._next() if self._peek().text in texts else None
 
     def _fail(self, expected: str, hint: str | None = None) -> NoReturn:
+        if self._peek().text == "!=":
+            hint = "a constraint cannot use '!='; write one definition for '<' and one for '>'"
         raise SureError(f"expected {expected}, but found {self._peek()}", self._peek().location, hint)
 
     def _expect(self, text: str, purpose: str = "") -> Token:
@@ -55,7 +57,7 @@ class ExpressionParser:
     def _subscripts(self) -> tuple[syntax.Node, ...]:
         subscripts, depth = [], 0
         while self._accept("["):
-            subscripts.append(self._expression())
+            subscripts.append(self._value())
             depth = max(depth, self._depth)
             if self._peek().text == ",":
                 self._fail("']'", "give each subscript its own brackets: A[i][j]")
@@ -64,12 +66,17 @@ class ExpressionParser:
         return tuple(subscripts)
 
     def _value(self) -> syntax.Node:
-        """An expression where no comparison can follow."""
-        value, following = self._expression(), self._peek()
-        if function := _COMPARISON_FUNCTIONS.get(following.text):
-            raise SureError(
-                "in a value, a comparison is a function", following.location, f"write {function}(x, y)"
-            )
+        """An expression, or a comparison of two."""
+        value, depth = self._expression(), self._depth
+        if operator := self._accept(*COMPARISONS):
+            value = syntax.Binary(operator.location, operator.text, value, self._expression())
+            self._depth = _deeper(max(depth, self._depth), operator)
+            if (following := self._peek()).text in COMPARISONS:
+                raise SureError(
+                    "comparisons of values do not chain",
+                    following.location,
+                    "write (a < x) * (x < b) for both",
+                )
         return value
 
     def _expression(self) -> syntax.Node:

@@ -7,6 +7,10 @@ import unicodedata
 from typing import Literal, NamedTuple, cast
 
 from sure_ir.diagnostics import Location, Source, SureError
+from sure_ir.dialects.expressions import ELEMENT_BYTES
+
+ELEMENTS = {"bool" if element == "i1" else element: element for element in ELEMENT_BYTES}
+"""The word for each element type."""
 
 TokenKind = Literal["name", "number", "symbol", "end"]
 
@@ -15,8 +19,8 @@ _TOKEN = re.compile(
       | (?P<blank>[^\S\n]+|//[^\n]*)
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
       | (?P<name>[A-Za-z_][A-Za-z0-9_]*)
-      | (?P<foreign>/\*|\*\*|!=|&&)
-      | (?P<symbol><=|>=|==|[-+*/<>=()\[\]{},;:|])
+      | (?P<foreign>/\*|\*\*|&&)
+      | (?P<symbol><=|>=|==|!=|[-+*/<>=()\[\]{},;:|])
       | (?P<unknown>.)""",
     re.VERBOSE,
 )
@@ -33,7 +37,7 @@ _PLAIN_SPELLING = {
     **dict.fromkeys(("&&", "\u2227"), "separate constraints with ','"),
     "\u221a": "write sqrt(x)",
     "?": "write select(c, x, y)",
-    **dict.fromkeys(("!=", "\u2260"), "write one equation for '<' and one for '>', or ne(x, y) for values"),
+    "\u2260": "write '!='",
     "\x1b": "this starts a terminal's colour code; copy the text without colours",
     "\0": "save the file as UTF-8 text",
 }

@@ -1,21 +1,37 @@
 """Parameters, and the index expressions that are built from them.
 
 An integer parameter stays a name in the IR wherever the expressions around it remain affine. One that
-multiplies or divides another name, or stands in `min` or `max`, is frozen: its value takes its place.
+multiplies or divides another name, or stands in a function, is frozen: its value takes its place.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, UsageError, suggest
+from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.lang import syntax
+from sure_ir.lang.expression_parser import COMPARISONS
 
 _KEPT_DIVISIONS = 2
+ROUNDINGS = ("floor", "ceil", "round", "trunc")
+CASTS = ("i32", "i64")
+REAL_FUNCTIONS = {
+    **dict.fromkeys(("sqrt", "rsqrt", "sigmoid", *ROUNDINGS, *ex.TRANSCENDENTALS), 1),
+    **dict.fromkeys(("pow", "atan2", "copysign"), 2),
+}
+FUNCTIONS = {
+    **REAL_FUNCTIONS,
+    **dict.fromkeys((*ex.COMPARISONS, "min", "max"), 2),
+    **dict.fromkeys(("abs", *CASTS), 1),
+    "select": 3,
+}
+"""How many arguments each takes."""
 
 
 class Parameters:
@@ -88,13 +104,22 @@ class Parameters:
             return self._numbers[node.text]
         if isinstance(node, syntax.Negation):
             return -self.number(node.operand)
-        if isinstance(node, syntax.Call) and node.name in ("min", "max") and len(node.arguments) > 1:
-            return _extreme(node.name, [self.number(argument) for argument in node.arguments])
+        if isinstance(node, syntax.Call) and node.name in FUNCTIONS:
+            check_arguments(node)
+            return _function(node.name, [self.number(argument) for argument in node.arguments])
         if isinstance(node, syntax.Binary):
             return _arithmetic(node, self.number(node.left), self.number(node.right))
+        hint = suggest(node.name, FUNCTIONS) if isinstance(node, syntax.Call) else None
         raise SureError(
-            "only numbers, parameters, + - * /, div, mod, min and max can stand here", node.location
+            "only numbers, parameters, operators and functions can stand here", node.location, hint
         )
+
+    def is_symbolic(self, node: syntax.Node) -> bool:
+        """Whether an expression depends on a symbolic size."""
+        return not self._roots(node).isdisjoint(self._symbolic)
+
+    def freeze_fixed(self, node: syntax.Node) -> None:
+        self._freeze([name for name, value in self.live().items() if value is not None], node, "")
 
     def fixed_number(self, node: syntax.Node, use: str) -> int | float:
         """The value of a constant expression, which therefore no longer follows its parameters."""
@@ -121,12 +146,18 @@ class Parameters:
             self.frozen.update(names)
             self._forms.clear()
 
-    def _settled(self, form: Affine, node: syntax.Node, use: str) -> int:
+    def _frozen_value(self, form: Affine, node: syntax.Node, use: str) -> int:
         self._freeze(form.names, node, use)
         return int(form.evaluate(self._numbers))
 
     def affine(self, node: syntax.Node, indices: Collection[str] = ()) -> Affine:
-        form = self._affine(node, indices)
+        return self._checked(self._affine(node, indices), node)
+
+    def combined(self, node: syntax.Binary, left: Affine, right: Affine, indices: Collection[str]) -> Affine:
+        """The operator of `node` on two forms."""
+        return self._checked(self._binary(node, left, right, indices), node)
+
+    def _checked(self, form: Affine, node: syntax.Node) -> Affine:
         if abs(form.constant) > limits.MAGNITUDE or any(abs(c) > limits.COEFFICIENT for _, c in form.terms):
             raise SureError(
                 "an offset may be at most 2^40, and the factor of an index at most 2^31", node.location
@@ -139,7 +170,7 @@ class Parameters:
             return Affine.of(node.text) if node.text in indices else self._parameter(node, indices)
         if isinstance(node, syntax.Negation):
             return -self.affine(node.operand, indices)
-        if isinstance(node, syntax.Binary):
+        if isinstance(node, syntax.Binary) and node.operator not in COMPARISONS:
             return self._binary(
                 node, self.affine(node.left, indices), self.affine(node.right, indices), indices
             )
@@ -148,7 +179,7 @@ class Parameters:
                 "an index must be affine: a sum of indices and parameters with constant factors",
                 node.location,
             )
-        return _whole(self.fixed_number(node, "stands in min or max"), node)
+        return _whole(self.fixed_number(node, "stands in a function or a comparison"), node)
 
     def _parameter(self, node: syntax.Name, indices: Collection[str]) -> Affine:
         name = node.text
@@ -166,11 +197,13 @@ class Parameters:
             form = self.affine(self._declared[name])
             # The sizes of a deep network nest one division for each layer. Fixed ones need not stay formulas.
             if len(form.divisions) > _KEPT_DIVISIONS and form.names.isdisjoint(self._symbolic):
-                form = Affine.of(self._settled(form, node, "is divided many times"))
+                form = Affine.of(self._frozen_value(form, node, "is divided many times"))
             self._forms[name] = form
         return self._forms[name]
 
     def _binary(self, node: syntax.Binary, left: Affine, right: Affine, indices: Collection[str]) -> Affine:
+        if node.operator in COMPARISONS:
+            raise SureError("an index must be affine, and a comparison is not", node.location)
         if node.operator in ("+", "-"):
             return left + right if node.operator == "+" else left - right
         if node.operator == "*":
@@ -186,7 +219,7 @@ class Parameters:
         if not right.names.isdisjoint(indices):
             verb = "multiplied" if node.operator == "*" else "divided"
             raise SureError(f"not affine: this is {verb} by an index", node.location)
-        factor = self._settled(right, node, "multiplies or divides an index or a size")
+        factor = self._frozen_value(right, node, "multiplies or divides an index or a size")
         if node.operator == "*":
             return left * factor
         if factor == 0 or abs(factor) > limits.COEFFICIENT or (factor < 0 and node.operator != "/"):
@@ -194,7 +227,7 @@ class Parameters:
         if node.operator != "/":
             return left // factor if node.operator == "div" else left % factor
         if left.names.isdisjoint(indices) and left % abs(factor) != Affine():
-            left = Affine.of(self._settled(left, node, "is divided with '/'; use div"))
+            left = Affine.of(self._frozen_value(left, node, "is divided with '/'; use div"))
         if left % abs(factor) != Affine():
             raise SureError(
                 f"fractional index: {left} is not a multiple of {factor}",
@@ -251,6 +284,40 @@ def _whole(value: int | float, node: syntax.Node) -> Affine:
     return Affine.of(int(value))
 
 
+def check_arguments(call: syntax.Call) -> None:
+    wanted, count = FUNCTIONS[call.name], len(call.arguments)
+    if count != wanted and not (call.name in ("min", "max") and count > 2):
+        raise SureError(f"'{call.name}' takes {wanted} argument(s), not {count}", call.location)
+
+
+def _function(name: str, values: list[int | float]) -> int | float:
+    """As for values of type f64, except that a number rounded to a whole one is an integer."""
+    if name in ("min", "max"):
+        return _extreme(name, values)
+    if name in ex.COMPARISONS:
+        return int(getattr(operator, name)(*values))
+    if name == "select":
+        return values[1] if values[0] else values[2]
+    if name == "abs":
+        return abs(values[0])
+    if name == "sigmoid":
+        return 1 / (1 + _function("exp", [-values[0]]))
+    if name in ROUNDINGS and isinstance(values[0], int):
+        return values[0]
+    import numpy as np
+
+    from sure_ir.reference.numerics import converted, operation
+
+    with np.errstate(all="ignore"):
+        if name in CASTS:
+            return ex.constant(
+                values[0] if isinstance(values[0], int) else converted(values[0], name), name
+            ).value
+        call = ex.apply(name, *(ex.constant(value, "f64") for value in values))
+        result = float(operation(call)(*map(np.float64, values)))
+    return int(result) if name in ROUNDINGS and abs(result) < 2**63 else result
+
+
 def _extreme(name: str, values: list[int | float]) -> int | float:
     """As for values: NaN spreads, and -0 is below +0."""
     if any(map(math.isnan, values)):
@@ -259,6 +326,8 @@ def _extreme(name: str, values: list[int | float]) -> int | float:
 
 
 def _arithmetic(node: syntax.Binary, left: int | float, right: int | float) -> int | float:
+    if node.operator in COMPARISONS:
+        return _function(COMPARISONS[node.operator], [left, right])
     if node.operator in ("div", "mod"):
         if not (isinstance(left, int) and isinstance(right, int) and right > 0):
             raise SureError(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from sure_ir import limits
 from sure_ir.diagnostics import Source, SureError, suggest
-from sure_ir.dialects.expressions import ELEMENT_BYTES
 from sure_ir.lang import syntax
-from sure_ir.lang.lexer import tokenize
+from sure_ir.lang.lexer import ELEMENTS, tokenize
 from sure_ir.lang.short.parser import ShortParser, is_short
 from sure_ir.lang.statement_parser import StatementParser
 
@@ -21,7 +20,7 @@ def parse_file(source: Source) -> syntax.File:
 class _SystemParser(StatementParser):
     def file(self) -> syntax.File:
         file = syntax.File()
-        early: list[syntax.Face | syntax.Tau] = []
+        early: list[syntax.Member] = []
         while (token := self._peek()).kind != "end":
             members = file.systems[-1].members if file.systems else early
             assigns = self._peek(1).text == "="
@@ -75,10 +74,12 @@ class _SystemParser(StatementParser):
         self._semicolon("the equation")
         return syntax.Equation(variable.location, variable.text, indices, restriction, value)
 
-    def _face(self) -> syntax.Face:
+    def _face(self) -> syntax.Face | syntax.TensorHeader:
         keyword = self._next()
         bare = self._peek().text == "(" or (self._peek().text, self._peek(1).text) == ("region", "(")
         header = None if bare else self._header(is_input=keyword.text == "input")
+        if header and keyword.text == "input" and self._accept(";"):
+            return header
         is_region = self._accept("region") is not None
         points = self._points()
         self._expect(":", "after the points of the face")
@@ -92,7 +93,7 @@ class _SystemParser(StatementParser):
 
     def _header(self, is_input: bool) -> syntax.TensorHeader:
         modifiers = []
-        allowed = [*ELEMENT_BYTES, *(() if is_input else ("internal",))]
+        allowed = [*ELEMENTS, *(() if is_input else ("internal",))]
         while self._peek().kind == self._peek(1).kind == "name" and self._peek(2).text != "(":
             modifier = self._accept(*allowed) or self._fail(
                 "one of " + ", ".join(allowed), suggest(self._peek().text, allowed)

@@ -10,6 +10,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import spelling
+from sure_ir.lang.program_type import in_fitting_type
 from sure_ir.lang.short.printer import short_paragraphs
 
 
@@ -28,7 +29,11 @@ def print_function(function: Function) -> str:
                 system.location,
                 "use -t mlir",
             )
-    return "\n\n".join(filter(None, _Printer(function).paragraphs())) + "\n"
+
+    def text_in(element: str) -> str:
+        return "\n\n".join(filter(None, _Printer(function, element).paragraphs())) + "\n"
+
+    return in_fitting_type(function, text_in)
 
 
 def _stands_alone(system: System, function: Function) -> bool:
@@ -41,15 +46,14 @@ def _conjunction(domain: Domain) -> Conjunction:
 
 
 class _Printer:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, element: str) -> None:
         self._function = function
         self._order: list[str] = []
-        short = function.systems[0].short
-        self._element = short.element if short else spelling.program_type(function)
+        self._element = element
 
     def paragraphs(self) -> Iterator[str]:
         function = self._function
-        yield "" if self._element == "f64" else f"type {self._element};"
+        yield "" if self._element == "f64" else f"type {spelling.word(self._element)};"
         parameters: dict[str, int | None] = {}
         for system in function.systems:
             for name, value in system.parameters.items():
@@ -60,7 +64,11 @@ class _Printer:
                     )
         typical = {name: size for system in function.systems for name, size in system.typical.items()}
         yield " ".join(f"{n} = {typical.get(n, 1) if v is None else v};" for n, v in parameters.items())
-        yield from short_paragraphs(function.systems[0]) if function.systems[0].is_short else self._systems()
+        yield from (
+            short_paragraphs(function.systems[0], self._element)
+            if function.systems[0].is_short
+            else self._systems()
+        )
         yield "\n".join(self._data(name, values) for name, values in function.data.items())
 
     def _systems(self) -> Iterator[str]:
@@ -111,7 +119,7 @@ class _Printer:
         return f"(({','.join(system.indices)}) | {spelt})"
 
     def _inputs(self, system: System) -> Iterator[str]:
-        """Each face declares the next input that it needs. An empty region declares any before that."""
+        """Each face declares the next input that it needs. Any before that are declared alone."""
         waiting = [n for n in self._function.inputs if n in system.tensors and n not in self._order]
         for face in system.of_kind("input"):
             needed = [
@@ -126,10 +134,8 @@ class _Printer:
         yield from (self._declaration(system, name) for name in waiting)
 
     def _declaration(self, system: System, name: str) -> str:
-        variable = next(iter(system.variables), "unused")
-        indices = ",".join(system.indices)
         header = self._header(system.tensors[name])
-        return f"input {header}region (({indices}) | 1 <= 0) : {variable}({indices}) = 0;"
+        return f"input {header.rstrip()};"
 
     def _outputs(self, system: System) -> Iterator[str]:
         for tensor in system.outputs:
@@ -150,7 +156,7 @@ class _Printer:
     def _header(self, tensor: Tensor) -> str:
         self._order.append(tensor.name)
         words = [] if tensor.name in self._function.inputs + self._function.outputs else ["internal"]
-        words += [] if tensor.element == self._element else [tensor.element]
+        words += [] if tensor.element == self._element else [spelling.word(tensor.element)]
         words.append(tensor.name + spelling.brackets(tensor.extents or (Affine.of(1),)))
         words += [] if tensor.fill is None else ["fill", self._number(tensor.fill)]
         return " ".join(words) + " "

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,12 +14,15 @@ from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.dialects.constraints import Comparison, comparisons, spell
-from sure_ir.dialects.model import Definition, Function, System
-from sure_ir.lang.values import FUNCTIONS, OPERATORS, REAL_FUNCTIONS
+from sure_ir.dialects.model import Definition, System
+from sure_ir.lang.expression_parser import COMPARISONS
+from sure_ir.lang.lexer import ELEMENTS
+from sure_ir.lang.parameters import CASTS, FUNCTIONS, REAL_FUNCTIONS
+from sure_ir.lang.values import DIVISIONS, OPERATORS
 
-_SYMBOLS = {name: symbol for symbol, name in OPERATORS.items()}
+_SYMBOLS = {name: symbol for symbol, name in (OPERATORS | DIVISIONS).items()}
 _SUM, _PRODUCT, _ATOM = range(3)
-_INTEGER_ZERO = ex.constant(0, "i32")
+_LOGICAL = {"and": "min", "or": "max", "xor": "ne"}
 
 
 def number(value: float, *systems: System) -> str:
@@ -59,33 +64,15 @@ def _applies(node: ex.Expr, *ops: str) -> bool:
     return isinstance(node, ex.Apply) and node.op in ops
 
 
-def program_type(function: Function) -> str:
-    """The `type` under which the bodies, as spelt, get the types that they have."""
-    bodies = [d.body for system in function.systems for d in system.definitions]
-    used = {d.body.type for system in function.systems for d in system.definitions if not d.is_output}
-    used |= {body.type for body in bodies if isinstance(body, ex.Const | ex.IndexValue)}
-    for node in ex.walk(*bodies):
-        if isinstance(node, ex.Apply):
-            written = (operand for operand in node.operands if operand != _implied_zero(node))
-            used |= {operand.type for operand in written if isinstance(operand, ex.Const | ex.IndexValue)}
-            # A float that is computed, or that is converted for more than to be stored in 16 bits.
-            if node.op != "convert" or (
-                node.type in ("f64", "i32") and _applies(node.operands[0], "convert")
-            ):
-                used |= {operand.type for operand in node.operands} - {"i32"}
-    elements = [tensor.element for tensor in function.tensors.values()]
-    if "i32" in used or (not used and set(elements) == {"i32"}):
-        return "i32"
-    working = "f32" if "f64" not in used and ("f32" in used or "f64" not in elements) else "f64"
-    return next((element for element in elements if ex.computed_as(element) == working), working)
+def word(element: str) -> str:
+    return next(word for word, meant in ELEMENTS.items() if meant == element)
 
 
-def _implied_zero(node: ex.Apply) -> ex.Expr | None:
-    """The 0 of an i32 negation or of a condition, which the text leaves out."""
-    if node.op == "sub" and node.operands[0] == _INTEGER_ZERO:
-        return _INTEGER_ZERO
-    is_test = node.op == "ne" and node.operands[1] == ex.constant(0, node.operands[1].type)
-    return node.operands[1] if is_test else None
+def has_integers(system: System) -> bool:
+    nodes = ex.walk(*(definition.body for definition in system.definitions))
+    return any(
+        isinstance(n, ex.IndexValue) or not (ex.is_float(n.type) or n.type == "i1") for n in nodes
+    ) or any(tensor.element == "i1" for tensor in system.tensors.values())
 
 
 class Text(NamedTuple):
@@ -95,10 +82,6 @@ class Text(NamedTuple):
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
-    def as_float(self) -> Text:
-        """An i32 converts only where it meets a float."""
-        return Text(f"1.0 * {self.within(_ATOM)}", _PRODUCT)
-
 
 def value(definition: Definition, system: System, element: str) -> str:
     """The right side of `definition`, in a program of type `element`."""
@@ -106,6 +89,8 @@ def value(definition: Definition, system: System, element: str) -> str:
 
 
 class Speller:
+    """In a program of floats, no type is spelt. In one of integers, each that the operands do not imply."""
+
     def __init__(self, definition: Definition, system: System, element: str) -> None:
         self._definition = definition
         self._system = system
@@ -113,79 +98,163 @@ class Speller:
         self._spelt: dict[ex.Expr, Text] = {}
 
     def body(self) -> str:
-        for node in ex.walk(self._definition.body):
+        body = self._definition.body
+        for node in ex.walk(body):
             self._spelt[node] = self._node(node)
             if len(self._spelt[node].text) > limits.FILE_BYTES:
                 raise self._refusal("with its shared values written out, this is too long for a .sure file")
-        spelt, others = (
-            self._spelt[self._definition.body],
-            self._system.variables.get(self._definition.target),
-        )
-        if self._element == "i32" and others and all(_is_converted_integer(d.body) for d in others):
-            return spelt.as_float().text
-        return spelt.text
+        if self._definition.is_output and self._definition.target in self._system.tensors:
+            return self._spelt[_tested(body)].text
+        return self._typed(body).text
 
     def _refusal(self, message: str) -> SureError:
         return SureError(message, self._definition.location, "use -t mlir")
 
+    def _typed(self, node: ex.Expr) -> Text:
+        """Spelt so that it has its own type even where it meets no other value."""
+        text = self._spelt[node]
+        if ex.is_float(self._element) or not _is_widened(node):
+            return text
+        return (
+            Text(f"1.0 * {text.within(_ATOM)}", _PRODUCT)
+            if ex.is_float(node.type)
+            else Text(f"i64({text.text})")
+        )
+
+    def _alike(self, nodes: Sequence[ex.Expr]) -> list[Text]:
+        last = self._typed(nodes[-1]) if all(map(_is_widened, nodes)) else self._spelt[nodes[-1]]
+        return [*(self._spelt[node] for node in nodes[:-1]), last]
+
     def _node(self, node: ex.Expr) -> Text:
         if isinstance(node, ex.Const):
-            is_marked = self._element == "i32" and ex.is_float(node.type) and math.isfinite(node.value)
+            if not ex.is_float(node.type):
+                return Text(str(int(node.value)))
+            is_marked = not ex.is_float(self._element) and math.isfinite(node.value)
             return Text(repr(node.value) if is_marked else number(node.value, self._system))
         if isinstance(node, ex.IndexValue):
-            # `div 1` keeps the arithmetic in integers.
-            return Text(node.index.name) if node.index.name else Text(f"({_index(node.index)}) div 1", _SUM)
+            if node.index.name:
+                return Text(node.index.name)
+            # `div 1` keeps the arithmetic in integers, as a program of 32-bit floats does anyway.
+            is_plain = (
+                ex.computed_as(self._element) == "f32"
+                and len(node.names - self._system.parameters.keys()) > 0
+            )
+            return Text(str(node.index) if is_plain else f"({_index(node.index)}) div 1", _SUM)
         if isinstance(node, ex.Access):
             return Text(str(node) if isinstance(node, ex.Tap) else node.source + brackets(node.indices))
+        if isinstance(node, ex.If):
+            return self._if(node)
+        if isinstance(node, ex.Lookup):
+            return self._lookup(node)
         assert isinstance(node, ex.Apply)
         if node.op == "convert":
             return self._conversion(node)
-        if node.op == "neg" or (node.op == "sub" and _implied_zero(node)):
-            return Text("-" + self._operands(node)[-1].within(_ATOM))
+        if node.op == "neg" or (
+            node.op == "sub" and _is_zero(node.operands[0]) and not ex.is_float(node.type)
+        ):
+            return Text("-" + self._typed(node.operands[-1]).within(_ATOM))
         if node.op in _SYMBOLS:
-            left, right = self._operands(node)
+            left, right = self._alike(node.operands)
             level = _SUM if node.op in ("add", "sub") else _PRODUCT
             return Text(f"{left.within(level)} {_SYMBOLS[node.op]} {right.within(level + 1)}", level)
-        return self._call(node)
+        return self._select(node) if node.op == "select" else self._call(node)
 
-    def _operands(self, node: ex.Apply) -> list[Text]:
-        operands = [self._spelt[operand] for operand in node.operands]
-        alike = node.operands[1:] if node.op == "select" else node.operands
-        if node.op not in REAL_FUNCTIONS and all(map(_is_converted_integer, alike)):
-            operands[-1] = operands[-1].as_float()
-        return operands
+    def _if(self, node: ex.If) -> Text:
+        """A `select` on a comparison of indices evaluates only the side that it takes."""
+        then, otherwise = (text.text for text in self._alike(node.children))
+        for piece in reversed(node.condition.pieces):
+            inside = then
+            for constraint in reversed(piece):
+                (comparison,) = comparisons((constraint,), self._definition.indices)
+                inside = self._named("select", spell(comparison, _index, "=="), inside, otherwise).text
+            otherwise = inside
+        return Text(otherwise)
+
+    def _lookup(self, node: ex.Lookup) -> Text:
+        if not ex.wraps(replace(node, body=node.key)):
+            fills = {self._system.declared[read.source].fill is None for read in ex.reads(node.body)}
+            if fills != {node.fill is None}:
+                raise self._refusal("a .sure file gives a lookup the fill of its tensor, and no other")
+        key, body = self._spelt[node.key], self._spelt[node.body].text
+        pattern = rf"(\[{node.axis}\])|\b{node.axis}\b(?![(\[])"
+        return Text(re.sub(pattern, lambda found: f"[{key.text}]" if found[1] else key.within(_ATOM), body))
+
+    def _select(self, node: ex.Apply) -> Text:
+        condition, *arms = node.operands
+        is_truth = [isinstance(arm, ex.Const) and arm.value for arm in arms] == [1, 0] and _is_zero(arms[1])
+        if is_truth and (ex.is_float(self._element) or node.type == "i32"):
+            return self._spelt[condition]
+        return self._named(
+            "select", self._spelt[_tested(condition)].text, *(t.text for t in self._alike(arms))
+        )
 
     def _call(self, node: ex.Apply) -> Text:
-        if _implied_zero(node):
-            # A comparison is only ever the condition of a select, where a value is its own test.
-            return self._spelt[node.operands[0]]
-        name, arguments = node.op, [operand.text for operand in self._operands(node)]
-        truth_values = tuple(ex.constant(n, ex.computed_as(self._element)) for n in (1, 0))
-        first = node.operands[0]
-        if name == "select" and node.operands[1:] == truth_values and isinstance(first, ex.Apply):
-            if not _implied_zero(first):
-                return self._spelt[first]
-            if "select" in self._system.variables:
-                name, arguments = "ne", [arguments[0], "0"]
+        name, first = _LOGICAL.get(node.op, node.op) if node.type == "i1" else node.op, node.operands[0]
+        texts = (
+            [self._spelt[o] for o in node.operands] if name in REAL_FUNCTIONS else self._alike(node.operands)
+        )
+        if name in ex.COMPARISONS and name in self._system.variables:
+            symbol = next(symbol for symbol, function in COMPARISONS.items() if function == name)
+            return Text(f"({texts[0].text} {symbol} {texts[1].text})")
+        arguments = [text.text for text in texts]
         if name in ("min", "max") and _applies(first, name):
             arguments[0] = arguments[0].removeprefix(name + "(").removesuffix(")")
-        if name in FUNCTIONS and name in self._system.variables:
+        return self._named(name, *arguments)
+
+    def _named(self, name: str, *arguments: str) -> Text:
+        if name not in FUNCTIONS:
+            raise self._refusal(f"a .sure file cannot say the operation '{name}'")
+        if name in self._system.variables:
             raise self._refusal(f"the variable '{name}' hides the function of that name")
         return Text(f"{name}({', '.join(arguments)})")
 
     def _conversion(self, node: ex.Apply) -> Text:
-        """The language converts on reading a tensor, on writing one, and from i32 to a float."""
-        is_written = self._definition.is_output and node in _conversions(self._definition.body)
+        """The language converts on reading a tensor, on writing one, and from an integer to a wider type."""
+        (operand,) = node.operands
+        if self._definition.is_output and node in _conversions(self._definition.body):
+            is_last = node == self._definition.body or ex.is_float(node.type)
+            if is_last or _is_widened(node):
+                return self._typed(operand) if ex.is_float(operand.type) else self._spelt[operand]
         source = _conversions(node)[-1].children[0]
-        if not is_written and not (
-            node.type in ("f32", "f64") and (isinstance(source, ex.Read) or source.type == "i32")
+        is_element = source.type not in ex.COMPUTED or isinstance(source, ex.Read | ex.Lookup | ex.If)
+        if isinstance(source, ex.Const) or _is_widened(node) or (node.type in ("f32", "f64") and is_element):
+            return self._spelt[operand]
+        if node.type == "i32" and operand.type in ("i16", "i8", "u8"):
+            return self._spelt[operand]
+        if node.type in CASTS:
+            return self._named(node.type, self._typed(operand).text)
+        # A whole number that no integer type holds, such as one that may be infinite, is an f64.
+        if (
+            ex.computed_as(self._element) == "f32"
+            and node.type in ("f32", "f64")
+            and has_integers(self._system)
         ):
-            raise self._refusal(f"a .sure file cannot say this conversion to {node.type}")
-        return self._spelt[node.operands[0]]
+            return self._spelt[operand]
+        raise self._refusal(f"a .sure file cannot say this conversion to {node.type}")
 
 
-def _is_converted_integer(node: ex.Expr) -> bool:
-    return _applies(node, "convert") and node.children[0].type == "i32"
+def _is_zero(node: ex.Expr) -> bool:
+    return isinstance(node, ex.Const) and node == ex.constant(0, node.type)
+
+
+def _tested(condition: ex.Expr) -> ex.Expr:
+    """A value is its own test for being other than 0."""
+    return (
+        condition.children[0] if _applies(condition, "ne") and _is_zero(condition.children[1]) else condition
+    )
+
+
+def _is_widened(node: ex.Expr) -> bool:
+    """Whether the text of a float or an i64 is that of a narrower integer, in a program of type i32."""
+    if node.type not in ("f64", "f32", "i64"):
+        return False
+    if isinstance(node, ex.Const):
+        return node.type == "i64" and ex.holds_integer("i32", node.value)
+    if _applies(node, "convert"):
+        return not ex.is_float(node.children[0].type) or (
+            ex.is_float(node.type) and _is_widened(node.children[0])
+        )
+    return isinstance(node, ex.IndexValue)
 
 
 def _conversions(node: ex.Expr) -> list[ex.Expr]:

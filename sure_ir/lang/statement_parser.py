@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, warn
-from sure_ir.dialects.expressions import ELEMENT_BYTES
 from sure_ir.lang import syntax
 from sure_ir.lang.expression_parser import ExpressionParser
-from sure_ir.lang.lexer import Token
+from sure_ir.lang.lexer import ELEMENTS, Token
 
 _ORDERINGS = ("<", "<=", ">", ">=")
 _COMPARISONS = (*_ORDERINGS, "=", "==")
@@ -27,14 +26,14 @@ class StatementParser(ExpressionParser):
             warn("this declares a parameter that nothing uses", name.location, "a schedule is tau = [...];")
         if len(file.parameters) == limits.PARAMETERS:
             raise SureError(f"a file may have at most {limits.PARAMETERS} parameters", name.location)
-        file.parameters[name.text] = self._expression()
+        file.parameters[name.text] = self._value()
         self._semicolon(f"the value of '{name.text}'")
 
     def _element_type(self, file: syntax.File) -> None:
         keyword = self._next()
         if file.element is not None:
             raise SureError("the element type is declared twice", keyword.location)
-        file.element = (self._accept(*ELEMENT_BYTES) or self._fail("one of " + ", ".join(ELEMENT_BYTES))).text
+        file.element = (self._accept(*ELEMENTS) or self._fail("one of " + ", ".join(ELEMENTS))).text
         self._semicolon("the element type")
 
     def _tau(self) -> syntax.Tau:
@@ -106,12 +105,6 @@ class StatementParser(ExpressionParser):
             ends = syntax.names_in(left) | syntax.names_in(self._expression())
             if not ends.isdisjoint(listed) or self._peek().text in _COMPARISONS:
                 break
-            if ends & indices:
-                warn(
-                    f"both bounds apply to each of {', '.join(listed)}",
-                    self._tokens[start].location,
-                    "if these are separate constraints, turn one round (i >= j); else bound each index alone",
-                )
             self._position = after_list
             return tuple(syntax.Name(token.location, name) for name, token in listed.items())
         self._position = start

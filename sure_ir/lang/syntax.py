@@ -110,6 +110,10 @@ class Data(Node):
     is_list: bool
 
 
+Member = Face | Tau | TensorHeader
+"""A header alone declares an input that has no face, for lookups."""
+
+
 @dataclass(frozen=True)
 class SystemBlock(Node):
     """A system, with the faces and the `tau` that follow it."""
@@ -117,7 +121,7 @@ class SystemBlock(Node):
     name: str | None
     points: Points
     equations: tuple[Equation, ...]
-    members: list[Face | Tau] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -151,7 +155,8 @@ class File:
         if self.short is not None:
             return self.short.inputs + self.short.outputs
         members = (member for block in self.systems for member in block.members)
-        return [member.header for member in members if isinstance(member, Face) and member.header]
+        headers = (member.header if isinstance(member, Face) else member for member in members)
+        return [header for header in headers if isinstance(header, TensorHeader)]
 
 
 def operands(node: Node) -> tuple[Node, ...]:

@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from sure_ir.diagnostics import SureError, suggest
+from sure_ir.diagnostics import Location, SureError, suggest
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Domain
+from sure_ir.dialects.constraints import compare
 from sure_ir.dialects.model import Kind, Tensor
 from sure_ir.lang import syntax
-from sure_ir.lang.parameters import Parameters
+from sure_ir.lang.expression_parser import COMPARISONS
+from sure_ir.lang.parameters import CASTS, FUNCTIONS, REAL_FUNCTIONS, Parameters, check_arguments
+from sure_ir.lang.subscripts import EXTREMA, Subscripts
 
 OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
-REAL_FUNCTIONS = {**dict.fromkeys(("sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sigmoid"), 1), "pow": 2}
-FUNCTIONS = {**REAL_FUNCTIONS, **dict.fromkeys((*ex.COMPARISONS, "min", "max"), 2), "abs": 1, "select": 3}
+DIVISIONS = {"div": "floordiv", "mod": "mod"}
+
+
+class Literal(ex.Const):
+    """An integer in a system of floats, not rounded until `keep_integers` has given it its type."""
+
+    def _key(self) -> Any:
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -29,47 +40,52 @@ class Values:
     """The element type of each tensor declared so far."""
     tensor: Callable[[syntax.Subscripted], Tensor]
     working: str
-    """The type of the program's arithmetic."""
+    """The type of literals, indices and parameters. If it is a float, every integer is converted to it."""
     real: str
-    """The type of its fractions: the same, unless that is i32."""
+    """The type of fractions."""
 
-    def float_variables(self, assigned: Iterable[tuple[str, syntax.Node]]) -> set[str]:
-        """The variables of an i32 program that are given a float, directly or through one another."""
+    def variable_types(self, assigned: Iterable[tuple[str, syntax.Node]]) -> dict[str, str]:
+        """The variables that are given a type wider than `working`, directly or through one another."""
         if ex.is_float(self.working):
-            return set()
-        readers: dict[str | None, list[str]] = {}
+            return {}
+        readers: dict[str | tuple[str], list[str]] = {}
         for variable, value in assigned:
-            for source in self._float_sources(value):
+            for source in self._type_sources(value):
                 readers.setdefault(source, []).append(variable)
-        floats, pending = set(), readers.pop(None, [])
-        while pending:
-            floats.add(variable := pending.pop())
-            pending += readers.pop(variable, [])
-        return floats
+        types: dict[str, str] = {}
+        for element in (self.real, "i64"):
+            pending = readers.pop((element,), [])
+            while pending:
+                types.setdefault(variable := pending.pop(), element)
+                pending += readers.pop(variable, [])
+        return types
 
-    def _float_sources(self, node: syntax.Node) -> Iterator[str | None]:
-        """Each variable that makes `node` a float if it is one, and None for what is a float in any case."""
+    def _type_sources(self, node: syntax.Node) -> Iterator[str | tuple[str]]:
+        """The variables whose types `node` takes on, and in tuples the types that it has in any case."""
         operands = syntax.operands(node)
-        is_float = isinstance(node, syntax.Number) and isinstance(node.value, float)
-        if isinstance(node, syntax.Name):
-            is_integer = node.text in self.parameters and self.parameters.is_integer(node.text)
-            is_float = not is_integer and node.text not in self.indices
+        if isinstance(node, syntax.Name) and node.text in self.parameters:
+            node = syntax.Number(node.location, self.parameters.number(node))
+        if isinstance(node, syntax.Negation) and isinstance(node.operand, syntax.Number):
+            node, operands = syntax.Number(node.location, -node.operand.value), ()
+        if isinstance(node, syntax.Number):
+            yield (self._number(node.value, node).type,)
+        elif isinstance(node, syntax.Name) and node.text not in self.indices:
+            yield (self.real,)
         elif isinstance(node, syntax.Subscripted):
-            is_float = ex.is_float(self.tensors.get(node.name, "i32"))
-        elif isinstance(node, syntax.Binary) and node.operator not in OPERATORS:
-            return
-        elif isinstance(node, syntax.Call) and node.name in self.variables:
-            yield node.name
+            element = self.tensors.get(node.name, "i32")
+            yield (self.real if ex.is_float(element) else element,)
+        elif isinstance(node, syntax.Binary) and node.operator in COMPARISONS:
             return
         elif isinstance(node, syntax.Call):
-            is_float = node.name in REAL_FUNCTIONS
-            operands = (
-                () if node.name in ex.COMPARISONS else operands[1:] if node.name == "select" else operands
-            )
-        if is_float:
-            yield None
+            if node.name in self.variables:
+                yield node.name
+            elif node.name in (*REAL_FUNCTIONS, *CASTS):
+                yield (node.name if node.name in CASTS else self.real,)
+            if node.name in self.variables or node.name not in (*EXTREMA, "select"):
+                return
+            operands = operands[node.name == "select" :]
         for operand in operands:
-            yield from self._float_sources(operand)
+            yield from self._type_sources(operand)
 
     def of(self, node: syntax.Node, kind: Kind) -> ex.Expr:
         if isinstance(node, syntax.Number):
@@ -83,45 +99,98 @@ class Values:
         if isinstance(node, syntax.Negation):
             return self._negation(node, kind)
         assert isinstance(node, syntax.Binary)
-        if node.operator not in OPERATORS:
-            return self._floor_division(node)
+        if node.operator in DIVISIONS:
+            return self._floor_division(node, kind)
         left, right = self._alike(self.of(node.left, kind), self.of(node.right, kind))
+        if node.operator in COMPARISONS:
+            return self._truth(ex.apply(COMPARISONS[node.operator], left, right))
         if node.operator == "/" and not ex.is_float(left.type):
-            raise SureError(
-                "i32 values cannot be divided", node.location, "multiply one side by 1.0 to convert it"
-            )
+            hint = "multiply one side by 1.0 to convert it, or round down with div"
+            raise SureError(f"{left.type} values cannot be divided", node.location, hint)
         return ex.apply(OPERATORS[node.operator], left, right)
 
-    def _floor_division(self, node: syntax.Binary) -> ex.Expr:
+    def _is_index(self, node: syntax.Node) -> bool:
+        """Whether `node` is made of indices and constants, with the operations of an index expression."""
         for part in syntax.walk(node):
-            if isinstance(part, syntax.Subscripted) or (
-                isinstance(part, syntax.Call) and part.name in self.variables
-            ):
-                raise SureError(f"'{node.operator}' takes indices and parameters, not values", part.location)
-        return ex.IndexValue(self.parameters.affine(node, self.indices), type=self.working)
+            is_comparison = isinstance(part, syntax.Binary) and part.operator in COMPARISONS
+            is_function = is_comparison or (isinstance(part, syntax.Call) and part.name not in EXTREMA)
+            if self._is_data(part) or (is_function and not self._is_constant(part)):
+                return False
+        return True
+
+    def _is_constant(self, node: syntax.Node) -> bool:
+        return syntax.names_in(node).isdisjoint(self.indices)
+
+    def _is_data(self, node: syntax.Node) -> bool:
+        is_tap = isinstance(node, syntax.Call) and node.name in self.variables
+        return is_tap or isinstance(node, syntax.Subscripted | syntax.Reduction)
+
+    def _is_linear(self, node: syntax.Node) -> bool:
+        """Whether `node` is an index expression whose factors and divisors are numbers."""
+        if isinstance(node, syntax.Name):
+            name = node.text
+            return name in self.indices or (name in self.parameters and self.parameters.is_integer(name))
+        if isinstance(node, syntax.Binary) and node.operator not in ("+", "-"):
+            factors = {"*": (node.left, node.right), **dict.fromkeys(DIVISIONS, (node.right,))}
+            if not any(isinstance(factor, syntax.Number) for factor in factors.get(node.operator, ())):
+                return False
+        if isinstance(node, syntax.Number):
+            return isinstance(node.value, int)
+        return isinstance(node, syntax.Binary | syntax.Negation) and all(
+            map(self._is_linear, syntax.operands(node))
+        )
+
+    def _floor_division(self, node: syntax.Binary, kind: Kind) -> ex.Expr:
+        if self._is_index(node):
+            with suppress(SureError):
+                return ex.IndexValue(self.parameters.affine(node, self.indices), type=self.working)
+        if (
+            self._is_index(node.right)
+            and self._is_constant(node.right)
+            and self.parameters.number(node.right) <= 0
+        ):
+            divisor = self.parameters.number(node.right)
+            raise SureError(f"cannot divide by {divisor}: a divisor lies between 1 and 2^31", node.location)
+        operands = [self.of(operand, kind) for operand in (node.left, node.right)]
+        if not ex.is_float(self.working) and any(ex.is_float(operand.type) for operand in operands):
+            raise fractional_division(node.location)
+        integers = [self._integer(operand) for operand in self._alike(*operands)]
+        return self._promoted(ex.apply(DIVISIONS[node.operator], *integers))
+
+    def _integer(self, value: ex.Expr) -> ex.Expr:
+        """In a system of floats, `keep_integers` sees to it that the value is whole."""
+        return ex.convert(value, "i64") if ex.is_float(value.type) else value
+
+    def _promoted(self, value: ex.Expr) -> ex.Expr:
+        """An element or an integer, in the type in which it is computed with."""
+        if ex.is_float(value.type) or ex.is_float(self.working):
+            return self._truth(value) if value.type == "i1" else ex.convert(value, self.real)
+        return ex.convert(value, "i64" if "i64" in (value.type, self.working) else "i32")
 
     def _refuse_tensor(self, name: str, node: syntax.Node) -> None:
         if name in self.tensors:
             raise SureError(f"'{name}' is a tensor", node.location, "give its subscripts in square brackets")
 
     def _number(self, value: int | float, node: syntax.Node) -> ex.Expr:
-        if isinstance(value, float) or ex.is_float(self.working):
+        if isinstance(value, float):
             return ex.constant(value, self.real)
-        if not -(2**31) <= value < 2**31:
-            raise SureError(f"{value} does not fit in i32", node.location)
-        return ex.constant(value, "i32")
+        if not ex.holds_integer("i64", value):
+            if not ex.is_float(self.working):
+                raise SureError(f"{value} does not fit in i64", node.location)
+            return ex.constant(float(value), self.real)
+        if ex.is_float(self.working):
+            return Literal(value, type=self.real)
+        return ex.constant(value, self.working if ex.holds_integer(self.working, value) else "i64")
 
     def _negation(self, node: syntax.Negation, kind: Kind) -> ex.Expr:
         if isinstance(node.operand, syntax.Number) and node.operand.value:
             return self._number(-node.operand.value, node)
         operand = self.of(node.operand, kind)
-        if isinstance(operand, ex.Const):
+        if isinstance(operand, ex.Const) and not isinstance(operand, Literal):
             return ex.constant(-operand.value, operand.type)
-        return (
-            ex.apply("neg", operand)
-            if ex.is_float(operand.type)
-            else ex.apply("sub", ex.constant(0, "i32"), operand)
-        )
+        if ex.is_float(operand.type):
+            return ex.apply("neg", operand)
+        return ex.apply("sub", ex.constant(0, operand.type), operand)
 
     def _name(self, node: syntax.Name) -> ex.Expr:
         name = node.text
@@ -154,16 +223,29 @@ class Values:
             raise SureError(
                 f"'{node.name}' is a variable", node.location, f"write {node.name}({','.join(self.indices)})"
             )
-        if kind == "equation":
+        affine = [subscript for subscript in node.subscripts if self._is_index(subscript)]
+        if kind == "equation" and len(affine) == len(node.subscripts):
             raise SureError(
                 f"an equation cannot read the tensor '{node.name}'",
                 node.location,
                 "bring it in through an input face, and tap the variable that carries it",
             )
         tensor = self.tensor(node)
-        subscripts = tuple(self.parameters.affine(subscript, self.indices) for subscript in node.subscripts)
-        read = ex.Read(node.name, subscripts, node.location, type=tensor.element)
-        return ex.convert(read, self.real) if ex.is_float(tensor.element) else read
+        keys = {s: self._key(node, s, kind) for s in node.subscripts if s not in affine}
+
+        def element(forms: tuple[Affine, ...]) -> ex.Expr:
+            remaining = iter(forms)
+            subscripts = [keys[s] if s in keys else next(remaining) for s in node.subscripts]
+            fill = tensor.fill if keys else None
+            return ex.lookup(node.name, subscripts, tensor.extents, fill, tensor.element, node.location)
+
+        return self._promoted(Subscripts(self.parameters, self.indices).cases(affine, element))
+
+    def _key(self, read: syntax.Subscripted, subscript: syntax.Node, kind: Kind) -> ex.Expr:
+        value = self.of(subscript, kind)
+        if ex.is_float(value.type) and not ex.is_float(self.working):
+            raise fractional_subscript(read.name, subscript.location)
+        return self._integer(value)
 
     def _tap(self, node: syntax.Call, kind: Kind) -> ex.Expr:
         if kind == "input":
@@ -174,8 +256,16 @@ class Values:
             raise SureError(
                 f"'{node.name}' takes {len(self.indices)} indices, not {len(node.arguments)}", node.location
             )
-        indices = tuple(self.parameters.affine(argument, self.indices) for argument in node.arguments)
-        return ex.Tap(node.name, indices, node.location, type=self.variables[node.name])
+        if data := next((p for a in node.arguments for p in syntax.walk(a) if self._is_data(p)), None):
+            raise SureError(
+                f"an index of '{node.name}' must be affine, and cannot come from data",
+                data.location,
+                "only a tensor can be looked up: write the variable to one, and read that in a later system",
+            )
+        return Subscripts(self.parameters, self.indices).cases(
+            node.arguments,
+            lambda forms: ex.Tap(node.name, forms, node.location, type=self.variables[node.name]),
+        )
 
     def _function(self, node: syntax.Call, kind: Kind) -> ex.Expr:
         name = node.name
@@ -188,12 +278,15 @@ class Values:
                 or suggest(name, FUNCTIONS)
                 or "give it an equation or an input face",
             )
-        count = len(node.arguments)
-        if count != FUNCTIONS[name] and not (name in ("min", "max") and count > 2):
-            raise SureError(f"'{name}' takes {FUNCTIONS[name]} argument(s), not {count}", node.location)
+        check_arguments(node)
         operands = [self.of(argument, kind) for argument in node.arguments]
         if name == "select":
+            if (points := self._points(node.arguments[0])) is not None:
+                return ex.choose(points, *self._alike(*operands[1:]))
             return ex.apply("select", self._condition(operands[0]), *self._alike(*operands[1:]))
+        if name in CASTS:
+            integer = cast(operands[0], name)
+            return self._promoted(integer) if ex.is_float(self.working) or self.working == "i64" else integer
         operands = (
             [cast(o, self.real) for o in operands] if name in REAL_FUNCTIONS else self._alike(*operands)
         )
@@ -201,13 +294,34 @@ class Values:
             one = ex.constant(1, self.real)
             return ex.apply("div", one, ex.apply("add", one, ex.apply("exp", ex.apply("neg", *operands))))
         if name in ex.COMPARISONS:
-            return ex.apply("select", ex.apply(name, *operands), *self._truth_values())
+            return self._truth(ex.apply(name, *operands))
         while len(operands) > 2:
             operands[:2] = [ex.apply(name, *operands[:2])]
         return ex.apply(name, *operands)
 
+    def _points(self, node: syntax.Node) -> Domain | None:
+        """Where a comparison of index expressions holds. None for any other condition."""
+        if not (isinstance(node, syntax.Binary) and node.operator in COMPARISONS):
+            return None
+        if not (self._is_linear(node.left) and self._is_linear(node.right)):
+            return None
+        try:
+            left, right = (self.parameters.affine(side, self.indices) for side in (node.left, node.right))
+        except SureError:  # Too large for an index, or made of symbolic sizes by more than adding.
+            return None
+        constraints = [
+            compare(left, o, right) for o in (("<", ">") if node.operator == "!=" else (node.operator,))
+        ]
+        if (left - right).is_constant:
+            return Domain(((),) if any(constraint.holds({}) for constraint in constraints) else ())
+        return Domain(tuple((constraint,) for constraint in constraints))
+
+    def _truth(self, condition: ex.Expr) -> ex.Expr:
+        return ex.apply("select", condition, *self._truth_values())
+
     def _truth_values(self) -> tuple[ex.Expr, ...]:
-        return ex.constant(1, self.working), ex.constant(0, self.working)
+        number = Literal if ex.is_float(self.working) else ex.Const
+        return number(1, type=self.working), number(0, type=self.working)
 
     def _condition(self, value: ex.Expr) -> ex.Expr:
         if (
@@ -219,11 +333,25 @@ class Values:
         return ex.apply("ne", value, ex.constant(0, value.type))
 
     def _alike(self, *operands: ex.Expr) -> list[ex.Expr]:
-        common = self.real if any(ex.is_float(operand.type) for operand in operands) else "i32"
+        types = {operand.type for operand in operands}
+        common = self.real if any(map(ex.is_float, types)) else "i64" if "i64" in types else "i32"
         return [cast(operand, common) for operand in operands]
 
 
 def cast(value: ex.Expr, element: str) -> ex.Expr:
-    if isinstance(value, ex.Const) and value.type == "i32" and element in ("f32", "f64"):
-        return ex.constant(value.value, element)
+    """As `convert`, but an integer constant or an index, which has not wrapped yet, takes the wider type."""
+    if value.type in CASTS and element in ("f32", "f64", "i64"):
+        if isinstance(value, ex.Const):
+            return ex.constant(value.value, element)
+        if isinstance(value, ex.IndexValue):
+            return ex.IndexValue(value.index, type=element)
     return ex.convert(value, element)
+
+
+def fractional_subscript(tensor: str, location: Location | None) -> SureError:
+    hint = "give its source an integer type, or convert it with i32(...), which rounds toward zero"
+    return SureError(f"a subscript of '{tensor}' must be an integer, but this one is a float", location, hint)
+
+
+def fractional_division(location: Location | None) -> SureError:
+    return SureError("'div' and 'mod' take integers, not floats", location, "for floats, write floor(x / y)")

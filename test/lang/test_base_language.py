@@ -5,7 +5,7 @@ import pytest
 
 import sure_ir
 from support import parse_function
-from sure_ir.diagnostics import SureWarning
+from sure_ir.diagnostics import SureError, SureWarning
 
 
 def run(text, params=None, **inputs):
@@ -60,6 +60,11 @@ def test_values(expression, wanted):
         ("-2 <= i, j < i, i < N, j >= -N", lambda i, j: -2 <= i < 3 and -3 <= j < i),
         ("0 <= i < N, 1 <= i, j = 0", lambda i, j: 1 <= i < 3 and j == 0),
         ("0 <= i,j < N, 2*(i - j) < -(j*3) + N", lambda i, j: 0 <= i < 3 and 0 <= j < 3 and 2 * i + j < 3),
+        (
+            "0 <= i < N, max(0, i-1) <= j < min(i+2, N)",
+            lambda i, j: 0 <= i < 3 and 0 <= j < 3 and abs(i - j) < 2,
+        ),
+        ("0 <= i < N, 1 - 2*abs(i - j) > -2", lambda i, j: 0 <= i < 3 and abs(i - j) < 2),
         ("0 <= j <= i < N", lambda i, j: 0 <= j <= i < 3),
         ("0 <= i, j <= i < N, j >= -1", lambda i, j: 0 <= i < 3 and -1 <= j <= i),
     ],
@@ -68,10 +73,40 @@ def test_constraints(constraints, holds):
     assert points_of(constraints) == {(i, j) for i in range(-6, 7) for j in range(-6, 7) if holds(i, j)}
 
 
-def test_a_chain_that_could_be_two_constraints_is_a_chain_with_a_warning():
-    with pytest.warns(SureWarning, match="1:26: warning: both bounds apply to each of j, k"):
-        chained = parse_function("system ((i,j,k) | 0+i <= j, k < 9) { x(i,j,k) = 1; }")
-    assert chained == parse_function("system ((i,j,k) | i <= j, j < 9, k >= i, 9 > k) { x(i,j,k) = 1; }")
+CORNER = """N = 4; system ((i,j) | 0 <= i,j < N) {{ y(i,j | {}) = 1; }}
+    output Y[N][N] region ((i,j) | {}) : Y[i][j] = y(i,j);"""
+
+
+@pytest.mark.parametrize(
+    ("restriction", "region"),
+    [
+        ("i >= 0", "i < N, 0 <= j, 2 <= i, j < 2"),
+        ("i >= 0", "i < N, 0 <= j, 2 <= i,j < 2"),
+        ("i >= 0", "i<N,0<=j,1<=i,j<3"),
+        ("1 <= i, j < N-1", "1 <= i,j < N-1"),
+    ],
+)
+def test_a_list_that_could_be_two_constraints_is_refused(restriction, region):
+    with pytest.raises(SureError, match="has two readings"):
+        parse_function(CORNER.format(restriction, region))
+
+
+def test_both_ways_out_of_an_ambiguous_list_work():
+    with pytest.raises(SureError) as caught:
+        points_of("i < N, 0 <= j, 1 <= i, j < N-1")
+    apart, listed = caught.value.diagnostic.hint.split("'")[1::2]
+    assert points_of(f"i < N, 0 <= j, {apart}") == {(1, 0), (1, 1), (2, 0), (2, 1)}
+    assert points_of(f"i < N, 0 <= j, {listed}") == {(1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("restriction", "region"),
+    [("0 <= i, j < N", "0 <= i, j < N"), ("1 <= i,j < N", "1 <= i, j < N")],
+)
+def test_a_list_stands_where_the_points_the_bounds_or_the_spaces_settle_it(restriction, region):
+    first = int(region[0])
+    result = np.array(run(CORNER.format(restriction, region))["Y"])
+    assert result.sum() == result[first:, first:].sum() == (4 - first) ** 2
 
 
 def test_equations_come_in_any_order_and_may_be_restricted():

@@ -31,7 +31,8 @@ PASTED = [
     (value("x(i,j$\u20131)"), "en dash", "write '-'"),
     (edited("0 <= i,j", "0 $\u2264 i,j"), "less-than or equal to", "write '<='"),
     (edited("0 <= i,j", "N > i $\u2265 0, j"), "greater-than or equal to", "write '>='"),
-    (edited("0 <= i,j", "i $\u2260 j, 0 <= i,j"), "not equal to", "ne(x, y)"),
+    (edited("0 <= i,j", "i $\u2260 j, 0 <= i,j"), "not equal to", "write '!='"),
+    (edited("0 <= i,j", "i $!= j, 0 <= i,j"), "found '!='", "one definition for '<' and one for '>'"),
     (value("2 $\u00d7 x(i,j-1)"), "multiplication sign", "write '*'"),
     (value("$\u03b1 * x(i,j-1)"), "greek small letter alpha", "names use the letters"),
     (value("x(i,j-1)$\u00b2"), "superscript two", "pow(x, y)"),
@@ -44,7 +45,7 @@ PASTED = [
     ("$/* a comment */\n" + COPY, "unexpected '/*'", "'//'"),
     (value("x(i,2$j)"), "expected an operator", "2*j"),
     (edited("X[i]", "X[i$,j]"), "expected ']'", "A[i][j]"),
-    (value("x(i,j-1) $> 0"), "a comparison is a function", "gt(x, y)"),
+    (value("0 < x(i,j-1) $< 1"), "comparisons of values do not chain", "(a < x) * (x < b)"),
     (edited("x(i,j) = x", "x(i,j) $+= x"), "expected '='", None),
 ]
 SYNTAX = [
@@ -70,7 +71,7 @@ SYNTAX = [
     (value("1 + $"), "expected a value", None),
     (value("(1 + 2$"), "expected ')'", None),
     (value("$1e999"), "too large", "inf"),
-    ("type $float;\n" + COPY, "one of f64, f32, bf16, f16, i32", None),
+    ("type $float;\n" + COPY, "one of f64, f32, bf16, f16, i64, i32, i16, i8, u8, bool", None),
     (edited("input X", "input $fp32 X"), "one of f64", "did you mean 'f32'?"),
     (edited("input X", "input $internal X"), "one of f64", None),
     (edited("output Y", "output f32 $f16 Y"), "one of internal", None),
@@ -116,7 +117,7 @@ NAMES = [
     (COPY + "$tau = [1, 0.5];", "must be integers", None),
     ("A = $A + 1;" + COPY, "'A' is defined by itself", None),
     ("A = B; B = 2 * $A;" + COPY, "'A' is defined by itself", None),
-    ("A = $sqrt(2);" + COPY, "only numbers, parameters", None),
+    ("A = $sqr(2);" + COPY, "only numbers, parameters", "did you mean 'sqrt'?"),
 ]
 FACES = [
     (edited("{ x(i,j)", "{ $x(j,i)"), "the system's own index list, (i,j)", None),
@@ -142,12 +143,19 @@ ARITHMETIC = [
     (value("x(i$*j,j-1)"), "multiplied by an index", None),
     (value("x(N $div i,j-1)"), "divided by an index", None),
     (value("x(i $div 0,j-1)"), "cannot divide by 0", None),
-    (value("x($min(i,j),j-1)"), "must be affine", None),
-    (edited("X[i]", "X[$X[i]]"), "must be affine", None),
-    (value("$x(i,j-1) mod 2"), "'mod' takes indices and parameters, not values", None),
+    (value("x($sqrt(i),j-1)"), "must be affine", None),
+    (value("x($x(i,j-1),j-1)"), "cannot come from data", "only a tensor can be looked up"),
+    (edited("X[i]", "$X[X[i]]"), "a subscript of 'X' must be an integer", "i32(...)"),
+    ("type i32;" + edited("X[i]", "X[0.5 $* X[i]]"), "must be an integer", None),
+    (
+        edited("x(i,j) = x(i,j-1)", "$x(i,j) = x(i,j-1) mod 2"),
+        "'div' and 'mod' take integers",
+        "floor(x / y)",
+    ),
+    (edited("0 <= i,j < N", "0 <= i,j < N, i < $max(j, 2)"), "a choice between constraints", None),
     ("A = 2.5 $div 2;" + COPY, "needs integers", None),
     ("type i32;" + value("x(i,j-1) $/ 2"), "i32 values cannot be divided", "1.0"),
-    ("type i32;" + value("$2147483648"), "does not fit in i32", None),
+    ("type i32;" + value("$9223372036854775808"), "does not fit in i64", None),
     (edited("input X[N]", "input i32 $X[N] fill 0.5"), "must be an i32", None),
 ]
 MISTAKES = PASTED + SYNTAX + DECLARED_TWICE + NAMES + FACES + ARITHMETIC

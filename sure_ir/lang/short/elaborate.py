@@ -12,6 +12,7 @@ from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition, Function, ShortForm, System, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.declarations import Declarations
+from sure_ir.lang.integers import keep_integers
 from sure_ir.lang.short.values import ShortValues
 from sure_ir.lang.values import cast
 
@@ -50,7 +51,7 @@ class _Elaborator:
         if all(header.is_internal for header in block.outputs):
             raise SureError("the file has no output", first, "declare one, as in output Y[N];")
         local = tuple(tensors[header.name] for header in block.outputs if header.is_internal)
-        return System(
+        system = System(
             (),
             self._parameters.live(),
             None,
@@ -61,6 +62,10 @@ class _Elaborator:
             location=block.definitions[0].location if block.definitions else first,
             short=ShortForm(self._declarations.element, local),
         )
+        if not ex.is_float(self._declarations.working):
+            return system
+        untyped = {header.name for header in block.outputs if header.is_internal and header.element is None}
+        return keep_integers(system, self._declarations.real, untyped)
 
     def _widen_locals(self) -> None:
         """In an integer program, a local without an element takes the widest type that it is given."""
@@ -95,7 +100,8 @@ class _Elaborator:
     def _definition(self, definition: syntax.Definition) -> Definition:
         tensor, values = self._target(definition), self._values(definition)
         subscripts = tuple(self._left_subscript(node, values.indices) for node in definition.subscripts)
-        where = Domain.where(*self._declarations.constraints(definition.where, values.indices))
+        within = Domain.box(subscripts, tensor.extents)
+        where = Domain.where(*self._declarations.constraints(definition.where, values.indices, within))
         return Definition(
             "output",
             tensor.name,

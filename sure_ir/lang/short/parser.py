@@ -7,9 +7,9 @@ from itertools import takewhile
 
 from sure_ir import limits
 from sure_ir.diagnostics import SureError, suggest
-from sure_ir.dialects.expressions import ELEMENT_BYTES, REDUCTIONS
+from sure_ir.dialects.expressions import REDUCTIONS
 from sure_ir.lang import syntax
-from sure_ir.lang.lexer import Token
+from sure_ir.lang.lexer import ELEMENTS, Token
 from sure_ir.lang.statement_parser import StatementParser
 
 _ROLES = ("input", "output", "local")
@@ -114,11 +114,11 @@ class ShortParser(StatementParser):
         has_fill = second.text == "fill" and self._peek(2).text not in ("[", ",", ";", "fill")
         element = None
         if first.kind == second.kind == "name" and not has_fill:
-            if first.text in ELEMENT_BYTES:
+            if first.text in ELEMENTS:
                 element = self._next().text
             elif first.location.line == second.location.line:
-                hint = suggest(first.text, ELEMENT_BYTES) or "separate tensors with ','"
-                self._fail("one of " + ", ".join(ELEMENT_BYTES), hint)
+                hint = suggest(first.text, ELEMENTS) or "separate tensors with ','"
+                self._fail("one of " + ", ".join(ELEMENTS), hint)
         name = self._name("the name of a tensor")
         if name.text in self._ranks:
             raise SureError(f"the tensor '{name.text}' is declared twice", name.location)

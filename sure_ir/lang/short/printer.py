@@ -11,10 +11,9 @@ from sure_ir.lang import spelling
 from sure_ir.lang.short.bounds import LOWER, UPPER, sides_bounded
 
 
-def short_paragraphs(system: System) -> Iterator[str]:
+def short_paragraphs(system: System, element: str) -> Iterator[str]:
     """The declarations, the definitions and the `tau`."""
     assert system.short is not None
-    element = system.short.element
     roles = (
         ("input ", system.inputs, element),
         ("local ", system.short.locals, ex.computed_as(element)),
@@ -34,7 +33,7 @@ def _element(name: str, subscripts: tuple[Affine, ...]) -> str:
 
 
 def _declaration(system: System, tensor: Tensor, usual: str) -> str:
-    words = [] if tensor.element == usual else [tensor.element]
+    words = [] if tensor.element == usual else [spelling.word(tensor.element)]
     words.append(_element(tensor.name, tensor.extents))
     words += [] if tensor.fill is None else ["fill", spelling.number(tensor.fill, system)]
     return " ".join(words)
@@ -59,7 +58,7 @@ class _ShortSpeller(spelling.Speller):
             return super()._node(node)
         constraints = spelling.constraints(self._not_inferred(node), node.axes)
         head = ", ".join(node.axes) + (f" | {constraints}" if constraints else "")
-        return spelling.Text(f"{node.operator}({head} : {self._spelt[node.term].text})")
+        return spelling.Text(f"{node.operator}({head} : {self._typed(node.term).text})")
 
     def _not_inferred(self, reduction: ex.Reduction) -> Conjunction:
         """The constraints, without the bounds that reading the text back will supply."""

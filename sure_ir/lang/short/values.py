@@ -12,8 +12,9 @@ from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Kind, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.declarations import Declarations
+from sure_ir.lang.parameters import FUNCTIONS
 from sure_ir.lang.short.bounds import with_inferred_bounds
-from sure_ir.lang.values import FUNCTIONS, Values
+from sure_ir.lang.values import Values
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class ShortValues(Values):
         points = with_inferred_bounds(node, given, self.declared, lambda form: form.substitute(sizes))
         element = self._position_type() if is_arg else term.type
         axes = indices[len(self.indices) :]
-        return ex.Reduction(node.operator, axes, points, term, node.location, type=element)
+        return self._promoted(ex.Reduction(node.operator, axes, points, term, node.location, type=element))
 
     def _position_type(self) -> str:
         return "i64" if any(tensor.element == "i64" for tensor in self.declared.values()) else "i32"

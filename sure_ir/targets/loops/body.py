@@ -69,7 +69,7 @@ class Body:
         key = builder.value(arith.IndexCastOp(self.value(node.key), INDEX))
         bounds = ("ge", builder.constant(0)), ("lt", builder.index(node.extent))
         sides = [builder.value(integer_comparison(name, key, bound)) for name, bound in bounds]
-        inside = builder.value(arith.AndIOp(*sides))
+        inside = builder.value(arith.AndIOp(sides[0], sides[1]))
 
         def read() -> Values:
             builder.bind(node.axis, key, [node.extent])

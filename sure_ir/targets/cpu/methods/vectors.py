@@ -118,7 +118,10 @@ def operate(machine: Machine, name: str, operands: Sequence[SSAValue], source: s
     ops = arithmetic_ops(
         name, [spread(machine, value, width) for value in operands], source, result, machine.flags
     )
-    return [machine.value(on_vectors(op) if width else op) for op in ops][-1]
+    for op in ops:
+        value = machine.value(on_vectors(op) if width else op)
+        op.results[0].replace_all_uses_with(value)
+    return value
 
 
 def shuffle(machine: Machine, first: SSAValue, second: SSAValue, picks: Sequence[int]) -> SSAValue:
