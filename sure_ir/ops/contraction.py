@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import combinations
 from math import prod
@@ -189,4 +189,4 @@ def _system(factors: Sequence[_Factor], result: _Factor, subscripts: Subscripts)
     extents = {index[label]: Affine.of(subscripts.extents[label]) for label in labels}
     inputs = tuple(Tensor(f.tensor.name, f.tensor.element, f.tensor.extents) for f in factors)
     symbols = tuple(dict.fromkeys(extent.name for extent in extents.values() if extent.name))
-    return uniform_system(LoopNest(extents, inputs, (update,), symbols))
+    return replace(uniform_system(LoopNest(extents, inputs, (update,), symbols)), ordered=False)

@@ -1,348 +1,355 @@
 """A reduction in which each operand serves many points: a matrix product, a convolution, a (max,+) product.
 
 One index gives the columns of a register tile and another its rows. What varies with the columns is packed
-into panels. Tiles reduce into a small array, from which the rest of the body is computed, in whichever
-direction the result is laid out.
+into panels, a block of which stays in the second cache while the rows go by. Tiles reduce into an array of
+sums, from which the rest of the body is computed, in whichever direction the result is laid out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
-from math import prod
+from math import lcm, prod
+from typing import Self
 
+from sure_ir.analysis.stages.methods import Method, Traversal, UnsuitableError, Visit
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
-from sure_ir.targets.cpu.methods.interior import without_padding
+from sure_ir.targets.cpu.methods.arrays import padded
+from sure_ir.targets.cpu.methods.contraction_costs import Blocking, ContractionCosts
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.packing import (
-    COLUMN,
-    PANEL,
-    Operand,
-    operands_of,
-    packed,
-    repeats_little,
-    widened,
-    with_reads,
+from sure_ir.targets.cpu.methods.operands import Product, heaviest_reduction, with_reads
+from sure_ir.targets.cpu.methods.packing import COLUMN, PANEL, Panels, packed
+from sure_ir.targets.cpu.methods.partial_sums import PartialSums, StepBlock, step_blocks, steps_of
+from sure_ir.targets.cpu.methods.pointwise import (
+    block_of,
+    build_pointwise,
+    check_block,
+    check_steps,
+    check_tile,
+    storage_order,
 )
-from sure_ir.targets.cpu.methods.pointwise import TileLoops, block_of, build_pointwise, cover, storage_order
 from sure_ir.targets.cpu.methods.ranges import Range, Region
-from sure_ir.targets.cpu.methods.regrouping import Sum, grouped, replaced
-from sure_ir.targets.cpu.methods.shapes import Costs, Shape
-from sure_ir.targets.cpu.methods.structure import (
-    UNROLLED_STEPS,
-    outermost_reductions,
-    steers_linearly,
-    trips,
-    work_of,
-)
-from sure_ir.targets.cpu.methods.tasks import task_sizes, tasks
+from sure_ir.targets.cpu.methods.regrouping import Sum, replaced, skipping_zeros
+from sure_ir.targets.cpu.methods.shapes import Shape
+from sure_ir.targets.cpu.methods.sizes import Estimate, estimate
+from sure_ir.targets.cpu.methods.tasks import block_numbers, number_along, tasks
+from sure_ir.targets.cpu.methods.tile_loops import TileLoops, Values, cover, spare_rows
 from sure_ir.targets.cpu.methods.transfers import stride_of
 from sure_ir.targets.cpu.methods.vectors import Lanes, settled
 
-_LEAST_WORK = 2**15
-_LEAST_REUSE = 12
-"""Rows for each packed value. With fewer, packing costs more than it saves."""
-_TALLEST_TILE = 8
-"""Rows a power of two apart share a set of the first cache, which has this many ways."""
-_TALLEST_WINDOW = 14
-_TALLEST_STRIP = 256
-_SHORT_NEST = 16
-_CACHED_BYTES = 2**15
-_UNPACKED_PENALTY = 1.5
-"""For a large operand that is read in place, with strides that the count of cycles does not see."""
+_LISTED = 4
+"""Candidates for each pair of a column and a row."""
+_LEAST_SHARING = 4
+_MOST_SCRATCH_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class Contraction:
-    definition: Definition
-    written: ex.Reduce
-    """As it stands in the body."""
-    reduction: ex.Reduce
-    """The same, with its factors grouped."""
-    operands: Sequence[Operand]
+class Packed(Method[Machine, Definition]):
+    """A register tile of `vectors` vectors along `column`, for each of `rows` values of `row`."""
+
+    name = "packed"
+
     column: str
-    row: str
     vectors: int
+    row: str
     rows: int
-    width: int
-    extents: Mapping[str, int]
-    cycles: float
+    block: tuple[int, ...]
+    """How many values of each index a task takes. That of the column is rounded up to whole panels."""
+    steps: int
+    """How many steps of the outermost reduction a tile takes at once, or 0 for all."""
+    packs_ahead: bool
+    """Whether all the panels are packed first, or else each task packs its own."""
+    copies_rows: bool
+    """Whether the operands on the side of the rows are first copied, computed or padded."""
 
-
-def find_contraction(machine: Machine, definition: Definition) -> Contraction | None:
-    """The best way to run a convex definition as a contraction, if that beats reading operands in place."""
-    reductions = outermost_reductions(definition.body)
-    if not reductions or len(definition.indices) < 2:
-        return None
-    region = Region(machine, definition.indices, definition.domain)
-    extents, heaviest = region.extents(), max(reductions, key=work_of)
-    if prod(extents.values()) * work_of(heaviest) < _LEAST_WORK or not all(
-        c.value.is_linear for c in definition.domain.constraints()
-    ):
-        return None
-    pairs = permutations([name for name in storage_order(definition) if extents[name] > 1][::-1], 2)
-    options = [option for pair in pairs for option in _options(machine, definition, heaviest, *pair, extents)]
-    if not options:
-        return None
-    best = min(options, key=lambda option: option.cycles)
-    direct = Costs(machine, definition, extents)
-    is_large = extents[best.column] * work_of(heaviest) * ex.ELEMENT_BYTES[heaviest.type] > _CACHED_BYTES
-    if best.cycles > direct.cycles(direct.best()) * (_UNPACKED_PENALTY if is_large else 1):
-        return None
-    rows = region.shadow([name for name in definition.indices if name != best.column])
-    if len(rows.pieces) != 1 or not all(c.value.is_linear for c in rows.constraints()):
-        return None
-    # Every row that a tile takes must be one of the definition's, or its reads could lie outside.
-    return replace(best, definition=replace(definition, domain=definition.domain & rows))
-
-
-def _options(
-    machine: Machine,
-    definition: Definition,
-    written: ex.Reduce,
-    column: str,
-    row: str,
-    extents: Mapping[str, int],
-) -> Iterator[Contraction]:
-    reduction = _regrouped(written, definition, column, row, machine.fast_math)
-    operands = operands_of(reduction, column, row)
-    if operands is None or not steers_linearly(reduction, row) or row not in reduction.step.names:
-        return
-    varying = {name for operand in operands for name in operand.value.names}
-    if prod(extent for name, extent in extents.items() if name not in varying) < _LEAST_REUSE:
-        return
-    width, packing = machine.lanes_for(reduction.step), 0.0
-    for operand in operands:
-        sizes = {**extents, **{level.axis: trips(level) for level in operand.around}}
-        count = prod(size for name, size in sizes.items() if name in operand.value.names)
-        if not repeats_little(machine, operand, count):
-            return
-        is_contiguous = all(stride_of(read.indices, column) is not None for read in ex.reads(operand.value))
-        packing += count * (8 / width if is_contiguous else 1)
-    results = prod(extents.values()) / width
-    along = [stride_of(definition.subscripts, name) == 1 for name in (column, row)]
-    draining = results * (3 if along[0] else 8 if along[1] else 4 * width)
-    cell = variables([column])
-    reads = [
-        ex.Read(str(n), variables(o.indices(definition, column)) + cell, type=o.value.type)
-        for n, o in enumerate(operands)
-    ]
-    kernel = replace(
-        reduction, seed=ex.Const(0, type=reduction.type), step=with_reads(reduction.step, operands, reads)
-    )
-    plain = without_padding(kernel, {})[1] if machine.fast_math else kernel
-    costs = Costs(machine, replace(definition, body=plain, subscripts=cell), extents)
-    window = _window(reduction, row)
-    for vectors in range(1, 5):
-        spare = machine.target.vector_registers - vectors * len(operands) - max(2, window - 1)
-        fitting = max(0, spare) // (vectors * _live_levels(reduction) + bool(window))
-        if rows := min(_TALLEST_WINDOW if window else _TALLEST_TILE, extents[row], fitting):
-            # A panel that the first cache cannot hold is fetched again for each tile. A window saves loads.
-            is_far = vectors * machine.target.vector_bytes * work_of(reduction) > _CACHED_BYTES
-            each_step = is_far * -(-extents[row] // rows) / extents[row] - bool(window) / (12 * vectors)
-            cycles = costs.cycles(Shape(column, vectors, row, rows)) + packing + draining
-            cycles += results * work_of(reduction) * each_step
-            yield Contraction(
-                definition, written, reduction, operands, column, row, vectors, rows, width, extents, cycles
+    @classmethod
+    def candidates(cls, context: Machine, work: Definition) -> list[tuple[Self, float]]:
+        written, found = heaviest_reduction(work), []
+        likely = estimate(context, work)
+        if likely.points * likely.work(written) < context.target.trivial_work:
+            raise UnsuitableError("it is too small to repay packing")
+        reason = UnsuitableError("it has no two indices to make a tile of")
+        for column, row in permutations(
+            [n for n in reversed(storage_order(work)) if likely.extents[n] > 1], 2
+        ):
+            try:
+                product = Product.of(work, column, row, context.fast_math)
+                if prod(likely.extents[name] for name in product.sharing) < _LEAST_SHARING:
+                    raise UnsuitableError("too few points share an operand to repay packing")
+                costs = _costs(context, product.with_convex_rows(context), likely)
+            except UnsuitableError as own:
+                reason = own
+                continue
+            priced = {cls._of(product, blocking): blocking for blocking in costs.blockings()}
+            ranked = sorted(
+                ((method, costs.cycles(b)) for method, b in priced.items()), key=lambda pair: pair[1]
             )
+            found += ranked[:_LISTED]
+        if not found:
+            raise reason
+        return found
 
-
-def _regrouped(node: ex.Reduce, definition: Definition, column: str, row: str, fast_math: bool) -> ex.Reduce:
-    """One accumulator, and a term that is a row's factor times a column's."""
-    nest = Sum.of(node, fast_math)
-    if nest is None or not fast_math:
-        return node
-    packed_with = {
-        name
-        for read in ex.reads(nest.term)
-        if column in read.names and row not in read.names
-        for name in read.names
-    }
-    term = grouped(nest.term, (set(definition.indices) - packed_with) | {row})
-    rows = [read.indices for read in ex.reads(term) if row in read.names]
-    nest = replace(nest, term=term).ordered(
-        lambda axis: max(
-            (n - len(forms) for forms in rows for n, form in enumerate(forms) if axis in form.names),
-            default=-99,
+    @classmethod
+    def _of(cls, product: Product, b: Blocking) -> Self:
+        block = tuple(b.block[name] for name in product.definition.indices)
+        return cls(
+            product.column, b.vectors, product.row, b.rows, block, b.steps, b.packs_ahead, b.copies_rows
         )
-    )
-    return nest.built()
+
+    def check(self, context: Machine, work: Definition) -> float:
+        check_tile(work, self.column, self.vectors, self.row, self.rows)
+        check_block(work, self.block, least=1)
+        check_steps(self.steps, least=0)
+        product = self._product(context, work)
+        costs, sizes = _costs(context, product, estimate(context, work)), self._sizes(context, product)
+        if self.copies_rows and not costs.copies:
+            raise UnsuitableError(f"nothing that varies with '{self.row}' can be copied")
+        held = max(self.steps, prod(sizes[name] for name in product.sharing) if self.steps else 1)
+        if held * sizes[self.column] * ex.ELEMENT_BYTES[product.reduction.type] > _MOST_SCRATCH_BYTES:
+            raise UnsuitableError("one block would take more than a GiB")
+        return costs.cycles(
+            Blocking(self.vectors, self.rows, sizes, self.steps, self.packs_ahead, self.copies_rows)
+        )
+
+    def emit(self, context: Machine, work: Definition) -> None:
+        context.location = work.location
+        product = self._product(context, work)
+        step, sizes = product.reduction.step, self._sizes(context, product)
+        copies = _costs(context, product, estimate(context, work)).copies if self.copies_rows else []
+        with ExitStack() as arrays:
+            reads = [arrays.enter_context(copy.made(context, product.definition)) for copy in copies]
+            kernel = replace(
+                product.reduction, step=with_reads(step, [copy.operand for copy in copies], reads)
+            )
+            _Loops(context, self, product, kernel, sizes, self._strip_rows(context, product)).build()
+
+    def traversal(self, context: Machine, work: Definition) -> Traversal:
+        product = self._product(context, work)
+        region, node = Region(context, work.indices, work.domain), product.written
+        blocks = block_numbers(region, self._sizes(context, product))
+        rows, axis, zero = region.bounds(self.row), steps_of(context, work, node).bounds(node.axis), Affine()
+        size = self.vectors * context.lanes_for(product.reduction.step)
+        # Where the levels of a free sum have been sorted, its steps run at the point itself.
+        is_split = bool(self.steps) and node.axis == product.reduction.axis
+        passes = number_along(axis, self.steps) if is_split else zero
+        strip = (*variables(product.sharing[:-1]), number_along(rows, self._strip_rows(context, product)))
+        tile = (number_along(rows, self.rows), number_along(region.bounds(self.column), size))
+        outer, point = (*blocks, *variables(product.batch)), variables((self.row, self.column))
+        summing = (*outer, passes, *strip, zero, *tile, Affine.of(node.axis), *point)
+        last = passes.substitute({node.axis: axis.stops[0]})
+        finishing = (*outer, last, *strip, zero + 1, zero, zero, zero, *point)
+        parallel = (*range(len(blocks)), len(summing) - 2, len(summing) - 1)
+        return Traversal([Visit(0, summing, parallel, reduction=node), Visit(0, finishing, parallel)])
+
+    def _product(self, machine: Machine, work: Definition) -> Product:
+        return Product.of(work, self.column, self.row, machine.fast_math).with_convex_rows(machine)
+
+    def _sizes(self, machine: Machine, product: Product) -> dict[str, int]:
+        """The block by name, in the order of the tasks."""
+        sizes = dict(zip(product.definition.indices, self.block, strict=True))
+        sizes[self.column] += -sizes[self.column] % (self.vectors * machine.lanes_for(product.reduction.step))
+        return {name: sizes[name] for name in (*product.batch, self.column, *product.sharing)}
+
+    def _strip_rows(self, machine: Machine, product: Product) -> int:
+        """The rows that are reduced before any is finished: one tile, unless the stores run along them."""
+        if stride_of(product.definition.subscripts, self.column) == 1:
+            return self.rows
+        block, most = self._sizes(machine, product)[self.row], machine.target.strip_rows
+        unit = lcm(self.rows, machine.lanes_for(product.reduction.step))
+        return block + -block % self.rows if block <= most else max(1, most // unit) * unit
 
 
-def _window(node: ex.Reduce, row: str) -> int:
-    """The taps of an unrolled window that slides along the rows, or 0. Its elements stay in registers."""
-    innermost = next(part for part in ex.walk(node) if isinstance(part, ex.Reduce))
-    slides = any(
-        {row, innermost.axis} <= form.names for read in ex.reads(innermost.step) for form in read.indices
-    )
-    return trips(innermost) if slides and trips(innermost) <= UNROLLED_STEPS else 0
+def _costs(machine: Machine, product: Product, likely: Estimate) -> ContractionCosts:
+    node = product.reduction
+    is_known = node.trip_count is not None
+    most_steps = node.trip_count if is_known else steps_of(machine, product.definition, node).span(node.axis)
+    return ContractionCosts(machine, product, likely, most_steps)
 
 
-def _live_levels(node: ex.Reduce) -> int:
-    """How many accumulators each point needs in registers. Those around a long loop can wait in memory."""
-    inner = outermost_reductions(node.step)
-    if not inner:
-        return 1
-    deepest = max(map(_live_levels, inner))
-    is_shared = isinstance(node.step, ex.Reduce) and node.step.seed == node.accumulator
-    return deepest + (not is_shared and max(map(work_of, inner)) <= _SHORT_NEST)
-
-
-def build_contraction(machine: Machine, contraction: Contraction) -> None:
-    definition, column = contraction.definition, contraction.column
-    machine.location = definition.location
-    size = contraction.vectors * contraction.width
-    span = Region(machine, definition.indices, definition.domain).bounds(column)
-    columns = machine.greatest(span.starts), machine.least(span.stops)
-    with ExitStack() as arrays:
-        reads = [
-            arrays.enter_context(packed(machine, definition, o, column, columns, size))
-            for o in contraction.operands
-        ]
-        step = with_reads(contraction.reduction.step, contraction.operands, reads)
-        work = prod(contraction.extents.values()) * work_of(contraction.reduction) // size
-        reduction = replace(contraction.reduction, step=arrays.enter_context(widened(machine, step, work)))
-        if machine.fast_math and (nest := Sum.of(reduction, machine.fast_math)):
-            reduction = nest.skipping_zeros(varying=[contraction.row])
-        _Strips(machine, contraction, reduction, *columns).build()
-
-
-class _Strips:
-    """A strip is some rows of one panel: as many as are reduced before any is finished."""
+class _Loops:
+    """From the outside in: tasks, the batch, blocks of steps, strips of rows, tiles of rows, panels."""
 
     def __init__(
-        self, machine: Machine, contraction: Contraction, reduction: ex.Reduce, first: Affine, stop: Affine
+        self,
+        machine: Machine,
+        method: Packed,
+        product: Product,
+        kernel: ex.Reduce,
+        sizes: Mapping[str, int],
+        height: int,
     ) -> None:
-        self._machine, self._contraction, self._reduction = machine, contraction, reduction
-        self._size = contraction.vectors * contraction.width
-        self._first = first + Affine.of(PANEL) * self._size
-        self._columns = stop - first
-        step_bytes = self._size * ex.ELEMENT_BYTES[reduction.type] * work_of(reduction.step)
-        self._block: int | None = max(1, machine.target.l2_bytes // 2 // step_bytes)
-        """The steps whose part of a panel stays in the cache."""
-        definition = contraction.definition
-        steps = Region(machine, (*definition.indices, reduction.axis), definition.domain & reduction.range)
-        if (most := steps.span(reduction.axis)) is not None and most <= self._block:
-            self._block = None
-        self._axis = steps.bounds(reduction.axis)
-        is_turned = stride_of(definition.subscripts, contraction.column) != 1
-        tall = _TALLEST_STRIP // contraction.rows * contraction.rows
-        extent = contraction.extents[contraction.row]
-        self._height = (
-            contraction.rows
-            if not (self._block or is_turned)
-            else extent
-            if extent <= _TALLEST_STRIP
-            else tall
+        self._machine, self._method, self._product, self._kernel = machine, method, product, kernel
+        self._sizes, self._height, self._width = sizes, height, machine.lanes_for(product.reduction.step)
+        definition = product.definition
+        self._region = Region(machine, definition.indices, definition.domain)
+        span = self._region.bounds(method.column)
+        first, stop = machine.greatest(span.starts), machine.least(span.stops)
+        self._panels = Panels(method.column, first, stop, method.vectors * self._width)
+        is_even = sizes[method.row] % method.rows == 0 or sizes[method.row] >= (
+            self._region.span(method.row) or 2**62
         )
+        self._spare_rows = (
+            spare_rows(definition, self._region.bounds(method.row), method.rows) if is_even else None
+        )
+        most_steps = steps_of(machine, definition, kernel).span(kernel.axis)
+        self._sums = PartialSums.of(machine, kernel, method.steps, most_steps)
+        self._ahead: Sequence[ex.Read] = ()
 
     def build(self) -> None:
-        machine, contraction = self._machine, self._contraction
-        definition, column, row = contraction.definition, contraction.column, contraction.row
-        others = [name for name in storage_order(definition) if name not in (column, row)]
-        batch = [
-            name for name in others if any(name in operand.value.names for operand in contraction.operands)
-        ]
-        order = [*batch, PANEL, *(name for name in others if name not in batch), row]
-        domain = definition.domain & block_of({column: self._first}, {column: self._size})
-        region = Region(machine, (*order, column), domain)
-        extents = {**contraction.extents, PANEL: -(-contraction.extents[column] // self._size)}
-        sizes = (
-            {} if machine.is_threaded else task_sizes(order, extents, {row: self._height}, contraction.cycles)
-        )
-        shape = (Affine.of(self._height), Affine.of(self._size))
-        with (
-            tasks(machine, [(region.bounds(name), size) for name, size in sizes.items()]) as corner,
-            machine.scratch("tile", self._reduction.type, shape) as array,
-            machine.alone(),
-        ):
-            if not isinstance(self._reduction.seed, ex.Const):
-                cell = variables([row, COLUMN])
-                zero = ex.Const(0, type=self._reduction.type)
-                build_pointwise(
-                    machine, Definition("output", array, (row, COLUMN), Domain.box(cell, shape), zero, cell)
+        machine, product, panels = self._machine, self._product, self._panels
+        spans = {name: self._region.bounds(name) for name in self._sizes}
+        spans[panels.column] = Range(panels.column, (panels.first,), (panels.stop,))
+        held = [self._sizes[name] for name in product.sharing] if self._method.steps else [self._height]
+        shape = (*map(Affine.of, held), padded(Affine.of(self._sizes[panels.column]), self._sums.element))
+        with ExitStack() as stack:
+            if self._method.packs_ahead:
+                self._ahead = self._pack(stack, product.definition, {PANEL: (Affine(), panels.count)})
+            self._corner = stack.enter_context(
+                tasks(machine, [(spans[n], size) for n, size in self._sizes.items()])
+            )
+            self._array = stack.enter_context(machine.scratch("sums", self._sums.element, shape))
+            stack.enter_context(machine.alone())
+            if self._sums.needs_seeding:
+                # The cells beyond the domain are summed too, and must not hold subnormals.
+                names = tuple(f"cell{n}%" for n in range(len(shape)))
+                blank = Definition(
+                    "output",
+                    self._array,
+                    names,
+                    Domain.box(variables(names), shape),
+                    ex.constant(0, self._sums.element),
+                    variables(names),
                 )
-            self._loops(
-                Region(machine, (*order, column), domain & block_of(corner, sizes)).ranges(order), {}, array
+                build_pointwise(machine, replace(blank, location=machine.location))
+            task = replace(
+                product.definition, domain=product.definition.domain & block_of(self._corner, self._sizes)
+            )
+            ranges = Region(machine, task.indices, task.domain).ranges(
+                [*product.batch, *product.sharing, panels.column]
+            )
+            count = len(product.batch)
+            self._nest(ranges[:count], {}, partial(self._batch, task, ranges[count:]))
+
+    def _nest(self, ranges: Sequence[Range], values: Values, inside: Callable[[Values], None]) -> None:
+        if not ranges:
+            inside(values)
+            return
+        span = ranges[0].at(values)
+        with self._machine.each(span.name, span.starts, span.stops) as index:
+            self._nest(ranges[1:], {**values, span.name: index}, inside)
+
+    def _pack(
+        self,
+        stack: ExitStack,
+        definition: Definition,
+        boxes: Mapping[str, tuple[Affine, Affine]],
+        batch: Values | None = None,
+    ) -> list[ex.Read]:
+        batch, machine = batch or {}, self._machine
+        definition = replace(
+            definition.substitute(batch), indices=tuple(n for n in definition.indices if n not in batch)
+        )
+        operands = (operand.substitute(batch) for operand in self._product.columns)
+        return [stack.enter_context(packed(machine, definition, o, self._panels, boxes)) for o in operands]
+
+    def _batch(self, task: Definition, ranges: Sequence[Range], batch: Values) -> None:
+        machine, product, kernel, steps = self._machine, self._product, self._kernel, self._method.steps
+        axis = steps_of(machine, task, kernel).bounds(kernel.axis) if steps else None
+        with step_blocks(machine, axis, steps) as block, ExitStack() as arrays:
+            boxes = {PANEL: self._own_panels, **({kernel.axis: block.steps} if block.steps else {})}
+            reads = self._ahead or self._pack(arrays, product.definition, boxes, batch)
+            reduction = replace(kernel, step=with_reads(kernel.step, product.columns, reads))
+            if machine.fast_math and (nest := Sum.of(product.reduction, machine.fast_math)):
+                reduction = skipping_zeros(reduction, nest, varying=(product.row, product.column))
+            *others, rows, columns = ranges
+
+            def strips(values: Values) -> None:
+                span = rows.at(values)
+                with machine.each(span.name, span.starts, span.stops, self._height) as top:
+                    strip = Range(span.name, (top,), (*span.stops, top + self._height))
+                    self._strip(task, replace(self._sums, node=reduction), block, strip, columns, values)
+
+            # A task may lie wholly outside a triangle, and tiles read without a guard.
+            self._nest(
+                others, batch, lambda values: machine.when(rows.at(values).condition, partial(strips, values))
             )
 
-    def _loops(self, ranges: Sequence[Range], values: dict[str, Affine], array: str) -> None:
-        span = ranges[0].at(values)
-        if len(ranges) > 1:
-            with self._machine.each(span.name, span.starts, span.stops) as index:
-                self._loops(ranges[1:], {**values, span.name: index}, array)
+    @property
+    def _own_panels(self) -> tuple[Affine, Affine]:
+        panels = self._panels
+        first = (self._corner[panels.column] - panels.first) // panels.size
+        return first, first + self._sizes[panels.column] // panels.size
+
+    def _strip(
+        self,
+        task: Definition,
+        sums: PartialSums,
+        block: StepBlock,
+        rows: Range,
+        columns: Range,
+        values: Values,
+    ) -> None:
+        machine, product, column, row = self._machine, self._product, columns.name, rows.name
+        corner = self._corner if block.steps else {row: rows.starts[0], column: self._corner[column]}
+        cell = tuple(Affine.of(name) - corner[name] for name in (*product.sharing, column) if name in corner)
+        so_far = ex.Read(self._array, cell, type=sums.element)
+        strip = replace(task, indices=(row, column), domain=task.domain & Domain.where(*rows.constraints))
+        summing = replace(strip, target=self._array, subscripts=cell)
+        if sums.needs_seeding:
+            seeding = replace(summing, body=sums.node.seed).substitute(values)
+            machine.when(block.is_first, partial(build_pointwise, machine, seeding))
+        kernel = replace(summing, indices=(row, COLUMN), body=sums.advanced(block, so_far))
+        kernel = kernel.substitute({**values, column: self._panels.position})
+        cover(
+            machine,
+            rows,
+            self._method.rows,
+            partial(self._tiles, kernel, columns.at(values)),
+            self._spare_rows,
+        )
+        finishing = replace(strip, body=replaced(task.body, product.written, sums.result(so_far)))
+        machine.when(block.is_last, partial(build_pointwise, machine, finishing.substitute(values)))
+
+    def _tiles(self, kernel: Definition, columns: Range, top: Affine, rows: int) -> None:
+        """Some rows, times each panel of the block in which they have a point."""
+        machine, method, panels, width = self._machine, self._method, self._panels, self._width
+        shape = Shape(COLUMN, method.vectors, method.row, method.rows)
+        ends = [{method.row: top}, {method.row: top + rows - 1}]
+        start = machine.greatest(
+            [machine.least([form.substitute(end) for end in ends]) for form in columns.starts]
+        )
+        stop = machine.least(
+            [machine.greatest([form.substitute(end) for end in ends]) for form in columns.stops]
+        )
+        own_first, own_stop = self._own_panels
+
+        def tile(panel: Affine, vectors: int, lane: Affine) -> None:
+            loops = TileLoops(machine, kernel.substitute({PANEL: panel}), shape, width, unrolls=False)
+            loops.tile({method.row: top, COLUMN: lane}, rows, vectors, Lanes(width))
+
+        # The last panel is taken whole if it needs all its vectors.
+        length = panels.stop - panels.first
+        wide = (length + width - 1) // panels.size
+        starts = [own_first, (start - panels.first) // panels.size]
+        stops = [own_stop, wide, (stop - panels.first + panels.size - 1) // panels.size]
+        if not (wide.is_constant and wide.constant <= 0):
+            with machine.each("panel", starts, stops) as panel:
+                tile(panel, method.vectors, Affine())
+        left = length - wide * panels.size
+        if method.vectors == 1 or (left.is_constant and left.constant <= 0):
             return
 
-        def strips() -> None:
-            with self._machine.each(span.name, span.starts, span.stops, self._height) as top:
-                stops = (*span.stops, top + self._height)
-                self._strip(Range(span.name, (top,), stops), values, array)
+        def narrow() -> None:
+            if left.is_constant:
+                tile(wide, -(-left.constant // width), Affine())
+                return
+            with machine.each(COLUMN, [Affine()], [left], width) as lane:
+                tile(wide, 1, lane)
 
-        # A task may lie wholly outside a triangle, and tiles read without a guard.
-        self._machine.when(span.condition, strips)
-
-    def _strip(self, rows: Range, values: Mapping[str, Affine], array: str) -> None:
-        machine, contraction, reduction = self._machine, self._contraction, self._reduction
-        definition, column, row = contraction.definition, contraction.column, contraction.row
-        height = Affine.of(row) - rows.starts[0]
-        domain = (
-            definition.domain
-            & block_of({column: self._first}, {column: self._size})
-            & Domain.where(*rows.constraints)
-        )
-        strip = replace(definition, indices=(row, column), domain=domain)
-        result = ex.Read(array, (height, Affine.of(column) - self._first), type=reduction.type)
-        so_far = replace(result, indices=(height, Affine.of(COLUMN)))
-        if self._block or not isinstance(reduction.seed, ex.Const):
-            seeding = replace(strip, target=array, subscripts=result.indices, body=reduction.seed)
-            build_pointwise(machine, seeding.substitute(values))
-            reduction = replace(reduction, seed=so_far)
-        kernel = replace(
-            strip, target=array, indices=(row, COLUMN), subscripts=so_far.indices, body=reduction
-        )
-        if self._block:
-            with machine.each(reduction.axis, self._axis.starts, self._axis.stops, self._block) as first:
-                part = replace(
-                    reduction,
-                    starts=(*reduction.starts, first),
-                    stops=(*reduction.stops, first + self._block),
-                )
-                self._tiles(replace(kernel, body=part), rows, values)
-        else:
-            self._tiles(kernel, rows, values)
-        build_pointwise(
-            machine,
-            replace(strip, body=replaced(definition.body, contraction.written, result)).substitute(values),
-        )
-
-    def _tiles(self, kernel: Definition, rows: Range, values: Mapping[str, Affine]) -> None:
-        machine, contraction, width = self._machine, self._contraction, self._contraction.width
-        shape = Shape(COLUMN, contraction.vectors, contraction.row, contraction.rows)
-        loops = TileLoops(machine, kernel.substitute(values), shape, width)
-        left = self._columns - values[PANEL] * self._size
-
-        def across(vectors: int, start: Affine | None = None) -> None:
-            def tile(top: Affine, count: int) -> None:
-                loops.tile({contraction.row: top, COLUMN: start or Affine()}, count, vectors, Lanes(width))
-
-            cover(machine, rows, contraction.rows, tile)
-
-        def one_by_one() -> None:
-            with machine.each(COLUMN, [Affine()], [left], width) as start:
-                across(1, start)
-
-        last = -(-(self._columns.constant % self._size) // width) if self._columns.is_constant else None
-        if last in (0, contraction.vectors) or contraction.vectors == 1:
-            across(contraction.vectors)
-        else:
-            is_wide = settled([Constraint(left - (self._size - width + 1))])
-            machine.when(
-                is_wide,
-                partial(across, contraction.vectors),
-                one_by_one if last is None else partial(across, last),
-            )
+        sides = (wide - own_first, own_stop - 1 - wide, stop - 1 - panels.first - wide * panels.size)
+        machine.when(settled(map(Constraint, sides)), narrow)

@@ -54,6 +54,8 @@ class Machine(Builder):
         self.fast_math = fast_math
         self.flags = _FAST_MATH if fast_math else None
         self.arrays: dict[str, Array] = {}
+        self.typical: dict[str, int] = {}
+        """The value that the program declares for each symbolic size."""
         self.is_threaded = False
         """Whether this code already runs on one thread of several."""
         self._facts: tuple[Constraint, ...] = ()

@@ -1,147 +1,142 @@
-"""The operand of a contraction that a register tile loads as vectors, laid out in the order of its loads."""
+"""Copies of the operands of a contraction, laid out in the order in which a register tile loads them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import prod
 
-from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
-from sure_ir.targets.cpu.methods.arrays import enclosing
+from sure_ir.targets.cpu.methods.arrays import enclosing, padded
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.operands import Operand
 from sure_ir.targets.cpu.methods.pointwise import build_pointwise
 from sure_ir.targets.cpu.methods.ranges import Region
+from sure_ir.targets.cpu.methods.transfers import stride_of
+from sure_ir.targets.cpu.methods.vectors import settled
 
 PANEL, COLUMN = "panel%", "column%"
-_USES_WORTH_WIDENING = 4
 
 
 @dataclass(frozen=True)
-class Operand:
-    """A part of a step that varies with the columns but not with the rows."""
+class Panels:
+    """The values of the index `column` from `first` up to `stop`, cut into panels of `size`."""
 
-    value: ex.Expr
-    around: tuple[ex.Reduce, ...]
+    column: str
+    first: Affine
+    stop: Affine
+    size: int
 
-    def indices(self, definition: Definition, column: str) -> list[str]:
-        """What it varies with besides the column, outermost first."""
-        names = (*definition.indices, *(level.axis for level in self.around))
-        return [name for name in names if name in self.value.names and name != column]
+    @property
+    def whole(self) -> Affine:
+        return (self.stop - self.first) // self.size
 
-    def region(self, machine: Machine, definition: Definition) -> Region:
-        domain = definition.domain
-        for level in self.around:
-            domain &= level.range
-        return Region(machine, (*definition.indices, *(level.axis for level in self.around)), domain)
+    @property
+    def count(self) -> Affine:
+        return (self.stop - self.first + self.size - 1) // self.size
 
-
-def operands_of(node: ex.Reduce, column: str, row: str) -> list[Operand] | None:
-    """None unless the column enters the steps through these alone, which are always evaluated."""
-    found: dict[Operand, None] = {}
-    seen: set[tuple[ex.Expr, int]] = set()
-
-    def visit(part: ex.Expr, around: tuple[ex.Reduce, ...]) -> bool:
-        if column not in part.names or (part, id(around)) in seen:
-            return True
-        seen.add((part, id(around)))
-        if row not in part.names and not any(name.startswith("@") for name in part.names):
-            found[Operand(part, around)] = None
-            return part.type != "i1"
-        if isinstance(part, ex.Reduce):
-            is_distinct = all(level.axis != part.axis for level in around)
-            return (
-                is_distinct
-                and column not in part.bound_names
-                and visit(part.seed, around)
-                and visit(part.step, (*around, part))
-            )
-        return isinstance(part, ex.Apply) and all(visit(operand, around) for operand in part.operands)
-
-    is_separable = column not in node.bound_names and visit(node.step, (node,))
-    is_unique = len({operand.value for operand in found}) == len(found)
-    return list(found) if is_separable and is_unique and found else None
-
-
-def repeats_little(machine: Machine, operand: Operand, count: float) -> bool:
-    """Whether `count` packed values are few more than the arrays that they come from hold.
-
-    A window over an image would be written out once for each tap.
-    """
-    shapes = [machine.arrays[read.source].extents for read in ex.reads(operand.value)]
-    if any(not extent.is_constant for shape in shapes for extent in shape):
-        return all(len(index.names) <= 1 for read in ex.reads(operand.value) for index in read.indices)
-    return count <= 2 * sum(prod(extent.constant for extent in shape) for shape in shapes)
+    @property
+    def position(self) -> Affine:
+        return self.first + Affine.of(PANEL) * self.size + Affine.of(COLUMN)
 
 
 @contextmanager
 def packed(
-    machine: Machine, definition: Definition, operand: Operand, column: str, columns: Forms, size: int
+    machine: Machine,
+    definition: Definition,
+    operand: Operand,
+    panels: Panels,
+    boxes: Mapping[str, tuple[Affine, Affine]],
 ) -> Iterator[ex.Read]:
-    """Pack the operand in panels of `size` of the `columns`, a start and a stop. Gives its `Read`."""
-    region, names = operand.region(machine, definition), operand.indices(definition, column)
-    boxes = [enclosing(region.bounds(name)) for name in names]
-    first, stop = columns
-    extents = ((stop - first + size - 1) // size, *(end - start for start, end in boxes), Affine.of(size))
+    """Gives the `Read` of the panels. `boxes` has a start and a stop for `PANEL`, and may for an axis."""
+    column, size, element = panels.column, Affine.of(panels.size), operand.value.type
+    names = [name for name in operand.indices(definition) if name != column]
+    cut = Domain.box(
+        (Affine.of(n) - low for n, (low, _) in boxes.items()), (b - a for a, b in boxes.values())
+    )
+    region = operand.region(machine, definition)
+    ends = [boxes.get(name) or enclosing(region.bounds(name)) for name in (PANEL, *names)]
     cell = (
-        Affine.of(PANEL),
-        *(Affine.of(n) - start for n, (start, _) in zip(names, boxes, strict=True)),
+        *(Affine.of(n) - low for n, (low, _) in zip((PANEL, *names), ends, strict=True)),
         Affine.of(COLUMN),
     )
-    position = first + Affine.of(PANEL) * size + Affine.of(COLUMN)
-    within = Domain.box(variables([COLUMN]), [Affine.of(size)])
-    element = operand.value.type
+    extents = (*(high - low for low, high in ends), size)
+    inside = Domain.where(*(c for c in cut.constraints() if c.value.names & {PANEL, *names}))
+    inside &= Domain.box(variables([COLUMN]), [size])
+    is_contiguous = all(stride_of(read.indices, column) is not None for read in ex.reads(operand.value))
+    order = (*names, PANEL, COLUMN) if is_contiguous else (PANEL, *names, COLUMN)
     with machine.scratch("packed", element, extents, is_packed=True) as array:
-        packing = replace(definition, target=array, indices=(PANEL, *names, COLUMN), subscripts=cell)
-        # Stale values in the spare lanes could be subnormal, which some processors multiply very slowly.
-        spare = Domain.box(cell, extents) & Domain.where(Constraint(position - stop))
-        build_pointwise(machine, replace(packing, domain=spare, body=ex.Const(0, type=element)))
-        used = replace(packing, domain=region.shadow([*names, column]), body=operand.value).substitute(
-            {column: position}
-        )
-        build_pointwise(machine, replace(used, domain=used.domain & within))
+        copy = replace(definition, target=array, indices=order, subscripts=cell, body=operand.value)
+        copy = replace(copy, domain=region.shadow([*names, column])).substitute({column: panels.position})
+        copy = replace(copy, domain=copy.domain & inside)
+        # Apart from the last, the panels have a constant width.
+        is_whole = Domain.where(Constraint(panels.whole - 1 - Affine.of(PANEL)))
+        build_pointwise(machine, replace(copy, domain=copy.domain & is_whole), order)
+        if panels.whole != panels.count:
+            last = replace(copy, indices=(*names, COLUMN))
+            # Stale values in the spare lanes could be subnormal, which some processors multiply very slowly.
+            blank = replace(last, domain=Domain.box(cell, extents), body=ex.constant(0, element))
+            is_ragged = settled([Constraint(panels.count - panels.whole - 1)])
+            for part in (blank, last):
+                build_pointwise(
+                    machine, replace(part, domain=part.domain & is_ragged).substitute({PANEL: panels.whole})
+                )
         yield ex.Read(array, cell, type=element)
 
 
-def with_reads(root: ex.Expr, operands: Sequence[Operand], reads: Sequence[ex.Read]) -> ex.Expr:
-    """`root` with each operand, the largest first, replaced by its read."""
-    done: dict[ex.Expr, ex.Expr] = {
-        operand.value: read for operand, read in zip(operands, reads, strict=True)
-    }
-    for node in ex.walk(root):
-        if node not in done:
-            done[node] = node.with_children(tuple(done[child] for child in node.children))
-    return done[root]
+@dataclass(frozen=True)
+class RowCopy:
+    """An operand on the side of the rows as an array of its own: computed, widened, padded or transposed."""
 
+    operand: Operand
+    value: ex.Expr
+    """In terms of the keys of `cell`."""
+    cell: Mapping[str, Affine]
+    """Each index of the copy, and what the operand has in its place."""
+    solved: Mapping[str, Affine]
+    """The other way round, for the names that a window has replaced."""
 
-@contextmanager
-def widened(machine: Machine, step: ex.Expr, work: int) -> Iterator[ex.Expr]:
-    """`step` reading f32 copies of its 16-bit arrays, where converting each use would cost far more."""
-    copies: dict[str, str] = {}
-    with ExitStack() as arrays:
-        for name in dict.fromkeys(read.source for read in ex.reads(step)):
-            source = machine.arrays[name]
-            count = prod(extent.constant if extent.is_constant else work for extent in source.extents)
-            if source.element != ex.computed_as(source.element) and count * _USES_WORTH_WIDENING <= work:
-                copies[name] = arrays.enter_context(machine.scratch("widened", "f32", source.extents))
-                indices = tuple(f"element{n}%" for n in range(len(source.extents)))
-                cell = variables(indices)
-                value = ex.convert(ex.Read(name, cell, type=source.element), "f32")
-                domain = Domain.box(cell, source.extents)
-                build_pointwise(
-                    machine,
-                    Definition(
-                        "output", copies[name], indices, domain, value, cell, location=machine.location
-                    ),
-                )
+    @staticmethod
+    def of(operand: Operand, definition: Definition, row: str) -> RowCopy | None:
+        """A sliding window becomes one index, so that no element is copied twice. None if that fails."""
+        own, reads = operand.indices(definition), ex.reads(operand.value)
+        forms = list(dict.fromkeys(form for read in reads for form in read.indices if form.names & {*own}))
+        windows = {f"window{n}%": form for n, form in enumerate(forms) if len(form.names & {*own}) > 1}
+        if not windows:
+            names = sorted(own, key=lambda name: (name in operand.axes, name == row))
+            return RowCopy(operand, operand.value, dict(zip(names, variables(names), strict=True)), {})
+        solved = {}
+        for window, form in windows.items():
+            pivots = [name for name in own if abs(form.coefficient(name)) == 1]
+            if not pivots or not form.is_linear or sum(pivots[-1] in other.names for other in forms) > 1:
+                return None
+            rest = form.substitute({pivots[-1]: Affine()})
+            solved[pivots[-1]] = (Affine.of(window) - rest) * form.coefficient(pivots[-1])
+        value = ex.substitute(operand.value, solved)
+        if any(name in value.names for form in windows.values() for name in form.names & {*own}):
+            return None
+        cell = {name: Affine.of(name) for name in own if name in value.names} | windows
+        places = {
+            name: n for n, form in enumerate(forms) for name in cell if cell[name].names & form.names & {*own}
+        }
+        return RowCopy(
+            operand, value, dict(sorted(cell.items(), key=lambda item: places.get(item[0], -1))), solved
+        )
 
-        def from_copy(node: ex.Expr) -> ex.Expr:
-            read = node.operands[0] if isinstance(node, ex.Apply) and node.op == "convert" else None
-            if isinstance(read, ex.Read) and read.source in copies:
-                return ex.convert(replace(read, source=copies[read.source], type="f32"), node.type)
-            return node
-
-        yield ex.rewrite(step, from_copy)
+    @contextmanager
+    def made(self, machine: Machine, definition: Definition) -> Iterator[ex.Read]:
+        names, element = tuple(self.cell), self.value.type
+        around = dict.fromkeys((*definition.indices, *self.operand.axes, *names))
+        indices = [name for name in around if name not in self.solved]
+        region = Region(machine, indices, self.operand.domain(definition).substitute(self.solved))
+        ends = [enclosing(region.bounds(name)) for name in names]
+        cell = tuple(Affine.of(name) - low for name, (low, _) in zip(names, ends, strict=True))
+        *outer, length = (high - low for low, high in ends)
+        with machine.scratch(
+            "copy", element, (*outer, length if self.solved else padded(length, element))
+        ) as array:
+            copy = replace(definition, target=array, indices=names, subscripts=cell, body=self.value)
+            build_pointwise(machine, replace(copy, domain=region.shadow(names)))
+            yield ex.Read(array, tuple(form.substitute(self.cell) for form in cell), type=element)

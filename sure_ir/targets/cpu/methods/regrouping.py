@@ -1,18 +1,15 @@
-"""What fast math allows to be done to a sum of products."""
+"""What may be done to a sum whose order is free."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from math import prod
 
+from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain
-from sure_ir.targets.cpu.methods.structure import is_associative, neutral, outermost_reductions, trips
-
-_SAFELY_FLAT = 256
-"""Longer nests keep their partial sums, which is what keeps their rounding error small."""
+from sure_ir.dialects.affine import Affine, Constraint
+from sure_ir.targets.cpu.methods.structure import is_associative, outermost_reductions
 
 
 @dataclass(frozen=True)
@@ -42,11 +39,7 @@ class Sum:
             return Sum((node, *inner.levels), op, inner.term)
         return Sum((node,), op, term)
 
-    @property
-    def trips(self) -> int:
-        return prod(map(trips, self.levels))
-
-    def ordered(self, key: Callable[[str], int]) -> Sum:
+    def ordered(self, key: Callable[[str], float]) -> Sum:
         """The levels sorted by their axes, unless the range of one depends on another."""
         axes = {level.axis for level in self.levels}
         if any(level.bound_names & axes for level in self.levels):
@@ -54,30 +47,37 @@ class Sum:
         first, *rest = sorted(self.levels, key=lambda level: key(level.axis))
         return replace(self, levels=(replace(first, seed=self.levels[0].seed), *rest))
 
-    def built(self, where: Domain | None = None) -> ex.Reduce:
-        """As reductions, which take their steps only `where` that holds."""
-        levels, so_far = self.levels, self.levels[-1].accumulator
-        step = ex.choose(where or Domain(), ex.apply(self.op, so_far, self.term), so_far)
+    def is_free(self, fast_math: bool) -> bool:
+        """Whether the terms of all the levels may come in any order."""
+        step = ex.apply(self.op, self.levels[-1].accumulator, self.term)
+        innermost = replace(self.levels[-1], step=step, ordered=any(level.ordered for level in self.levels))
+        return is_associative(innermost, fast_math)
+
+    def built(self) -> ex.Reduce:
+        levels = self.levels
+        step: ex.Expr = ex.apply(self.op, levels[-1].accumulator, self.term)
         for depth in range(len(levels) - 1, 0, -1):
             step = replace(levels[depth], seed=levels[depth - 1].accumulator, step=step)
         return replace(levels[0], step=step)
 
-    def skipping_zeros(self, varying: Collection[str]) -> ex.Reduce:
-        """Leave out the terms with a factor of zero padding: by narrower ranges where no index of `varying`
-        has a say, and otherwise by a test."""
-        condition, term = _without_zeros(self.term) if self.op in ("add", "sub") else ([], self.term)
-        levels, tests = list(self.levels), []
-        for constraint in condition:
-            if not constraint.value.names.isdisjoint(varying) or not _narrow(levels, constraint):
-                tests.append(constraint)
-        return Sum(tuple(levels), self.op, term).built(Domain.where(*tests))
+
+def skipping_zeros(node: ex.Reduce, like: Sum, varying: Collection[str]) -> ex.Reduce:
+    """Narrow the ranges of a nest to leave out the terms that are zero padding in `like`, which has the same
+    levels, as far as no index of `varying` has a say."""
+    nest = Sum.of(node, fast_math=True)
+    assert nest is not None
+    levels = list(nest.levels)
+    for constraint in _nonzero(like.term) if like.op in ("add", "sub") else ():
+        if constraint.value.names.isdisjoint(varying):
+            _narrow(levels, constraint)
+    return replace(nest, levels=tuple(levels)).built()
 
 
-def with_short_sums_merged(body: ex.Expr, fast_math: bool) -> ex.Expr:
-    """One accumulator for each small nest, which saves an addition for every inner sum."""
+def with_sums_merged(body: ex.Expr, fast_math: bool) -> ex.Expr:
+    """One accumulator for each nest, which saves an addition for every inner sum."""
     for node in outermost_reductions(body):
         nest = Sum.of(node, fast_math)
-        if nest and len(nest.levels) > 1 and nest.trips <= _SAFELY_FLAT:
+        if nest and len(nest.levels) > 1:
             body = replaced(body, node, nest.built())
     return body
 
@@ -119,30 +119,28 @@ def _product(factors: Sequence[tuple[ex.Expr, bool]]) -> ex.Expr:
     )
 
 
-def _without_zeros(term: ex.Expr) -> tuple[list[Constraint], ex.Expr]:
-    """Where no factor is padding, and the product there."""
+def _nonzero(term: ex.Expr) -> list[Constraint]:
+    """Where no factor is zero padding."""
     if isinstance(term, ex.If) and len(term.condition.pieces) == 1 and _is_neutral(term.otherwise, "add"):
-        return list(term.condition.pieces[0]), term.then
-    if isinstance(term, ex.Apply) and term.op == "mul":
-        (first, left), (second, right) = map(_without_zeros, term.operands)
-        return first + second, ex.apply("mul", left, right)
-    return [], term
+        return list(term.condition.pieces[0])
+    if isinstance(term, ex.Apply) and term.op in ("mul", "convert"):
+        return [constraint for operand in term.operands for constraint in _nonzero(operand)]
+    return []
 
 
-def _narrow(levels: list[ex.Reduce], constraint: Constraint) -> bool:
+def _narrow(levels: list[ex.Reduce], constraint: Constraint) -> None:
     """Make the constraint a bound of the innermost level that it concerns, if it can be one."""
     side = constraint.value
     depth = max((n for n, level in enumerate(levels) if level.axis in side.names), default=None)
     if depth is None or constraint.is_equality or not side.is_linear:
-        return False
+        return
     level = levels[depth]
     factor, rest = side.coefficient(level.axis), side.substitute({level.axis: Affine()})
     if factor > 0:
         levels[depth] = replace(level, starts=(*level.starts, (-rest + factor - 1) // factor))
     else:
         levels[depth] = replace(level, stops=(*level.stops, rest // -factor + 1))
-    return True
 
 
 def _is_neutral(value: ex.Expr, op: str) -> bool:
-    return isinstance(value, ex.Const) and op != "sub" and value.value == neutral(op, value.type)
+    return isinstance(value, ex.Const) and op != "sub" and value.value == identity(op, value.type)

@@ -1,37 +1,31 @@
-"""Choosing the register tile of a definition, by a rough count of cycles."""
+"""The cycles that a register tile takes: the busiest port, the latency of its sums, and what it spills."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
-from math import prod
+from math import log2, prod
 
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.structure import (
-    branches_little,
-    folds_across,
-    steers_linearly,
-    transposes_along,
-    trips,
-)
+from sure_ir.targets.cpu.methods.structure import folds_across, transposes_along, trips
 from sure_ir.targets.cpu.methods.transfers import stride_of
 
-_LATENCY = 4
-"""Cycles from one step of a reduction to the next."""
-_OPERATION_CYCLES = {"div": 8, "sqrt": 12, "rsqrt": 20, **dict.fromkeys(ex.TRANSCENDENTALS, 20)}
-_TRANSPOSED_CYCLES = 5
+Ports = dict[str, float]
+"""The instructions that one loop sends to each kind of port, and the latency of its sums."""
+_OPERATIONS = {"div": 12, "sqrt": 20, "rsqrt": 32, **dict.fromkeys(ex.TRANSCENDENTALS, 30)}
+"""What these cost, in additions."""
 _MASKED_STEP = 3
-_LARGEST_TILE = 700
-"""Nodes in all its instances, which is what compiling it costs."""
-_LEAST_CYCLES = 100
-"""Below this the points run one by one: that compiles fastest, and no one can tell the difference."""
-_STENCIL_ROWS = 4
+"""What a step that only some lanes take costs, in whole ones."""
+_LOOP_INSTRUCTIONS = 2
+_CONTENTION = 0.2
+"""The share of the time for issuing instructions that the busiest port does not hide."""
 
 
 @dataclass(frozen=True)
@@ -54,142 +48,212 @@ class _Use:
     times: float
     names: frozenset[str]
     within: ex.Reduce | None
+    choices: tuple[frozenset[str], ...]
+    """The names in each condition that chooses between it and other work."""
 
 
 class Costs:
-    def __init__(self, machine: Machine, definition: Definition, extents: Mapping[str, int]) -> None:
-        self._machine, self._definition, self._extents = machine, definition, extents
-        self.width = machine.lanes_for(definition.body)
-        self._uses = list(_uses(definition.body, 1, {}, None))
-        self._reductions = [use for use in self._uses if isinstance(use.node, ex.Reduce)]
+    """`values` are those of `Estimate`."""
 
-    def best(self) -> Shape:
-        if self.cycles(Shape()) < _LEAST_CYCLES:
-            return Shape()
-        # A larger tile must earn its code.
-        return min(
-            self._candidates(), key=lambda shape: self.cycles(shape) * (1 + shape.rows * shape.vectors / 400)
-        )
+    def __init__(
+        self,
+        machine: Machine,
+        definition: Definition,
+        extents: Mapping[str, int],
+        values: Mapping[str, int] | None = None,
+    ) -> None:
+        self._machine, self._definition, self._extents = machine, definition, extents
+        self._values = values or {}
+        self.width = machine.lanes_for(definition.body)
+        self._uses = list(self._uses_in(definition.body, 1, {}, None))
+        self.reductions = [use.node for use in self._uses if isinstance(use.node, ex.Reduce)]
+        self._folded = {node for node in self.reductions if folds_across(node, machine.fast_math)}
+        self._known: dict[tuple[str | None, int, str | None, int, bool], float] = {}
+        self._turned: dict[tuple[ex.Reduce, str], bool] = {}
+
+    @property
+    def node_count(self) -> int:
+        return len(self._uses)
 
     def cycles(self, shape: Shape) -> float:
-        """For the whole definition."""
+        """For the whole definition, with its data in the first cache."""
         lane, row = shape.lane_index, shape.row_index
         columns = _tiles(-(-self._extents[lane] // self.width), shape.vectors) if lane else [(1, 1)]
         rows = _tiles(self._extents[row], shape.rows) if row else [(1, 1)]
-        total = sum(
-            a * b * self._tile_cycles(shape, vectors, height)
-            for (a, vectors), (b, height) in product(columns, rows)
-        )
+        total = 0.0
+        for (a, vectors), (b, height) in product(columns, rows):
+            if (key := (lane, vectors, row, height, shape.across)) not in self._known:
+                self._known[key] = self._tile_cycles(Shape(*key))
+            total += a * b * self._known[key]
+        if lane and self._extents[lane] % self.width:
+            total += (self._extents[row] if row else 1) * self._machine.target.masked_store_cycles
         return total * prod(extent for name, extent in self._extents.items() if name not in (lane, row))
 
-    def _candidates(self) -> Iterator[Shape]:
-        definition = self._definition
-        forms = [constraint.value for constraint in definition.domain.constraints()]
-        indices = [
-            name
-            for name in definition.indices
-            if self._extents[name] > 1
-            and steers_linearly(definition.body, name)
-            and all(form.is_linear for form in forms if name in form.names)
-        ]
-        yield Shape()
-        folds = any(
-            isinstance(u.node, ex.Reduce) and folds_across(u.node, self._machine.fast_math)
-            for u in self._uses
-        )
-        for across in (False, True) if folds else (False,) if self._reductions else ():
-            yield Shape(across=across)
-            yield from (
-                Shape(None, 1, row, rows, across)
-                for row in indices
-                for rows in (2, 4, 8)
-                if self._fits(1, rows)
-            )
-        for lane in (name for name in indices if branches_little(definition.body, name)):
-            # Each lane of a transposed load is a stream of its own, and prefetchers follow only so many.
-            turns = any(use.within and transposes_along(use.within, lane, self.width) for use in self._uses)
-            counts = (1,) if not self._reductions else (1, 2) if turns else (1, 2, 4, 8)
-            yield from (Shape(lane, vectors) for vectors in counts if self._fits(vectors, 1))
-            for row in indices:
-                if row != lane and not any({row, lane} <= form.names for form in forms):
-                    yield from (
-                        Shape(lane, v, row, rows) for v, rows in self._sizes(lane, row) if self._fits(v, rows)
-                    )
+    def registers(self, shape: Shape) -> int:
+        """Those of the innermost loop: accumulators, operands that serve several, and one to spare."""
+        if not self.reductions:
+            return 0
+        lane, row = shape.lane_index, shape.row_index
+        reads = [use.names for use in self._uses if use.within and isinstance(use.node, ex.Read)]
+        columns = sum(lane in names and row not in names for names in reads) if shape.rows > 1 else 0
+        is_fused = bool(self._fused) and len(reads) <= 2
+        return shape.vectors * (shape.rows + columns) + (1 if is_fused else 2)
 
-    def _sizes(self, lane: str, row: str) -> Iterator[tuple[int, int]]:
-        """Rows pay by sharing the loop of a reduction, a transposition, or the loads of a stencil."""
-        if self._reductions:
-            yield from product((1, 2, 3, 4), (2, 3, 4, 6, 8, 12))
-            return
-        reads = ex.reads(self._definition.body)
-        if any(stride_of(r.indices, lane) is None and stride_of(r.indices, row) == 1 for r in reads):
-            yield from [(1, self.width)] if self._extents[row] >= self.width else []
-        loaded = {(read.source, read.indices) for read in reads if {lane, row} <= read.names}
-        if any((source, _shifted(indices, row, 1)) in loaded for source, indices in loaded):
-            yield 1, _STENCIL_ROWS
+    def turns(self, node: ex.Reduce | None, lane: str | None) -> bool:
+        """Whether the steps of the reduction are loaded as rows, and transposed."""
+        if node is None or lane is None:
+            return False
+        if (node, lane) not in self._turned:
+            self._turned[node, lane] = transposes_along(node, lane, self.width)
+        return self._turned[node, lane]
 
-    def _fits(self, vectors: int, rows: int) -> bool:
-        outermost = sum(use.within is None for use in self._reductions)
-        registers = vectors * rows * min(outermost, 1) + vectors + 2
-        size = vectors * rows * len(self._uses)
-        return vectors * rows == 1 or (
-            registers <= self._machine.target.vector_registers and size <= _LARGEST_TILE
-        )
+    @cached_property
+    def _fused(self) -> set[ex.Expr]:
+        """The additions that become part of a multiplication."""
+        return {
+            node
+            for node in (use.node for use in self._uses)
+            if self._machine.fast_math
+            and isinstance(node, ex.Apply)
+            and node.op in ("add", "sub")
+            and any(isinstance(operand, ex.Apply) and operand.op == "mul" for operand in node.operands)
+        }
 
-    def _tile_cycles(self, shape: Shape, vectors: int, rows: int) -> float:
-        arithmetic = latency = 0.0
-        memory = vectors * rows * 2 * self._transfer(self._definition.subscripts, shape.lane_index, False)
+    def _tile_cycles(self, shape: Shape) -> float:
+        """Each loop takes as long as its own busiest port."""
+        points = shape.vectors * shape.rows
+        loops: dict[ex.Reduce | None, Ports] = {node: defaultdict(float) for node in (None, *self.reductions)}
+        self._transfer(loops[None], "stores", self._definition.subscripts, shape.lane_index, points, False)
         loaded: set[tuple[str, Forms]] = set()
         for use in self._uses:
-            node, lane, times = use.node, shape.lane_index, use.times
-            if shape.across and use.within and folds_across(use.within, self._machine.fast_math):
-                lane, times = use.within.axis, times / trips(use.within) * -(-trips(use.within) // self.width)
-            elif use.within:
-                times *= 1 + self._uneven_steps(use.within, shape, vectors, rows) / max(1, trips(use.within))
+            node, lane, times, ports = use.node, shape.lane_index, use.times, loops[use.within]
+            if use.within:
+                steps = max(1, trips(use.within, self._values))
+                if shape.across and use.within in self._folded:
+                    lane, times = use.within.axis, times / steps * -(-steps // self.width)
+                else:
+                    times *= 1 + self._uneven_steps(use.within, shape) / steps
+            # Where a condition cuts through the lanes, both of its arms are evaluated.
+            times /= 2 ** sum(lane not in names for names in use.choices)
             is_vector = lane in use.names
-            count = times * (vectors if is_vector else 1)
-            copies = rows if shape.row_index in use.names else 1
+            count = times * (shape.vectors if is_vector else 1)
+            copies = shape.rows if shape.row_index in use.names else 1
             if isinstance(node, ex.Read):
-                shifted = {(node.source, _shifted(node.indices, shape.row_index, n)) for n in range(copies)}
-                turns = bool(lane) and (
-                    (rows == self.width and stride_of(node.indices, shape.row_index or "") == 1)
-                    or (use.within is not None and transposes_along(use.within, lane or "", self.width))
+                cells = {(node.source, shifted(node.indices, shape.row_index, n)) for n in range(copies)}
+                turns = self.turns(use.within, lane) or (
+                    shape.rows == self.width and stride_of(node.indices, shape.row_index or "") == 1
                 )
-                memory += count * len(shifted - loaded) * self._transfer(node.indices, lane, turns)
-                loaded |= shifted
+                turns &= not any(shape.row_index in names for names in use.choices)
+                self._transfer(ports, "loads", node.indices, lane, count * len(cells - loaded), turns)
+                loaded |= cells
             elif isinstance(node, ex.Reduce):
-                if shape.across and folds_across(node, self._machine.fast_math):
-                    arithmetic += count * copies * 2 * self.width
-                elif not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step)):
-                    latency += times * trips(node) * _LATENCY
-            elif isinstance(node, ex.Apply | ex.If | ex.IndexValue):
-                arithmetic += count * copies * self._operation(node, is_vector)
-        return max(arithmetic, memory, latency) + (arithmetic + memory) / 4 + 1
+                self._reduction(node, shape, times, count * copies, ports, loops[node])
+            elif isinstance(node, ex.Apply | ex.If | ex.IndexValue) and node not in self._fused:
+                self._operation(ports, node, count * copies, is_vector or not lane, bool(lane))
+        return sum(map(self._loop_cycles, loops.values())) + 1
 
-    def _uneven_steps(self, node: ex.Reduce, shape: Shape, vectors: int, rows: int) -> int:
+    def _loop_cycles(self, ports: Ports) -> float:
+        target = self._machine.target
+        instructions = sum(ports[name] for name in ("arithmetic", "loads", "stores", "shuffles", "control"))
+        issue = instructions / target.issue_width
+        busiest = max(
+            ports["multiplications"] / target.fma_ports,
+            (ports["arithmetic"] + ports["shuffles"]) / target.arithmetic_ports,
+            ports["loads"] / target.load_ports,
+            ports["stores"] / target.store_ports,
+            ports["shuffles"] / target.shuffle_ports,
+            ports["latency"],
+        )
+        return max(busiest, issue) + issue * _CONTENTION
+
+    def _reduction(
+        self, node: ex.Reduce, shape: Shape, times: float, count: float, outer: Ports, own: Ports
+    ) -> None:
+        target, steps = self._machine.target, times * trips(node, self._values)
+        if shape.across and node in self._folded:
+            _add(outer, count * (log2(self.width) + 3), "arithmetic", "shuffles")
+            _add(outer, times * target.fma_latency * log2(self.width), "latency")
+            return
+        _add(own, steps * _LOOP_INSTRUCTIONS, "control")
+        points, needed = shape.vectors * shape.rows, self.registers(shape)
+        if not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step)):
+            # With no cycle to spare, each late operand stalls its sum.
+            _add(own, steps * (target.fma_latency + 0.5), "latency")
+            if (spilled := needed - target.vector_registers) > 0:
+                _add(own, steps * spilled, "loads", "stores")
+                _add(own, steps * 2 * target.fma_latency, "latency")
+        elif not (isinstance(node.step, ex.Reduce) and node.step.seed == node.accumulator):
+            _add(
+                own, steps * max(0, min(points, needed + points - target.vector_registers)), "loads", "stores"
+            )
+
+    def _uneven_steps(self, node: ex.Reduce, shape: Shape) -> int:
         """The price, in steps, of those that only some points of a tile take."""
-        spans = {shape.lane_index or "": _MASKED_STEP * vectors * self.width, shape.row_index or "": rows - 1}
+        spans = {
+            shape.lane_index or "": _MASKED_STEP * shape.vectors * self.width,
+            shape.row_index or "": shape.rows - 1,
+        }
         return sum(
             abs(bound.coefficient(name)) * span
             for bound in node.starts + node.stops
             for name, span in spans.items()
         )
 
-    def _operation(self, node: ex.Expr, is_vector: bool) -> float:
+    def _operation(self, ports: Ports, node: ex.Expr, count: float, varies: bool, has_lanes: bool) -> None:
         op = node.op if isinstance(node, ex.Apply) else ""
-        if op in ex.TRANSCENDENTALS and is_vector and not self._machine.fast_math:
-            return _OPERATION_CYCLES[op] * self.width
-        return _OPERATION_CYCLES.get(op, 0.6) * (1 if is_vector else 0.7)
+        cost = _OPERATIONS.get(op, 1)
+        if op in ex.TRANSCENDENTALS and varies and has_lanes and not self._machine.fast_math:
+            cost *= self.width
+        _add(ports, count * cost, "arithmetic")
+        _add(ports, count * (op == "mul" and varies and has_lanes), "multiplications")
+        # A scalar that has been computed takes a shuffle to spread. One that is loaded does not.
+        _add(ports, count * (not varies), "shuffles")
 
-    def _transfer(self, subscripts: Forms, lane: str | None, turns: bool) -> float:
+    def _transfer(
+        self, ports: Ports, port: str, subscripts: Forms, lane: str | None, count: float, turns: bool
+    ) -> None:
         stride = stride_of(subscripts, lane) if lane else 0
-        if stride is None and turns:
-            return _TRANSPOSED_CYCLES
-        return (
-            {0: 0.5, 1: 1, -1: 2, 2: 3}.get(stride or 0, 1.5 * self.width)
-            if stride is not None
-            else 1.5 * self.width
-        )
+        if stride is None and turns and port == "loads":
+            moves, shuffles = 1.0, log2(self.width)
+        elif stride in (0, 1, -1):
+            moves, shuffles = 1, stride == -1
+        elif stride == 2 and port == "loads":
+            moves, shuffles = 2, 2
+        else:
+            moves = shuffles = self.width
+        _add(ports, count * moves, port)
+        _add(ports, count * shuffles, "shuffles")
+
+    def _uses_in(
+        self,
+        root: ex.Expr,
+        times: float,
+        carried: dict[str, frozenset[str]],
+        within: ex.Reduce | None,
+        choices: tuple[frozenset[str], ...] = (),
+    ) -> Iterator[_Use]:
+        seen: set[ex.Expr] = set()
+        stack = [(root, choices)]
+        while stack:
+            node, choices = stack.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            names = node.names.union(*(carried[name] for name in node.names & carried.keys()))
+            yield _Use(node, times, names, within, choices)
+            if isinstance(node, ex.Reduce):
+                stack.append((node.seed, choices))
+                inner = {**carried, node.accumulator.free_name: names | {node.axis}}
+                yield from self._uses_in(node.step, times * trips(node, self._values), inner, node, choices)
+                continue
+            if isinstance(node, ex.If) and not isinstance(node.otherwise, ex.Const | ex.Accumulator):
+                choices = (*choices, node.condition.names)
+            stack += [(child, choices) for child in node.children]
+
+
+def _add(ports: Ports, count: float, *names: str) -> None:
+    for name in names:
+        ports[name] += count
 
 
 def _tiles(extent: int, size: int) -> list[tuple[int, int]]:
@@ -198,28 +262,9 @@ def _tiles(extent: int, size: int) -> list[tuple[int, int]]:
 
 
 @lru_cache(maxsize=4096)
-def _shifted(subscripts: Forms, name: str | None, offset: int) -> Forms:
+def shifted(subscripts: Forms, name: str | None, offset: int) -> Forms:
     return (
         tuple(form.substitute({name: Affine.of(name) + offset}) for form in subscripts)
         if name and offset
         else subscripts
     )
-
-
-def _uses(
-    root: ex.Expr, times: float, carried: dict[str, frozenset[str]], within: ex.Reduce | None
-) -> Iterator[_Use]:
-    seen: set[ex.Expr] = set()
-    stack = [root]
-    while stack:
-        if (node := stack.pop()) in seen:
-            continue
-        seen.add(node)
-        names = node.names.union(*(carried[name] for name in node.names & carried.keys()))
-        yield _Use(node, times, names, within)
-        if isinstance(node, ex.Reduce):
-            stack.append(node.seed)
-            inner = {**carried, node.accumulator.free_name: names | {node.axis}}
-            yield from _uses(node.step, times * trips(node), inner, node)
-        else:
-            stack.extend(node.children)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import inf, prod
 
+from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.targets.cpu.methods.ranges import USUAL_EXTENT
 from sure_ir.targets.cpu.methods.transfers import stride_of
 
-UNROLLED_STEPS = 5
-"""An innermost reduction this short is written out."""
 _STEPS_WORTH_LANES = 8
 _MOST_COPIES = 16
 
@@ -52,7 +52,24 @@ def _ways_out(piece: Conjunction, name: str) -> int:
 def is_associative(node: ex.Reduce, fast_math: bool) -> bool:
     """Minima, maxima and integer arithmetic give the same bits in any order."""
     split = node.split_step()
-    return split is not None and (fast_math or split[0] in ("min", "max") or not ex.is_float(node.type))
+    return split is not None and (
+        fast_math or not node.ordered or split[0] in ("min", "max") or not ex.is_float(node.type)
+    )
+
+
+def is_free_sum(node: ex.Reduce, fast_math: bool) -> bool:
+    """Whether this adds floats, in an order that is ours to choose, and so with an accuracy that we owe."""
+    own = node.accumulator
+
+    def adds(step: ex.Expr) -> bool:
+        if isinstance(step, ex.Reduce):
+            return step.seed == own and own.free_name not in step.step.names and is_free_sum(step, fast_math)
+        if isinstance(step, ex.If):
+            return all(map(adds, step.children))
+        operation, _ = replace(node, step=step).split_step() or ("", None)
+        return step == own or operation in ("add", "sub")
+
+    return ex.is_float(node.type) and (fast_math or not node.ordered) and adds(node.step)
 
 
 def folds_across(node: ex.Reduce, fast_math: bool) -> bool:
@@ -80,17 +97,32 @@ def transposes_along(node: ex.Reduce, index: str, width: int) -> bool:
     )
 
 
-def neutral(op: str, element: str) -> float:
-    if ex.is_float(element):
-        return {"add": -0.0, "mul": 1, "min": float("inf"), "max": float("-inf")}[op]
-    least, greatest = ex.integer_range(element)
-    return {"add": 0, "mul": 1, "min": greatest, "max": least}[op]
+def trips(node: ex.Reduce, values: Mapping[str, int] | None = None) -> int:
+    """The number of steps, or a guess from the `values` of some names."""
+    values = values or {}
+    lengths = [stop - start for stop in node.stops for start in node.starts]
+    known = (
+        n.constant if n.is_constant else max(1, n.evaluate(values))
+        for n in lengths
+        if n.names <= values.keys()
+    )
+    return max(0, min(known, default=USUAL_EXTENT // 4))
 
 
-def trips(node: ex.Reduce) -> int:
-    """The number of steps, or a guess."""
+def most_trips(node: ex.Reduce) -> float:
+    """A number of steps that is never exceeded. It may be infinite."""
     lengths = (stop - start for stop in node.stops for start in node.starts)
-    return max(0, min((n.constant for n in lengths if n.is_constant), default=USUAL_EXTENT // 4))
+    return max(1, min((n.constant for n in lengths if n.is_constant), default=inf))
+
+
+def most_work(body: ex.Expr) -> float:
+    """The same for the longest nest of reductions anywhere in `body`, or 1."""
+    work: dict[ex.Expr, float] = {}
+    for node in ex.walk(body):
+        work[node] = max((work[child] for child in node.children), default=1)
+        if isinstance(node, ex.Reduce):
+            work[node] = max(work[node.seed], most_trips(node) * work[node.step])
+    return work[body]
 
 
 def always_evaluated(body: ex.Expr) -> Iterator[ex.Expr]:
@@ -107,6 +139,10 @@ def outermost_reductions(body: ex.Expr) -> list[ex.Reduce]:
     return [node for node in always_evaluated(body) if isinstance(node, ex.Reduce)]
 
 
-def work_of(body: ex.Expr) -> int:
+def work_of(body: ex.Expr, values: Mapping[str, int] | None = None) -> int:
     """The steps of the longest nest of reductions, or 1."""
-    return max((max(1, trips(node)) * work_of(node.step) for node in outermost_reductions(body)), default=1)
+    nests = (max(1, trips(node, values)) * work_of(node.step, values) for node in outermost_reductions(body))
+    return max(nests, default=1)
+
+
+neutral = identity

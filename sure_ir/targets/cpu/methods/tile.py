@@ -6,8 +6,8 @@ instances share is built once, and their reductions run in one loop, each in its
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import ne
 
@@ -19,60 +19,23 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction, Domain
 from sure_ir.dialects.builtin import TYPES
 from sure_ir.targets.cpu.methods import transfers, vectors
-from sure_ir.targets.cpu.methods.associative import extremes_unless_nan, fold_across
+from sure_ir.targets.cpu.methods.associative import extremes_unless_nan, fold_across, sum_in_blocks
+from sure_ir.targets.cpu.methods.instances import Evaluator, Instance
 from sure_ir.targets.cpu.methods.lookups import look_up
-from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.structure import UNROLLED_STEPS, folds_across, transposes_along, trips
+from sure_ir.targets.cpu.methods.structure import folds_across, most_work, transposes_along, trips
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, operate, spread
 from sure_ir.targets.loops.builder import Values
 
-_WATCHED_STEPS = 16
-_WATCHED_INSTANCES = 8
+_UNCHECKED_INSTANCES = 8
 """In a smaller tile the latency of a maximum hides its cost."""
-
-
-@dataclass(frozen=True)
-class Instance:
-    forms: Mapping[str, Affine]
-    accumulators: Mapping[str, SSAValue] = field(default_factory=dict)
-
-    def at(self, forms: Forms) -> Forms:
-        return tuple(form.substitute(self.forms) for form in forms)
-
-    def step(self, node: ex.Reduce, position: Affine, so_far: SSAValue) -> Instance:
-        return Instance(
-            {**self.forms, node.axis: position}, {**self.accumulators, node.accumulator.free_name: so_far}
-        )
-
-    def seen_by(self, node: ex.Expr) -> frozenset[tuple[str, Affine | SSAValue]]:
-        given: dict[str, Affine | SSAValue] = {**self.forms, **self.accumulators}
-        return frozenset((name, value) for name, value in given.items() if name in node.names)
-
-    def is_vector(self, node: ex.Expr) -> bool:
-        seen = (value for _, value in self.seen_by(node))
-        return any(LANE in v.names if isinstance(v, Affine) else vectors.width_of(v) for v in seen)
 
 
 _Arm = Callable[["Tile"], Values]
 
 
 @dataclass(frozen=True)
-class Tile:
+class Tile(Evaluator):
     """Loads are built once too, so take a new tile after a store that an instance may read."""
-
-    machine: Machine
-    instances: Sequence[Instance]
-    lanes: Lanes | None = None
-    runs: Mapping[str, Affine] = field(default_factory=dict)
-    """The indices that take as many consecutive values as there are lanes, each with its first."""
-    across: bool = False
-    """Whether the steps of associative reductions may be the lanes."""
-    reads_ahead: bool = True
-    """Whether some instance takes each step, so that what it reads of a packed array lies within that."""
-    identity: object = field(default_factory=object)
-
-    def values(self, node: ex.Expr) -> list[SSAValue]:
-        return [self.value(node, instance) for instance in self.instances]
 
     def value(self, node: ex.Expr, instance: Instance) -> SSAValue:
         if isinstance(node, ex.Const):
@@ -234,11 +197,18 @@ class Tile:
         edge = replace(self, reads_ahead=self.reads_ahead and moving == 1)
         first = machine.greatest(late_starts)
         if early_starts != late_starts:
-            values = edge._loop(guarded, early_starts, (first, *late_stops), values)
+            values = edge._edge(guarded, early_starts, (first, *late_stops), values)
         values = self._steps(node, (first,), early_stops, values)
         if early_stops != late_stops:
-            values = edge._loop(guarded, (first, machine.least(early_stops)), late_stops, values)
+            values = edge._edge(guarded, (first, machine.least(early_stops)), late_stops, values)
         return values
+
+    def _edge(self, node: ex.Reduce, starts: Forms, stops: Forms, values: Values) -> Values:
+        """The steps that only some instances take, which are few unless the bounds are steep."""
+        slopes = (abs(factor) for bound in node.starts + node.stops for _, factor in bound.terms)
+        if max(slopes) * most_work(node.step) == 1:
+            return self._loop(node, starts, stops, values)
+        return sum_in_blocks(self.machine, node, starts, stops, values, partial(self._loop, node))
 
     def _extremes(self, bounds: Forms) -> tuple[Forms, Forms]:
         """The least and the greatest value of each bound, over the instances and lanes."""
@@ -253,9 +223,12 @@ class Tile:
         return least, greatest
 
     def _steps(self, node: ex.Reduce, starts: Forms, stops: Forms, values: Values) -> Values:
-        count = replace(node, starts=starts, stops=stops).trip_count
+        return sum_in_blocks(self.machine, node, starts, stops, values, partial(self._chain, node))
+
+    def _chain(self, node: ex.Reduce, starts: Forms, stops: Forms, values: Values) -> Values:
+        count, target = replace(node, starts=starts, stops=stops).trip_count, self.machine.target
         is_innermost = not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
-        if count is not None and count <= UNROLLED_STEPS and is_innermost:
+        if count is not None and count <= target.unrolled_steps and is_innermost and self.unrolls:
             return self._unrolled(node, max(starts, key=lambda start: start.constant), count, values)
         lanes = {name for name, form in self.instances[0].forms.items() if LANE in form.names}
         if self.lanes and any(transposes_along(node, name, self.lanes.width) for name in lanes):
@@ -267,10 +240,9 @@ class Tile:
                 carried.values = in_run._unrolled(node, Affine.of(name), width, carried.values)
             starts, values = (first, whole), carried.values
         op, _ = node.split_step() or ("", None)
-        is_extreme = (
-            op in ("min", "max") and ex.is_float(node.type) and is_innermost and trips(node) >= _WATCHED_STEPS
-        )
-        if is_extreme and len(values) >= _WATCHED_INSTANCES and all(map(vectors.width_of, values)):
+        is_extreme = op in ("min", "max") and ex.is_float(node.type) and is_innermost
+        is_long = trips(node) >= target.unchecked_extreme_steps and len(values) >= _UNCHECKED_INSTANCES
+        if is_extreme and is_long and all(map(vectors.width_of, values)):
             careful = partial(self._loop, node, starts, stops, values)
             return extremes_unless_nan(self, node, (starts, stops), values, careful)
         return self._loop(node, starts, stops, values)

@@ -1,9 +1,12 @@
 """Reductions on packed panels and register tiles."""
 
+from functools import partial
+
 import pytest
 
-from support.cpu import awkward_inputs, example, lowered
-from sure_ir.targets.cpu.methods import contraction, tasks
+from support import cpu
+from support.cpu import awkward_inputs
+from sure_ir.targets.cpu.methods.pointwise import Pointwise
 
 USUAL = {
     "a": "A[M][K]",
@@ -31,12 +34,21 @@ def product(**changes):
     return TEXT.format(all=f"0 <= h < H, 0 <= i < M, 0 <= j < N {parts['results']}", **parts)
 
 
+SMALL = {
+    "trivial_work": 2**10,
+    "task_cycles": 500,
+    "task_rows": (16,),
+    "l1_bytes": 64,
+    "l2_bytes": 2**12,
+    "l3_bytes_per_cycle": 1,
+}
+example, lowered = partial(cpu.example, **SMALL), partial(cpu.lowered, **SMALL)
+
+
 @pytest.fixture(autouse=True)
-def small_work_counts(monkeypatch):
-    monkeypatch.setattr(contraction, "_LEAST_WORK", 2**10)
-    monkeypatch.setattr(contraction, "_CACHED_BYTES", 0)
-    monkeypatch.setattr(contraction, "_UNPACKED_PENALTY", 100)
-    monkeypatch.setattr(tasks, "TASK_CYCLES", 500)
+def packing_wins(monkeypatch):
+    listed = Pointwise.candidates
+    monkeypatch.setattr(Pointwise, "candidates", lambda *place: [(m, 100 * c) for m, c in listed(*place)])
 
 
 VARIANTS = {
@@ -58,24 +70,19 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_product_keeps_its_bits(name):
-    kernel = lowered(product(**VARIANTS[name])).by("contraction", "threads")
+    kernel = lowered(product(**VARIANTS[name])).by("contraction")
     kernel.check()
     kernel.check(awkward_inputs(kernel.function, 0.01))
 
 
 @pytest.mark.parametrize("name", ["triangular operand", "seed and epilogue"])
 def test_a_long_sum_is_taken_in_blocks(name):
-    kernel = lowered(product(**VARIANTS[name]), l2_bytes=2**11).by("contraction")
-    loops = [op for op in kernel.op.walk() if op.name == "scf.for"]
-    assert any(
-        not loop.results and (loop.body.block.args[0].name_hint or "")[:1] == "k" and _step(loop) > 1
-        for loop in loops
+    kernel = lowered(product(**VARIANTS[name]), "K", block_steps=(8,)).by("contraction")
+    (panels,) = (
+        op.memref for op in kernel.op.walk() if op.name == "memref.alloc" and op.memref.name_hint == "packed"
     )
-    kernel.check()
-
-
-def _step(loop):
-    return loop.step.owner.value.value.data
+    assert panels.type.get_shape()[-2] <= 8
+    kernel.check(K=21)
 
 
 @pytest.mark.parametrize(

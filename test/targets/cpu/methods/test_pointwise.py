@@ -3,7 +3,6 @@
 import pytest
 
 from support.cpu import awkward_inputs, lowered
-from sure_ir.targets.cpu.methods import pointwise, tasks
 
 
 def program(
@@ -89,10 +88,10 @@ def test_functions_of_the_library(fast_math):
     lowered(program(value=value), fast_math=fast_math).by(*["vectors"] * fast_math).check(tolerance=1e-5)
 
 
-def test_a_large_result_bypasses_the_cache(monkeypatch):
-    monkeypatch.setattr(pointwise, "_STREAMED_BYTES", 2**10)
-    monkeypatch.setattr(tasks, "TASK_CYCLES", 20)
-    lowered(program(M=3, N=1001)).by("aligned", "streams", "threads").check()
+def test_a_large_result_bypasses_the_cache():
+    lowered(program(M=3, N=1001), streamed_bytes=2**10, task_cycles=20).by(
+        "aligned", "streams", "threads"
+    ).check()
 
 
 def test_a_row_that_is_one_short_of_whole_vectors_keeps_its_tail():

@@ -3,7 +3,6 @@
 import pytest
 
 from support.cpu import awkward_inputs, example, lowered
-from sure_ir.targets.cpu.methods import independent
 
 
 def rows(step, seed=0, cut="", read="X[i][k]", M=21, N=150):
@@ -62,9 +61,8 @@ def test_long_rows_are_summed_a_few_at_a_time():
     ("step", "options"),
     [("max($, x(i,k))", {}), ("$ - x(i,k)", {"fast_math": True}), ("$ + k", {"dtype": "i32"})],
 )
-def test_one_long_reduction_is_shared_in_parts(step, options, monkeypatch):
-    monkeypatch.setattr(independent, "_STEPS_OF_A_PART", 100)
-    kernel = lowered(rows(step, -9, M=1), "N", **options).by("parts")
+def test_one_long_reduction_is_shared_in_parts(step, options):
+    kernel = lowered(rows(step, -9, M=1), "N", part_steps=100, **options).by("parts")
     for length in (1, 100, 101, 3333):
         kernel.check(N=length)
 
