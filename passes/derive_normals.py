@@ -13,6 +13,7 @@ from sure_ir.diagnostics import SureError, remark
 from sure_ir.dialects.builtin import integers
 from sure_ir.dialects.sure import EquationOp, read_system
 from sure_ir.passes.base import system_ops
+from sure_ir.passes.uniformize import uniformize_short_forms
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class DeriveNormals(ModulePass):
     name = "derive-normals"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        uniformize_short_forms(op)
         for system_op in system_ops(op):
             system = read_system(system_op)
             if system.is_lean:

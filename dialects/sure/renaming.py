@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from xdsl.ir import Operation
 
-from sure_ir.diagnostics import SureError
+from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, fresh_name
 from sure_ir.dialects.builtin import location_of
@@ -24,9 +24,10 @@ def with_sizes(system: System, sizes: dict[str, Affine]) -> System:
     return replace(system.substitute(sizes), parameters={**fixed, **symbols}, typical=typical)
 
 
-def with_tensor_names(system: System, names: dict[str, str], op: Operation) -> System:
+def with_tensor_names(system: System, names: dict[str, str], place: Operation | Location | None) -> System:
     if all(old == new for old, new in names.items()):
         return system
+    location = location_of(place) if isinstance(place, Operation) else place
     if system.short is not None:
         for local in system.short.locals:
             names = names | {local.name: fresh_name(local.name, names.values())}
@@ -42,7 +43,7 @@ def with_tensor_names(system: System, names: dict[str, str], op: Operation) -> S
         if inputs.setdefault(renamed.name, renamed).fill is None:
             inputs[renamed.name] = renamed
         elif tensor.fill is not None and repr(inputs[renamed.name].fill) != repr(tensor.fill):
-            raise SureError(f"'{renamed.name}' is passed twice, with different fills", location_of(op))
+            raise SureError(f"'{renamed.name}' is passed twice, with different fills", location)
     return replace(
         system,
         inputs=tuple(inputs.values()),

@@ -11,8 +11,13 @@ def guarded_read(tensor: Tensor, read: ex.Access, value: ex.Expr) -> ex.Expr:
     """`value` where `read` lies inside `tensor`, and elsewhere the tensor's fill, if it has one."""
     if tensor.fill is None:
         return value
-    fill = ex.constant(as_stored(tensor.fill, tensor.element), ex.computed_as(tensor.element))
-    return ex.choose(_inside(read.indices, tensor.extents), value, ex.convert(fill, value.type))
+    return ex.choose(_inside(read.indices, tensor.extents), value, ex.convert(fill_value(tensor), value.type))
+
+
+def fill_value(tensor: Tensor) -> ex.Const:
+    """As the tensor would hold it, in the type in which that is computed."""
+    assert tensor.fill is not None
+    return ex.constant(as_stored(tensor.fill, tensor.element), ex.computed_as(tensor.element))
 
 
 def _inside(subscripts: tuple[Affine, ...], extents: tuple[Affine, ...]) -> Domain:

@@ -17,27 +17,37 @@ from sure_ir.dialects.constraints import upright
 from sure_ir.dialects.model import System
 
 
+def at_all_sizes(system: System, positive: Iterable[str] = ()) -> Polyhedra:
+    """Every parameter is a symbol. No extent is negative, and symbolic or `positive` ones are at least 1."""
+    extents = [extent for tensor in system.declared.values() for extent in tensor.extents]
+    floors = [Affine.of(name) - 1 for name in (*system.symbols, *positive)]
+    return Polyhedra(tuple(system.parameters), map(Constraint, dict.fromkeys(floors + extents)))
+
+
 class Family(Geometry):
     """Questions are asked only about the sizes at which the system is well formed."""
 
-    def __init__(self, system: System) -> None:
-        extents = [extent for tensor in system.tensors.values() for extent in tensor.extents]
-        floors = [Affine.of(name) - 1 for name in system.symbols]
-        assumptions = map(Constraint, dict.fromkeys(floors + extents))
-        super().__init__(system, Polyhedra(tuple(system.parameters), assumptions))
+    def __init__(self, system: System, polyhedra: Polyhedra | None = None) -> None:
+        super().__init__(system, polyhedra or at_all_sizes(system))
         self.indices = system.indices
         self.here = variables(system.indices)
         self.domain = self.set(system.indices, system.domain or Domain())
 
     @cached_property
     def _well_formed(self) -> isl.Set:
-        """The sizes at which every tap finds its value."""
+        """The sizes at which every tap finds its value, and every read its element."""
         sizes = self.polyhedra.context
         for piece in self.pieces:
             for site in piece.sites:
                 if isinstance(site.access, ex.Tap):
                     missing = site.touched.range().subtract(self.defined(site.access.source))
-                    sizes = sizes.subtract(missing.params())
+                elif (tensor := self.system.tensors[site.access.source]).fill is None:
+                    missing = site.points.subtract(
+                        self.set(site.indices, Domain.box(site.access.indices, tensor.extents))
+                    )
+                else:
+                    continue
+                sizes = sizes.subtract(missing.params())
         return sizes.coalesce()
 
     def computed(self, variable: str) -> isl.Set:

@@ -26,7 +26,7 @@ def enter(family: Family, face: Piece, carried: Forms, points: isl.Set, beside: 
     ]
     for line, steady in lines(family, points, carried, range(len(carried))):
         ways = [tuple(-entry for entry in line), line]
-        for back in sorted(ways, key=lambda way: not _one_tau_serves(family, [*targets, family.moved(way)])):
+        for back in sorted(ways, key=lambda way: not one_tau_serves(family, [*targets, family.moved(way)])):
             if pipe := _pipe(family, face, steady, points, back):
                 return Feed(points, family.here, pipe)
     if face.definition.plane is not None:
@@ -35,7 +35,7 @@ def enter(family: Family, face: Piece, carried: Forms, points: isl.Set, beside: 
     return Feed(points, family.here, Pipe(carried, (0,) * len(carried), inlets=[region]))
 
 
-def _one_tau_serves(family: Family, targets: list[Forms]) -> bool:
+def one_tau_serves(family: Family, targets: list[Forms]) -> bool:
     """Whether some direction of time puts each uniform one of `targets` before its reader."""
     vectors = ([index - form for index, form in zip(family.here, t, strict=True)] for t in targets)
     slacks = [
@@ -52,7 +52,7 @@ def _pipe(family: Family, face: Piece, carried: Forms, points: isl.Set, back: Po
     if not family.is_subset(outside.apply(family.function(carried)), face.points):
         return None
     inlets = []
-    for plane in _planes_beyond(family, back):
+    for plane in planes_beyond(family, back):
         crossing = family.where(plane)
         if not family.is_empty(part := outside.intersect(crossing)):
             inlets.append(Inlet(face.definition, part, plane))
@@ -62,7 +62,7 @@ def _pipe(family: Family, face: Piece, carried: Forms, points: isl.Set, back: Po
     return Pipe(carried, back, [Feed(inside, family.moved(back))], inlets=inlets)
 
 
-def _planes_beyond(family: Family, step: Point) -> Iterator[Constraint]:
+def planes_beyond(family: Family, step: Point) -> Iterator[Constraint]:
     """The planes outside the domain on which a step from inside can end."""
     for constraint in (family.system.domain or Domain()).constraints():
         for side in constraint.inequalities():

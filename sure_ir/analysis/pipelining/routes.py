@@ -17,7 +17,7 @@ from sure_ir.analysis.pipelining.family import Family
 from sure_ir.analysis.pipelining.pipes import Feed, Pipe, lines
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint
+from sure_ir.dialects.affine import Affine, Constraint, Domain
 
 _LEGS_TRIED = 200
 """In one search. Those that succeed take a few."""
@@ -33,7 +33,9 @@ class _Leg:
 
 
 class Router:
-    def __init__(self, family: Family, tap: ex.Access) -> None:
+    def __init__(self, family: Family, tap: ex.Access, may_wrap: bool) -> None:
+        """With `may_wrap`, a value that would go back along an index jumps to its start instead."""
+        self._may_wrap = may_wrap
         self._family = family
         self._tap = tap
         self._defined = family.defined(tap.source)
@@ -78,13 +80,35 @@ class Router:
         if (written - index).names.isdisjoint(self._family.indices):
             return written
         least, greatest = self._family.bounds(carried[axis] - index, points)
-        return index + least if least is not None and least == greatest and abs(least) <= 1 else None
+        if least is not None and least == greatest and abs(least) <= 1:
+            return index + least
+        start = self._start(axis)
+        if start is not None and self._family.is_subset(
+            points, self._family.where(Constraint(index - start, True))
+        ):
+            jump = carried[axis] - start
+            return (
+                index + jump
+                if jump.names.isdisjoint((*self._family.indices, *self._family.system.symbols))
+                else None
+            )
+        return None
+
+    def _start(self, axis: int) -> Affine | None:
+        """The least value of an index in the domain, if routes may wrap round to it."""
+        family = self._family
+        sides = (side for c in (family.system.domain or Domain()).constraints() for side in c.inequalities())
+        starts = (family.here[axis] - side for side in sides if self._may_wrap)
+        return next((start for start in starts if start.names.isdisjoint(family.indices)), None)
 
     def _legs(self, points: isl.Set, carried: Forms, far: list[int]) -> Iterator[_Leg]:
         for (direction, steady), axis in product(lines(self._family, points, carried, far), far):
             if abs(direction[axis]) == 1:
                 distance = (self._family.here[axis] - steady[axis]) * direction[axis]
                 least, greatest = self._family.bounds(distance, points)
+                is_backward = sum(map(abs, direction)) == 1 and greatest is not None and greatest <= 0
+                if is_backward and (start := self._start(axis)) is not None:
+                    yield _Leg(steady, direction, self._family.here[axis] - start)
                 # If all the readers lie to one side, the pipe starts beside the target and not on it.
                 side = (least is not None and least > 0) - (greatest is not None and greatest < 0)
                 for shift in dict.fromkeys((side, 0, 1, -1)):

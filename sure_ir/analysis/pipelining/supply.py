@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import islpy as isl
 
-from sure_ir.analysis.geometry import spell, spell_at, when
+from sure_ir.analysis.geometry import Point, spell, spell_at, when
 from sure_ir.analysis.pipelining.family import Family
 from sure_ir.analysis.pipelining.inlets import enter
 from sure_ir.analysis.pipelining.pipes import Feed, Pipe, lines, pipes_of
@@ -15,17 +15,33 @@ from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.model import Definition
 
 
-def supply(family: Family, equation: Definition, tap: ex.Access) -> Feed:
+class NoRoute(SureError):
+    """No pipes serve `tap`. `point` is a reader that lies far from its target, at `sizes`."""
+
+    def __init__(
+        self, family: Family, equation: Definition, tap: ex.Access, points: isl.Set, why: tuple[str, str]
+    ) -> None:
+        self.tap, (self.reason, hint) = tap, why
+        self.point, target, self.sizes = _far_reader(family, tap, points)
+        super().__init__(
+            f"cannot make the tap {tap} in '{equation.target}' uniform: {self.reason}; at "
+            f"{spell_at(family.indices, self.point)} it reads {tap.source}{spell(target)}{when(self.sizes)}",
+            tap.location or equation.location,
+            f"{hint}; lowering takes the tap as it is",
+        )
+
+
+def supply(family: Family, equation: Definition, tap: ex.Access, may_wrap: bool) -> Feed:
     """A uniform read that gives the value of `tap` at every point of `equation`."""
-    feeds = _feeds(family, equation, tap)
+    feeds = _feeds(family, equation, tap, may_wrap)
     if len(feeds) == 1:
         return feeds[0]
     gathered = Pipe(tap.indices, (0,) * len(family.here), feeds=feeds)
     return Feed(family.points(equation), family.here, gathered)
 
 
-def _feeds(family: Family, equation: Definition, tap: ex.Access) -> list[Feed]:
-    router = Router(family, tap)
+def _feeds(family: Family, equation: Definition, tap: ex.Access, may_wrap: bool) -> list[Feed]:
+    router = Router(family, tap, may_wrap)
     points, readers_of = family.points(equation), family.function(tap.indices).reverse()
     computed = points.intersect(family.computed(tap.source).apply(readers_of))
     whole = router.route(points)
@@ -60,18 +76,13 @@ def _insist(
     else:
         reason = "no chain of straight pipelines brings each reader its own value"
         hint = "read the value in two stages, through a variable of your own"
-    raise SureError(
-        f"cannot make the tap {tap} in '{equation.target}' uniform: {reason}{_example(family, tap, points)}",
-        tap.location or equation.location,
-        f"{hint}; lowering takes the tap as it is",
-    )
+    raise NoRoute(family, equation, tap, points, (reason, hint))
 
 
-def _example(family: Family, tap: ex.Access, points: isl.Set) -> str:
+def _far_reader(family: Family, tap: ex.Access, points: isl.Set) -> tuple[Point, Point, dict[str, int]]:
     """A reader that is more than a step from its target, if there is one."""
     offsets = [form - index for form, index in zip(tap.indices, family.here, strict=True)]
     beyond = Domain(tuple((Constraint(offset * sign - 2),) for offset in offsets for sign in (1, -1)))
     far = points.intersect(family.set(family.indices, beyond))
     reads = family.function(tap.indices).intersect_domain(points if family.is_empty(far) else far)
-    point, target, sizes = family.witness(reads)
-    return f"; at {spell_at(family.indices, point)} it reads {tap.source}{spell(target)}{when(sizes)}"
+    return family.witness(reads)

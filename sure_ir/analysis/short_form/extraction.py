@@ -8,20 +8,14 @@ from dataclasses import replace
 import islpy as isl
 
 from sure_ir.analysis.bodies import Place
+from sure_ir.analysis.pipelining.family import at_all_sizes
 from sure_ir.analysis.sets import DIM, Polyhedra, bounded
 from sure_ir.analysis.short_form.reductions import extreme_of, identity
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
+from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System
 
 Rule = Callable[[ex.Reduction, Place], ex.Expr]
-
-
-def at_all_sizes(system: System) -> Polyhedra:
-    """Every parameter is a symbol. The symbolic ones are at least 1, and no extent is negative."""
-    extents = (extent for tensor in system.tensors.values() for extent in tensor.extents)
-    floors = (Affine.of(name) - 1 for name in system.symbols)
-    return Polyhedra(tuple(system.parameters), map(Constraint, dict.fromkeys((*floors, *extents))))
 
 
 def terms_of(reduction: ex.Reduction, place: Place) -> Place:
@@ -43,12 +37,12 @@ def shadow(place: Place, kept: Iterable[str]) -> Place:
 class Extraction:
     """A system whose reductions are being rewritten, and the variables that this adds."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, polyhedra: Polyhedra | None = None) -> None:
         self.system = system
-        self.polyhedra = at_all_sizes(system)
+        self.polyhedra = polyhedra or at_all_sizes(system)
         self.owner = system.definitions[0] if system.definitions else None
         """The definition that is being rewritten."""
-        self._taken = {*system.tensors, *system.variables, *system.parameters}
+        self._taken = {*system.declared, *system.variables, *system.parameters}
         self._definitions: list[Definition] = []
         self._known: dict[tuple[ex.Expr, tuple[str, ...]], list[tuple[isl.Set, ex.Tap]]] = {}
 

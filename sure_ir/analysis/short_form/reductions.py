@@ -22,6 +22,12 @@ class Loop:
     starts: tuple[Affine, ...]
     stops: tuple[Affine, ...]
 
+    @property
+    def range(self) -> Domain:
+        axis = Affine.of(self.axis)
+        sides = [axis - start for start in self.starts] + [stop - 1 - axis for stop in self.stops]
+        return Domain.where(*map(Constraint, sides))
+
 
 def with_reduce_nodes(system: System) -> System:
     """`argmax` and `argmin` must have been taken out."""
@@ -56,6 +62,11 @@ def loops_over(axes: tuple[str, ...], points: Domain) -> tuple[list[Loop], Domai
             loop = _loop(axis, own + _shadow(axes[depth:], points))
         loops.append(loop)
     return loops, Domain.where(*remaining)
+
+
+def bounding_loop(index: str, indices: tuple[str, ...], points: Domain) -> Loop:
+    """A loop over `index` that covers all `points`, whatever their other `indices` are."""
+    return _loop(index, _shadow((index, *(other for other in indices if other != index)), points))
 
 
 def _is_bound(constraint: Constraint, axis: str) -> bool:

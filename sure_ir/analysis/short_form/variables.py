@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sure_ir.analysis.fills import guarded_read
@@ -22,26 +22,33 @@ def with_variables(system: System) -> System:
     read = {access.source for access in ex.reads(*(d.body for d in system.definitions))}
     copied = [tensor for tensor in system.outputs if tensor.name in read]
     computed = {tensor.name: tensor for tensor in (*system.short.locals, *copied)}
-    by_tensor: dict[str, list[Definition]] = {}
-    for definition in system.definitions:
-        by_tensor.setdefault(definition.target, []).append(definition)
-    definitions = []
-    for name, written in by_tensor.items():
-        tensor, names = system.declared[name], _index_names(system, system.declared[name], written)
-        for definition in _disjoint(system, [_at_full_rank(system, d, names) for d in written]):
-            body = _tapping(definition.body, computed)
-            if name in computed:
-                body = ex.convert(body, ex.computed_as(tensor.element))
-                definition = replace(definition, kind="equation", subscripts=())
-            definitions.append(replace(definition, body=body))
-    definitions += [_copy(system, tensor, by_tensor.get(tensor.name, [])) for tensor in copied]
+    written, definitions = at_full_rank(system), []
+    for definition in written:
+        body = _tapping(definition.body, computed)
+        if definition.target in computed:
+            body = ex.convert(body, ex.computed_as(body.type))
+            definition = replace(definition, kind="equation", subscripts=())
+        definitions.append(replace(definition, body=body))
+    definitions += [_copy(system, t, [d for d in written if d.target == t.name]) for t in copied]
     outputs = tuple(replace(tensor, fill=None, zeroed=False) for tensor in system.outputs)
     return replace(system, short=None, outputs=outputs).with_definitions(
         sorted(definitions, key=lambda definition: definition.is_output)
     )
 
 
-def bound_names(definition: Definition) -> set[str]:
+def at_full_rank(system: System) -> list[Definition]:
+    """The definitions, each with an index for every extent and with all its constraints spelt out."""
+    by_tensor: dict[str, list[Definition]] = {}
+    for definition in system.definitions:
+        by_tensor.setdefault(definition.target, []).append(definition)
+    definitions = []
+    for name, written in by_tensor.items():
+        names = _index_names(system, system.declared[name], written)
+        definitions += _disjoint(system, [_with_all_indices(system, d, names) for d in written])
+    return definitions
+
+
+def _bound_names(definition: Definition) -> set[str]:
     """Its indices, and those of its reductions."""
     reductions = (node for node in ex.walk(definition.body) if isinstance(node, ex.Reduction))
     return set(definition.indices).union(*(reduction.axes for reduction in reductions))
@@ -56,9 +63,9 @@ def _index_names(system: System, tensor: Tensor, definitions: list[Definition]) 
     return tuple(names)
 
 
-def _at_full_rank(system: System, definition: Definition, usual: tuple[str, ...]) -> Definition:
+def _with_all_indices(system: System, definition: Definition, usual: tuple[str, ...]) -> Definition:
     """With an index in place of each constant subscript, and the extents among its constraints."""
-    taken = bound_names(definition) | system.parameters.keys()
+    taken = _bound_names(definition) | system.parameters.keys()
     indices, pins = [], []
     for subscript, name in zip(definition.subscripts, usual, strict=True):
         if subscript.name in definition.indices:
@@ -92,20 +99,25 @@ def _disjoint(system: System, definitions: list[Definition]) -> list[Definition]
 
 
 def _tapping(body: ex.Expr, computed: Mapping[str, Tensor]) -> ex.Expr:
-    def tap(read: ex.Read) -> ex.Expr:
+    def tap(read: ex.Read) -> ex.Expr | None:
+        if read.source not in computed:
+            return None
         value = ex.Tap(read.source, read.indices, read.location, type=ex.computed_as(read.type))
         return guarded_read(computed[read.source], read, value)
 
-    stored: dict[ex.Expr, ex.Expr] = {}
-    """The variable behind each narrow value, which holds it exactly."""
+    return with_reads_replaced(body, tap)
+
+
+def with_reads_replaced(body: ex.Expr, replacement: Callable[[ex.Read], ex.Expr | None]) -> ex.Expr:
+    """A replacement holds the element's exact value, in the type in which that is computed."""
+    wide: dict[ex.Expr, ex.Expr] = {}
 
     def rule(node: ex.Expr) -> ex.Expr:
-        if isinstance(node, ex.Read) and node.source in computed:
-            value = tap(node)
-            stored[narrow := ex.convert(value, node.type)] = value
+        if isinstance(node, ex.Read) and (value := replacement(node)) is not None:
+            wide[narrow := ex.convert(value, node.type)] = value
             return narrow
-        if isinstance(node, ex.Apply) and node.op == "convert" and node.operands[0] in stored:
-            return ex.convert(stored[node.operands[0]], node.type)
+        if isinstance(node, ex.Apply) and node.op == "convert" and node.operands[0] in wide:
+            return ex.convert(wide[node.operands[0]], node.type)
         return node
 
     return ex.rewrite(body, rule)

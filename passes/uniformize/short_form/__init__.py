@@ -1,0 +1,77 @@
+"""From the short form to uniform systems."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sure_ir.analysis.checks import check_system
+from sure_ir.analysis.geometry import spell, spell_at, when
+from sure_ir.analysis.pipelining import Family, NoRoute
+from sure_ir.analysis.sets import bounded
+from sure_ir.diagnostics import SureError
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.model import System
+from sure_ir.passes.uniformize.pipes import legal_under, with_pipes
+from sure_ir.passes.uniformize.short_form.assembly import Assembly
+from sure_ir.passes.uniformize.short_form.flows import with_flows
+from sure_ir.passes.uniformize.short_form.partition import Partition
+
+
+def uniform_systems(system: System) -> list[System]:
+    """Systems that give the same outputs when run in order. Some locals pass between them as tensors."""
+    check_system(system)
+    with bounded("make uniform", system.location):
+        systems = [_uniform(frame, assembly) for frame, assembly in Partition(system).parts()]
+        for each in systems:
+            check_system(each)
+        return systems if system.tau is None else [_with_tau(systems, system, system.tau)]
+
+
+def _uniform(frame: System, assembly: Assembly) -> System:
+    failure = None
+    polyhedra = assembly.layout.polyhedra
+    for domain in assembly.domains():
+        try:
+            piped = with_pipes(assembly.system(replace(frame, domain=domain)), polyhedra)
+        except NoRoute as error:
+            failure = failure or error
+            continue
+        assembly.reserve(piped.variables)
+        return with_flows(Family(piped, polyhedra), assembly.name_for)
+    assert failure is not None
+    raise _in_the_way(failure, assembly)
+
+
+def _in_the_way(failure: NoRoute, assembly: Assembly) -> SureError:
+    origin = assembly.origins.get(failure.tap)
+    if origin is None:
+        what, example = "the result of this reduction", ""
+    else:
+        values = dict(zip(assembly.indices, failure.point, strict=True))
+        point = {index: values[name] for index, name in origin.indices.items()}
+        element = [form.evaluate(failure.sizes | point) for form in origin.read.indices]
+        what = f"the read {origin.read}"
+        example = f"; at {spell_at(list(point), tuple(point.values()))} it is {origin.read.source}"
+        example += "".join(f"[{subscript}]" for subscript in element) + when(failure.sizes)
+    return SureError(
+        f"found no uniform system, because of {what}: {failure.reason}{example}",
+        origin.read.location if origin else failure.diagnostic.location,
+        "every back end takes the short form as it is; only schedules and arrays need a uniform system",
+    )
+
+
+def _with_tau(systems: list[System], original: System, tau: tuple[int, ...]) -> System:
+    system = systems[0]
+    if len(systems) > 1:
+        raise SureError(
+            f"a tau is for one system, but this file becomes {len(systems)}",
+            original.location,
+            "leave it out, and let --assign-schedule or --schedule auto find one for each",
+        )
+    if len(tau) != len(system.indices):
+        raise SureError(
+            f"tau needs {len(system.indices)} entries, for {spell(system.indices)}, not {len(tau)}",
+            original.location,
+        )
+    copies = {name for name, own in system.variables.items() if all(isinstance(d.body, ex.Tap) for d in own)}
+    return replace(legal_under(system, copies, tau) or system, tau=tau)

@@ -1,0 +1,213 @@
+"""Which definitions share a system, and the tensors that pass between systems."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sure_ir.analysis.bodies import Place
+from sure_ir.analysis.graphs import components
+from sure_ir.analysis.pipelining.family import at_all_sizes
+from sure_ir.analysis.short_form.extraction import Extraction
+from sure_ir.analysis.short_form.reductions import bounding_loop, loops_over
+from sure_ir.analysis.short_form.variables import at_full_rank
+from sure_ir.diagnostics import SureError
+from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
+from sure_ir.dialects.model import Definition, System, Tensor
+from sure_ir.passes.uniformize.short_form.assembly import Assembly
+from sure_ir.passes.uniformize.short_form.layout import Layout
+from sure_ir.passes.uniformize.short_form.statements import Expansion, Statement
+
+_MOST_FUSED = 16
+"""Tensors that join one system by choice. Each that joins has the whole system laid out again."""
+
+
+class Partition:
+    """Tensors that depend on one another share a system. So do those that read others only next door."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        # A size that is positive stays so, which keeps the empty cases out of the result.
+        self._polyhedra = at_all_sizes(
+            system, [n for n, value in system.parameters.items() if (value or 0) > 0]
+        )
+        self._tensors = dict(system.declared)
+        self._definitions: dict[str, list[Definition]] = {tensor.name: [] for tensor in system.outputs}
+        for definition in self._with_shared_reductions():
+            self._definitions.setdefault(definition.target, []).append(definition)
+        self._expansions: dict[str, Expansion] = {}
+
+    def _with_shared_reductions(self) -> Iterator[Definition]:
+        """A reduction that several points share becomes a local."""
+        extraction = Extraction(self._system.with_definitions(at_full_rank(self._system)), self._polyhedra)
+
+        def rule(reduction: ex.Reduction, place: Place) -> ex.Expr:
+            has_gaps = not loops_over(reduction.axes, reduction.range)[1].is_universe
+            if reduction.operator.startswith("arg") and has_gaps:
+                return extraction.without_arg(reduction, place)
+            return extraction.hoisted(reduction, place)
+
+        shared = extraction.rewritten(rule)
+        origins = {name: self._declare(name, own) for name, own in shared.variables.items()}
+
+        def as_read(node: ex.Expr) -> ex.Expr:
+            if not isinstance(node, ex.Tap):
+                return node
+            subscripts = tuple(
+                form - low for form, low in zip(node.indices, origins[node.source], strict=True)
+            )
+            return ex.Read(node.source, subscripts, node.location, type=node.type)
+
+        for definition in shared.definitions:
+            if not definition.is_output:
+                shifted = zip(variables(definition.indices), origins[definition.target], strict=True)
+                definition = definition.substitute(definition.at(index + low for index, low in shifted))
+            yield replace(definition, body=ex.rewrite(definition.body, as_read))
+
+    def _declare(self, name: str, definitions: list[Definition]) -> list[Affine]:
+        """A tensor that holds a variable, and the point that is its first element."""
+        first = definitions[0]
+        points = Domain(tuple(piece for definition in definitions for piece in definition.domain.pieces))
+        loops = [bounding_loop(index, first.indices, points) for index in first.indices]
+        extents = tuple(loop.stops[0] - loop.starts[0] for loop in loops)
+        self._tensors[name] = Tensor(name, first.body.type, extents, location=first.location)
+        return [loop.starts[0] for loop in loops]
+
+    def _reads(self, tensor: str) -> list[str]:
+        bodies = (definition.body for definition in self._definitions.get(tensor, ()))
+        return list(dict.fromkeys(read.source for read in ex.reads(*bodies)))
+
+    def _layout(self, names: list[str]) -> Layout:
+        for name in names:
+            if name not in self._expansions:
+                expansion = self._expansions[name] = Expansion(frozenset(self._definitions))
+                for definition in self._definitions[name]:
+                    place = Place.of(self._polyhedra, definition)
+                    expansion.add(Statement(name, place, definition.body, definition.location))
+        statements = [statement for name in names for statement in self._expansions[name].statements]
+        chains = {key: chain for name in names for key, chain in self._expansions[name].chains.items()}
+        return Layout(statements, chains, {name: self._tensors[name] for name in names}, self._polyhedra)
+
+    def _looked_up(self, names: list[str]) -> ex.Read | None:
+        """A read of one of these tensors, by one of them, whose subscript is not affine."""
+        nodes = ex.walk(*(definition.body for name in names for definition in self._definitions[name]))
+        reads = ex.reads(*(node.body for node in nodes if isinstance(node, ex.Lookup)))
+        return next((read for read in reads if read.source in names), None)
+
+    def _clusters(self) -> list[list[str]]:
+        inputs = {tensor.name for tensor in self._system.inputs}
+        needs: dict[str, list[str]] = {}
+        pending = [tensor.name for tensor in reversed(self._system.outputs)]
+        while pending:
+            if (name := pending.pop()) not in needs:
+                self._definitions.setdefault(name, [])
+                needs[name] = [source for source in self._reads(name) if source not in inputs]
+                pending += reversed(needs[name])
+        clusters: list[list[str]] = []
+        for group in components(needs):
+            group.sort(key=list(self._tensors).index)
+            if read := self._looked_up(group):
+                raise SureError(
+                    f"found no uniform system, as this read of '{read.source}' wraps round a symbolic size",
+                    read.location,
+                    "give the size a value with -D",
+                )
+            sources = {source for name in group for source in needs[name]}
+            first = len(clusters)
+            while first and not sources.isdisjoint(clusters[first - 1]):
+                first -= 1
+            start = next(
+                (n for n in range(first, len(clusters)) if self._may_fuse(clusters[n:], group)), len(clusters)
+            )
+            clusters[start:] = [[*(name for cluster in clusters[start:] for name in cluster), *group]]
+        return clusters
+
+    def _may_fuse(self, producers: list[list[str]], group: list[str]) -> bool:
+        earlier = [name for cluster in producers for name in cluster]
+        # A system rounds only what it writes to a tensor.
+        is_rounded = any(self._tensors[name].element not in ex.COMPUTED for name in earlier)
+        if len(earlier) + len(group) > _MOST_FUSED or is_rounded or self._looked_up(earlier + group):
+            return False
+        layout = self._layout(earlier + group)
+        if len(layout.indices) > max(len(self._layout(names).indices) for names in (*producers, group)):
+            return False
+        return all(
+            (target - own).is_constant
+            for name in group
+            for variable in (name, *self._expansions[name].chains)
+            for placed in layout.placed.get(variable, ())
+            for _, targets in layout.resolved(placed)
+            for access, position in targets.items()
+            if access.source in earlier
+            for target, own in zip(position, placed.position, strict=True)
+        )
+
+    def _in_declared_order(self) -> list[list[str]]:
+        """A file declares outputs as it computes them. One that is needed too early is copied out later."""
+        clusters, latest = self._clusters(), 0
+        for tensor in self._system.outputs:
+            position = next(n for n, cluster in enumerate(clusters) if tensor.name in cluster)
+            if position < latest:
+                self._postpone(tensor)
+                return self._in_declared_order()
+            latest = position
+        return clusters
+
+    def _postpone(self, tensor: Tensor) -> None:
+        early = fresh_name(f"{tensor.name}_early", [*self._tensors, *self._system.parameters])
+
+        def renamed(node: ex.Expr) -> ex.Expr:
+            return (
+                replace(node, source=early)
+                if isinstance(node, ex.Read) and node.source == tensor.name
+                else node
+            )
+
+        self._tensors[early], self._expansions = replace(tensor, name=early), {}
+        self._definitions = {
+            early if name == tensor.name else name: [
+                replace(d, body=ex.rewrite(d.body, renamed)) for d in own
+            ]
+            for name, own in self._definitions.items()
+        }
+        indices = tuple(fresh_name(f"i{n}", self._system.parameters) for n in range(len(tensor.extents)))
+        point = variables(indices)
+        body = ex.Read(early, point, tensor.location, type=tensor.element)
+        box = Domain.box(point, tensor.extents)
+        self._definitions[tensor.name] = [
+            Definition("output", tensor.name, indices, box, body, location=tensor.location)
+        ]
+
+    def parts(self) -> Iterator[tuple[System, Assembly]]:
+        """For each system in turn, one with its tensors and nothing else yet, and its statements."""
+        system, clusters = self._system, self._in_declared_order()
+        outputs, undeclared = [t.name for t in system.outputs], [t.name for t in system.inputs]
+        reads = [{source for name in names for source in self._reads(name)} - {*names} for names in clusters]
+        for number, names in enumerate(clusters):
+            # Inputs are declared in order, and the last system takes those that nothing reads.
+            used = [n for n, name in enumerate(undeclared) if name in reads[number] or names is clusters[-1]]
+            count = max(used, default=-1) + 1
+            declared, undeclared = undeclared[:count], undeclared[count:]
+            wanted = set(outputs).union(*reads[number + 1 :])
+            leaving = [t for name, t in self._tensors.items() if name in names and name in wanted]
+            assembly = Assembly(self._layout(names), {tensor.name for tensor in leaving})
+            frame = replace(
+                system,
+                indices=assembly.indices,
+                inputs=tuple(
+                    replace(t, zeroed=False)
+                    for n, t in self._tensors.items()
+                    if n in (*reads[number], *declared)
+                ),
+                outputs=tuple(replace(tensor, zeroed=True) for tensor in leaving),
+                definitions=(),
+                name=system.name if len(clusters) == 1 else leaving[0].name,
+                tau=None,
+                data={name: values for name, values in system.data.items() if name in declared},
+                location=next(
+                    (d.location for name in names for d in self._definitions[name]), system.location
+                ),
+                short=None,
+            )
+            yield frame, assembly
