@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from sure_ir.analysis.checks import check_system
-from sure_ir.analysis.pipelining import narrowed
+from sure_ir.analysis.pipelining import Family, Style, narrowed
 from sure_ir.analysis.sets import bounded
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.diagnostics import SureError, remark
@@ -38,7 +38,7 @@ def uniformize(system: System) -> System:
         return system
     untimed = system.with_definitions(replace(d, time=None) for d in system.definitions)
     with bounded("make uniform", system.location):
-        piped = with_pipes(narrowed(untimed))
+        piped = with_pipes(Family(narrowed(untimed)), Style())
         if system.tau is None:
             return piped
         if legal := legal_under(piped, piped.variables.keys() - system.variables.keys(), system.tau):

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from sure_ir.analysis.pipelining import Family, supply
+from sure_ir.analysis.graphs import component_numbers
+from sure_ir.analysis.pipelining import Family, Style, supply
 from sure_ir.analysis.schedule.linear import Space, judge
 from sure_ir.analysis.schedule.search import best_linear
-from sure_ir.analysis.sets import EffortError, Polyhedra, bounded
+from sure_ir.analysis.sets import EffortError, bounded
 from sure_ir.analysis.uniformity import classify_taps
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
@@ -17,20 +18,19 @@ from sure_ir.passes.uniformize.bypass import bypassed
 from sure_ir.passes.uniformize.plumbing import Plumbing
 
 
-def with_pipes(system: System, polyhedra: Polyhedra | None = None) -> System:
+def with_pipes(family: Family, style: Style) -> System:
     """Pipes between neighbours. If those leave no linear schedule, pipes that wrap round may."""
-    family = Family(system, polyhedra)
-    piped = _piped(family, may_wrap=False)
-    if piped.variables.keys() <= system.variables.keys() or _has_linear_schedule(piped):
+    piped = _piped(family, style)
+    if piped.variables.keys() <= family.system.variables.keys() or has_linear_schedule(piped):
         return piped
     try:
-        wrapped = _piped(family, may_wrap=True)
+        wrapped = _piped(family, replace(style, wraps=True))
     except SureError:
         return piped
-    return wrapped if wrapped != piped and _has_linear_schedule(wrapped) else piped
+    return wrapped if wrapped != piped and has_linear_schedule(wrapped) else piped
 
 
-def _has_linear_schedule(system: System) -> bool:
+def has_linear_schedule(system: System) -> bool:
     try:
         with bounded("schedule", system.location):
             return best_linear(Space(system), "step", flux=False) is not None
@@ -38,8 +38,11 @@ def _has_linear_schedule(system: System) -> bool:
         return False
 
 
-def _piped(family: Family, may_wrap: bool) -> System:
+def _piped(family: Family, style: Style) -> System:
     system, plumbing = family.system, Plumbing(family)
+    component = component_numbers(
+        (e.target, tap.source) for e in system.of_kind("equation") for tap in ex.taps(e.body)
+    )
     far = {(each.equation, each.tap) for each in classify_taps(system) if each.kind != "uniform"}
 
     def rewired(equation: Definition) -> Definition:
@@ -47,7 +50,11 @@ def _piped(family: Family, may_wrap: bool) -> System:
             if not isinstance(node, ex.Tap) or (equation, node) not in far:
                 return node
             with bounded(f"make the tap {node} uniform", node.location or equation.location):
-                return plumbing.connect(node, supply(family, equation, node, may_wrap))
+                # A link across the whole domain is worth its length only inside a recurrence.
+                own = replace(
+                    style, wraps=style.wraps and component[equation.target] == component[node.source]
+                )
+                return plumbing.connect(node, supply(family, equation, node, own))
 
         return replace(equation, body=ex.rewrite(equation.body, rule))
 

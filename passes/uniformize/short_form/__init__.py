@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.geometry import spell, spell_at, when
-from sure_ir.analysis.pipelining import Family, NoRoute
+from sure_ir.analysis.pipelining import Family, NoRoute, Style
 from sure_ir.analysis.sets import bounded
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import System
-from sure_ir.passes.uniformize.pipes import legal_under, with_pipes
+from sure_ir.passes.uniformize.pipes import has_linear_schedule, legal_under, with_pipes
 from sure_ir.passes.uniformize.short_form.assembly import Assembly
+from sure_ir.passes.uniformize.short_form.faces import with_tidy_faces
 from sure_ir.passes.uniformize.short_form.flows import with_flows
+from sure_ir.passes.uniformize.short_form.merging import with_merged_pipes
 from sure_ir.passes.uniformize.short_form.partition import Partition
 
 
@@ -32,14 +34,24 @@ def _uniform(frame: System, assembly: Assembly) -> System:
     polyhedra = assembly.layout.polyhedra
     for domain in assembly.domains():
         try:
-            piped = with_pipes(assembly.system(replace(frame, domain=domain)), polyhedra)
+            piped = _piped(Family(assembly.system(replace(frame, domain=domain)), polyhedra))
         except NoRoute as error:
             failure = failure or error
             continue
         assembly.reserve(piped.variables)
-        return with_flows(Family(piped, polyhedra), assembly.name_for)
+        return with_tidy_faces(Family(with_flows(Family(piped, polyhedra), assembly.name_for), polyhedra))
     assert failure is not None
     raise _in_the_way(failure, assembly)
+
+
+def _piped(family: Family) -> System:
+    """With as few variables as leave a linear schedule, if anything does."""
+    piped = with_pipes(family, Style(starts_beside=False))
+    pipes = piped.variables.keys() - family.system.variables.keys()
+    if not pipes:
+        return piped
+    merged = with_merged_pipes(Family(piped, family.polyhedra), pipes)
+    return merged if has_linear_schedule(merged) or not has_linear_schedule(piped) else piped
 
 
 def _in_the_way(failure: NoRoute, assembly: Assembly) -> SureError:

@@ -159,16 +159,15 @@ class Assembly:
             yield box
 
     def system(self, frame: System) -> System:
-        """`frame` has the domain and the tensors."""
+        """`frame` has the domain and the tensors. The inputs are regions, which pipes find simpler."""
         family = Family(frame, self.layout.polyhedra)
-        read = {tap.source for tap in ex.taps(*(definition.body for definition in self._points))}
         definitions: list[Definition] = []
         for definition, points in self._points.items():
             if definition.kind == "equation":
                 parts = family.convex_parts(points, family.domain)
                 definitions += [replace(definition, domain=part) for part in parts]
-            elif definition.is_output or definition.target in read:
-                definitions += faces_at(family, definition, points)
+            else:
+                definitions += faces_at(family, definition, points, None if definition.is_output else [])
         written = {definition.target for definition in definitions if definition.is_output}
         definitions += [self._zeros(frame, name) for t in frame.outputs if (name := t.name) not in written]
         return frame.with_definitions(definitions)

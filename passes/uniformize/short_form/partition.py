@@ -23,15 +23,21 @@ _MOST_FUSED = 16
 """Tensors that join one system by choice. Each that joins has the whole system laid out again."""
 
 
+def _positive_sizes(system: System) -> list[Affine]:
+    """The fixed parameters and the extents that are at least 1 as they stand."""
+    values = {name: Affine.of(value) for name, value in system.parameters.items() if value is not None}
+    extents = (extent for tensor in system.declared.values() for extent in tensor.extents)
+    sizes = (size for size in (*variables(values), *extents) if size.names and size.names <= values.keys())
+    return [size for size in sizes if size.substitute(values).constant > 0]
+
+
 class Partition:
     """Tensors that depend on one another share a system. So do those that read others only next door."""
 
     def __init__(self, system: System) -> None:
         self._system = system
         # A size that is positive stays so, which keeps the empty cases out of the result.
-        self._polyhedra = at_all_sizes(
-            system, [n for n, value in system.parameters.items() if (value or 0) > 0]
-        )
+        self._polyhedra = at_all_sizes(system, _positive_sizes(system))
         self._tensors = dict(system.declared)
         self._definitions: dict[str, list[Definition]] = {tensor.name: [] for tensor in system.outputs}
         for definition in self._with_shared_reductions():

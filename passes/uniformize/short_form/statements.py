@@ -195,7 +195,7 @@ def _outermost(body: ex.Expr) -> list[ex.Expr]:
 
 
 def _unwrapped(read: ex.Read, place: Place) -> ex.Expr:
-    """A choice among reads that lack one of its divisions, if that has few quotients, as `(i+1) mod 8` has."""
+    """A choice of reads without one of its divisions, if that has few quotients, as `(i+1) mod 8` has."""
     for axis, form in enumerate(read.indices):
         for atom, factor in form.terms:
             if not isinstance(atom, Division):

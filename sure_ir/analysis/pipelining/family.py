@@ -17,10 +17,10 @@ from sure_ir.dialects.constraints import upright
 from sure_ir.dialects.model import System
 
 
-def at_all_sizes(system: System, positive: Iterable[str] = ()) -> Polyhedra:
+def at_all_sizes(system: System, positive: Iterable[Affine] = ()) -> Polyhedra:
     """Every parameter is a symbol. No extent is negative, and symbolic or `positive` ones are at least 1."""
     extents = [extent for tensor in system.declared.values() for extent in tensor.extents]
-    floors = [Affine.of(name) - 1 for name in (*system.symbols, *positive)]
+    floors = [size - 1 for size in (*variables(system.symbols), *positive)]
     return Polyhedra(tuple(system.parameters), map(Constraint, dict.fromkeys(floors + extents)))
 
 

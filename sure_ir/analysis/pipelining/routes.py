@@ -24,6 +24,16 @@ _LEGS_TRIED = 200
 
 
 @dataclass(frozen=True)
+class Style:
+    """Which routes to prefer."""
+
+    wraps: bool = False
+    """A value that would travel against a flow jumps to where that starts, and travels with it."""
+    starts_beside: bool = True
+    """A pipe starts a step from its source, as a plain `tau` needs, rather than on it."""
+
+
+@dataclass(frozen=True)
 class _Leg:
     carried: Forms
     direction: Point
@@ -33,9 +43,8 @@ class _Leg:
 
 
 class Router:
-    def __init__(self, family: Family, tap: ex.Access, may_wrap: bool) -> None:
-        """With `may_wrap`, a value that would go back along an index jumps to its start instead."""
-        self._may_wrap = may_wrap
+    def __init__(self, family: Family, tap: ex.Access, style: Style) -> None:
+        self._style = style
         self._family = family
         self._tap = tap
         self._defined = family.defined(tap.source)
@@ -82,36 +91,35 @@ class Router:
         least, greatest = self._family.bounds(carried[axis] - index, points)
         if least is not None and least == greatest and abs(least) <= 1:
             return index + least
-        start = self._start(axis)
-        if start is not None and self._family.is_subset(
-            points, self._family.where(Constraint(index - start, True))
-        ):
-            jump = carried[axis] - start
-            return (
-                index + jump
-                if jump.names.isdisjoint((*self._family.indices, *self._family.system.symbols))
-                else None
-            )
+        family = self._family
+        start = self._upstream_end(axis, carried)
+        if start is not None and family.is_subset(points, family.where(Constraint(index - start, True))):
+            return index + (carried[axis] - start)
         return None
 
-    def _start(self, axis: int) -> Affine | None:
-        """The least value of an index in the domain, if routes may wrap round to it."""
-        family = self._family
+    def _upstream_end(self, axis: int, carried: Forms) -> Affine | None:
+        """The end of the domain to which a route may wrap round: that at which the flows along `axis` start."""
+        family, index = self._family, self._family.here[axis]
+        taps = ex.taps(*(equation.body for equation in family.system.of_kind("equation")))
+        offsets = (tap.indices[axis] - index for tap in taps)
+        signs = {offset.constant < 0 for offset in offsets if offset.is_constant and offset.constant}
+        if not self._style.wraps or len(signs) != 1:
+            return None
         sides = (side for c in (family.system.domain or Domain()).constraints() for side in c.inequalities())
-        starts = (family.here[axis] - side for side in sides if self._may_wrap)
-        return next((start for start in starts if start.names.isdisjoint(family.indices)), None)
+        ends = (index - side if True in signs else index + side for side in sides)
+        fixed = {name for name, value in family.system.parameters.items() if value is not None}
+        return next((end for end in ends if end.names | carried[axis].names <= fixed), None)
 
     def _legs(self, points: isl.Set, carried: Forms, far: list[int]) -> Iterator[_Leg]:
         for (direction, steady), axis in product(lines(self._family, points, carried, far), far):
             if abs(direction[axis]) == 1:
                 distance = (self._family.here[axis] - steady[axis]) * direction[axis]
                 least, greatest = self._family.bounds(distance, points)
-                is_backward = sum(map(abs, direction)) == 1 and greatest is not None and greatest <= 0
-                if is_backward and (start := self._start(axis)) is not None:
+                if sum(map(abs, direction)) == 1 and (start := self._upstream_end(axis, steady)) is not None:
                     yield _Leg(steady, direction, self._family.here[axis] - start)
                 # If all the readers lie to one side, the pipe starts beside the target and not on it.
                 side = (least is not None and least > 0) - (greatest is not None and greatest < 0)
-                for shift in dict.fromkeys((side, 0, 1, -1)):
+                for shift in dict.fromkeys((side if self._style.starts_beside else 0, 0, 1, -1)):
                     yield _Leg(steady, direction, distance - shift)
 
     def _detours(self, points: isl.Set, carried: Forms, far: list[int]) -> Iterator[_Leg]:

@@ -8,7 +8,7 @@ from sure_ir.analysis.geometry import Point, spell, spell_at, when
 from sure_ir.analysis.pipelining.family import Family
 from sure_ir.analysis.pipelining.inlets import enter
 from sure_ir.analysis.pipelining.pipes import Feed, Pipe, lines, pipes_of
-from sure_ir.analysis.pipelining.routes import Router
+from sure_ir.analysis.pipelining.routes import Router, Style
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Constraint, Domain
@@ -31,17 +31,17 @@ class NoRoute(SureError):
         )
 
 
-def supply(family: Family, equation: Definition, tap: ex.Access, may_wrap: bool) -> Feed:
+def supply(family: Family, equation: Definition, tap: ex.Access, style: Style) -> Feed:
     """A uniform read that gives the value of `tap` at every point of `equation`."""
-    feeds = _feeds(family, equation, tap, may_wrap)
+    feeds = _feeds(family, equation, tap, style)
     if len(feeds) == 1:
         return feeds[0]
     gathered = Pipe(tap.indices, (0,) * len(family.here), feeds=feeds)
     return Feed(family.points(equation), family.here, gathered)
 
 
-def _feeds(family: Family, equation: Definition, tap: ex.Access, may_wrap: bool) -> list[Feed]:
-    router = Router(family, tap, may_wrap)
+def _feeds(family: Family, equation: Definition, tap: ex.Access, style: Style) -> list[Feed]:
+    router = Router(family, tap, style)
     points, readers_of = family.points(equation), family.function(tap.indices).reverse()
     computed = points.intersect(family.computed(tap.source).apply(readers_of))
     whole = router.route(points)
