@@ -72,9 +72,9 @@ def test_the_same_bits_at_any_size(path):
     text = print_function(result)
     assert set(EXTENSIONS.findall(text)) <= set(EXTENSIONS.findall(print_function(function)))
     assert_same_at_all_sizes(path.read_text(), text)
-    # These two are written with a stride and with an offset of 2.
+    # Two are written with a stride and with an offset of 2. In QR a sum wraps round the 3 rows.
     assert max(abs(entry) for v in vectors(result) for entry in v) == 1 + (
-        path.stem in ("filter", "toeplitz")
+        path.stem in ("filter", "toeplitz", "qr")
     )
 
 
@@ -156,4 +156,4 @@ def test_renamed_permuted_and_reversed_indices(name, order):
     original = disguised(load_function(corpus_file(name)), order)
     result = uniform(parse_function(original))
     assert_same_at_all_sizes(original, print_function(result), sizes=(1, 4))
-    assert find_schedule(result.systems[0]).kind == ("multidimensional" if name == "qr" else "linear")
+    assert find_schedule(result.systems[0]).kind == "linear"

@@ -15,7 +15,7 @@ from sure_ir.passes.uniformize.pipes import has_linear_schedule, legal_under, wi
 from sure_ir.passes.uniformize.short_form.assembly import Assembly
 from sure_ir.passes.uniformize.short_form.faces import with_tidy_faces
 from sure_ir.passes.uniformize.short_form.flows import with_flows
-from sure_ir.passes.uniformize.short_form.merging import with_merged_pipes
+from sure_ir.passes.uniformize.short_form.merging import with_merged_pipes, without_junctions
 from sure_ir.passes.uniformize.short_form.partition import Partition
 
 
@@ -45,13 +45,18 @@ def _uniform(frame: System, assembly: Assembly) -> System:
 
 
 def _piped(family: Family) -> System:
-    """With as few variables as leave a linear schedule, if anything does."""
-    piped = with_pipes(family, Style(starts_beside=False))
-    pipes = piped.variables.keys() - family.system.variables.keys()
-    if not pipes:
-        return piped
-    merged = with_merged_pipes(Family(piped, family.polyhedra), pipes)
-    return merged if has_linear_schedule(merged) or not has_linear_schedule(piped) else piped
+    """The simplest that has a linear schedule, or else the simplest."""
+    candidates = []
+    for starts_beside in (False, True):
+        piped = with_pipes(family, Style(starts_beside=starts_beside))
+        if not (pipes := piped.variables.keys() - family.system.variables.keys()):
+            return piped
+        merged = with_merged_pipes(Family(piped, family.polyhedra), pipes)
+        for candidate in (merged, without_junctions(Family(merged, family.polyhedra), pipes), piped):
+            if candidate not in candidates and has_linear_schedule(candidate):
+                return candidate
+            candidates.append(candidate)
+    return candidates[0]
 
 
 def _in_the_way(failure: NoRoute, assembly: Assembly) -> SureError:

@@ -13,6 +13,7 @@ from sure_ir.analysis.pipelining import Family
 from sure_ir.analysis.pipelining.inlets import one_tau_serves, planes_beyond
 from sure_ir.analysis.pipelining.pipes import lines
 from sure_ir.analysis.sets import Forms
+from sure_ir.analysis.short_form.extraction import is_affine_at
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.model import Definition, Kind, System
@@ -41,7 +42,7 @@ def with_flows(family: Family, name_for: Callable[[str], str]) -> System:
     uses: dict[tuple[Definition, ex.Expr], _Operand] = {}
     for equation in sorted(equations, key=lambda e: len(family.equalities(family.points(e)))):
         place = Place(family.polyhedra, family.indices, family.points(equation))
-        for value in dict.fromkeys(_operands(equation.body)):
+        for value in dict.fromkeys(_operands(equation.body, place)):
             carried = ex.convert(value, ex.computed_as(value.type))
             operand = next((known for known in operands if place.agree(known.value, carried)), None)
             if operand is None:
@@ -84,17 +85,18 @@ def is_operand(node: ex.Expr) -> bool:
     return isinstance(node, ex.Read) or (is_conversion and is_operand(node.children[0]))
 
 
-def _operands(body: ex.Expr) -> Iterator[ex.Expr]:
+def _operands(body: ex.Expr, place: Place) -> Iterator[ex.Expr]:
     """The table of a lookup stays where it is read: only the key travels."""
     seen, pending = set(), [body]
     while pending:
         if (node := pending.pop()) in seen:
             continue
         seen.add(node)
-        if is_operand(node) and (node.type in ex.COMPUTED or isinstance(node, ex.Read)):
+        can_travel = is_operand(node) and is_affine_at(node.names, place)
+        if can_travel and (node.type in ex.COMPUTED or isinstance(node, ex.Read)):
             yield node
         else:
-            pending += reversed(node.unconditional if isinstance(node, ex.Lookup) else node.children)
+            pending += reversed(node.children)
 
 
 class _Flows:

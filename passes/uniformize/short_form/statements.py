@@ -10,7 +10,7 @@ import islpy as isl
 from sure_ir.analysis.bodies import Place
 from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import PARAM
-from sure_ir.analysis.short_form.extraction import terms_of
+from sure_ir.analysis.short_form.extraction import is_affine_at, terms_of
 from sure_ir.analysis.short_form.reductions import STEPS, Loop, identity, loops_over
 from sure_ir.diagnostics import Location
 from sure_ir.dialects import expressions as ex
@@ -72,7 +72,7 @@ class Expansion:
     def add(self, statement: Statement) -> None:
         for case in self._cases(statement):
             pieces = [case]
-            reductions = [node for node in _outermost(case.body) if isinstance(node, ex.Reduction)]
+            reductions = [node for node in _outermost(case) if isinstance(node, ex.Reduction)]
             for ordinal, reduction in enumerate(reductions):
                 endings = self._chain(case, reduction, ordinal)
                 pieces = [
@@ -86,7 +86,7 @@ class Expansion:
     def _cases(self, statement: Statement) -> Iterator[Statement]:
         if statement.place.is_empty:
             return
-        for node in _outermost(statement.body):
+        for node in _outermost(statement):
             if isinstance(node, ex.If):
                 for place, branch in zip(statement.place.split(node.condition), node.children, strict=True):
                     yield from self._cases(replace(statement, place=place).replacing(node, branch))
@@ -182,16 +182,16 @@ def _decided(bounds: tuple[Affine, ...], sign: int, place: Place) -> list[tuple[
     return decided
 
 
-def _outermost(body: ex.Expr) -> list[ex.Expr]:
-    """The nodes that lie inside no choice, reduction or looked-up read."""
+def _outermost(statement: Statement) -> list[ex.Expr]:
+    """The nodes that lie inside no choice or reduction, and whose subscripts do not come from data."""
     nodes: dict[ex.Expr, None] = {}
-    pending = [body]
+    pending = [statement.body]
     while pending:
         if (node := pending.pop()) not in nodes:
             nodes[node] = None
-            inside = node.unconditional if isinstance(node, ex.Lookup) else node.children
-            pending += reversed(inside) if isinstance(node, ex.Apply | ex.Lookup) else ()
-    return list(nodes)
+            if not isinstance(node, ex.If | ex.Reduction) or not is_affine_at(node.names, statement.place):
+                pending += reversed(node.children)
+    return [node for node in nodes if is_affine_at(node.names, statement.place)]
 
 
 def _unwrapped(read: ex.Read, place: Place) -> ex.Expr:

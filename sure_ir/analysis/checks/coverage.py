@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import islpy as isl
 
-from sure_ir.analysis.accesses import Site
+from sure_ir.analysis.accesses import Site, unconditional
 from sure_ir.analysis.geometry import Geometry, Piece, spell, spell_at, when
 from sure_ir.analysis.sets import DIM, bounded
 from sure_ir.diagnostics import SureError
@@ -40,7 +40,8 @@ def check_symbolic_offsets(system: System) -> None:
     if system.is_lean or not system.symbols:
         return
     for equation in system.of_kind("equation"):
-        for tap in ex.taps(equation.body):
+        # A tap under a condition, such as the wrapped case of `(i + 1) mod N`, has no vector anyway.
+        for tap in (node for node in unconditional(equation.body) if isinstance(node, ex.Tap)):
             for index, form in zip(equation.indices, tap.indices, strict=True):
                 offset = (form - Affine.of(index)).names
                 symbolic = [name for name in system.symbols if name in offset]

@@ -98,7 +98,7 @@ class Router:
         return None
 
     def _upstream_end(self, axis: int, carried: Forms) -> Affine | None:
-        """The end of the domain to which a route may wrap round: that at which the flows along `axis` start."""
+        """The end of the domain to which a route may wrap round: where the flows along `axis` start."""
         family, index = self._family, self._family.here[axis]
         taps = ex.taps(*(equation.body for equation in family.system.of_kind("equation")))
         offsets = (tap.indices[axis] - index for tap in taps)

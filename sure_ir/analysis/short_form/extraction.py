@@ -18,6 +18,11 @@ from sure_ir.dialects.model import Definition, System
 Rule = Callable[[ex.Reduction, Place], ex.Expr]
 
 
+def is_affine_at(names: frozenset[str], place: Place) -> bool:
+    """Whether these are all indices and parameters, and none stands for the key of a lookup."""
+    return names <= {*place.indices, *place.polyhedra.symbols}
+
+
 def terms_of(reduction: ex.Reduction, place: Place) -> Place:
     """Where the term is evaluated."""
     indices = place.indices + reduction.axes
@@ -62,11 +67,9 @@ class Extraction:
             if isinstance(node, ex.Reduction):
                 term = self._visit(node.term, terms_of(node, place), rule, {})
                 done[node] = rule(replace(node, term=term), place)
-            elif isinstance(node, ex.If):
+            elif isinstance(node, ex.If) and is_affine_at(node.condition.names, place):
                 branches = zip(node.children, place.split(node.condition), strict=True)
                 done[node] = node.with_children(tuple(self._visit(b, at, rule, {}) for b, at in branches))
-            elif isinstance(node, ex.Lookup):
-                done[node] = replace(node, key=self._visit(node.key, place, rule, done))
             else:
                 done[node] = node.with_children(
                     tuple(self._visit(c, place, rule, done) for c in node.children)
