@@ -12,7 +12,7 @@ import numpy as np
 from sure_ir.arguments.arrays import Array, new_array, numpy_dtype
 from sure_ir.arguments.sizes import shape_of
 from sure_ir.diagnostics import Location, SureError, UsageError, suggest, warn
-from sure_ir.dialects.expressions import integer_range, is_float, reads
+from sure_ir.dialects.expressions import Lookup, integer_range, is_float, reads, walk
 from sure_ir.dialects.model import Function
 from sure_ir.dialects.signature import Signature, TensorSpec
 from sure_ir.reference.numerics import converted
@@ -141,7 +141,8 @@ def made_up_inputs(
         array = inputs[name] = new_array(name, shape_of(tensor, sizes), numpy_dtype(tensor.element))
         if seed is not None and name not in function.constants:
             # A stream for each tensor, so that giving one with --input leaves the others as they were.
-            _fill_at_random(array.reshape(-1), tensor.element, np.random.default_rng([seed, position]))
+            random = np.random.default_rng([seed, position])
+            _fill_at_random(array.reshape(-1), tensor.element, random, _integer_bounds(function, sizes))
             origins[name] = Origin("random")
         elif name in signature.updated and name not in function.data:
             array[...] = 0
@@ -153,11 +154,19 @@ def made_up_inputs(
     return inputs, origins
 
 
-def _fill_at_random(flat: Array, element: str, random: np.random.Generator) -> None:
+def _integer_bounds(function: Function, sizes: Mapping[str, int]) -> tuple[int, int]:
+    """Small numbers. Where data serves as a subscript, they are in range of every table."""
+    bodies = (d.body for system in function.specialized(sizes).systems for d in system.definitions)
+    lookups = (node for node in walk(*bodies) if isinstance(node, Lookup) and node.fill is None)
+    last = [max(0, lookup.extent.constant - 1) for lookup in lookups]
+    return (0, min(_RANDOM_INTEGERS, *last)) if last else (-_RANDOM_INTEGERS, _RANDOM_INTEGERS)
+
+
+def _fill_at_random(flat: Array, element: str, random: np.random.Generator, bounds: tuple[int, int]) -> None:
     for start in range(0, flat.size, _RANDOM_BATCH):
         part = flat[start : start + _RANDOM_BATCH]
         if not is_float(element):
-            least, greatest = np.clip(integer_range(element), -_RANDOM_INTEGERS, _RANDOM_INTEGERS)
+            least, greatest = np.clip(integer_range(element), *bounds)
             part[:] = random.integers(least, greatest, len(part), endpoint=True)
         else:
             part[:] = converted(random.standard_normal(len(part)), element)

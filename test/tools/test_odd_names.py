@@ -41,7 +41,8 @@ def test_linalg_reads_back(path):
     lowered = written(path, "--lower-to-linalg", "--print-debuginfo")
     assert "linalg.generic" in lowered.read_text()
     np.save(given := path.with_name("void.npy"), np.float32([4]))
-    run = sure_run(written(lowered, "--raise-linalg"), "--input", given, "--json")
+    raised = written(lowered.rename(path.with_name("lowered.mlir")), "--raise-linalg")
+    run = sure_run(raised, "--input", given, "--json")
     assert run.json["outputs"] == {"NaN": [5, 6, 7]}
 
 

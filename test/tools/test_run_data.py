@@ -168,3 +168,8 @@ def test_the_output_has_the_format_that_its_name_says(name, load):
     np.savez("thirds.npz", A=A / 3, B=np.eye(3, 4))
     assert sure_run(MATMUL, *SIZES, "--input", "thirds.npz", "--output", name).status == 0
     np.testing.assert_array_equal(load(name), A / 3 @ np.eye(3, 4))
+
+
+def test_random_integers_serve_as_subscripts(tmp_path):
+    (tmp_path / "embed.sure").write_text("input i32 Ids[99], T[3]; output Y[99]; Y[n] = T[Ids[n]];")
+    assert len(set(sure_run("embed.sure", "--random", 0, "--json").json["outputs"]["Y"])) == 3
