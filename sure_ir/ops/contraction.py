@@ -42,8 +42,8 @@ def einsum(
 ) -> NDArray[Any]:
     """Sums of products of `operands`, with the subscripts of `numpy.einsum`.
 
-    The result has the widest floating-point type among the arrays, or is int32 if they all are. Python
-    numbers take that type. The keyword arguments are those of `Program.compile`.
+    The result has the widest floating-point type among the arrays, or else the integer type that NumPy
+    gives. Python numbers take that type. The keyword arguments are those of `Program.compile`.
     """
     arrays, elements, element = _typed(operands)
     how = {"backend": backend, "threads": threads, "fast_math": fast_math, "target": target, "cores": cores}
@@ -87,11 +87,15 @@ def _typed(operands: Sequence[ArrayLike]) -> tuple[list[NDArray[Any]], tuple[str
                 f"operand {position} is an array of {array.dtype.name}",
                 hint=f"convert it with astype to one of {', '.join(element_of)}",
             )
-    floats = {element_of[array.dtype.name] for array in arrays.values()} - {"i32"}
+    floats = set(filter(ex.is_float, (element_of[array.dtype.name] for array in arrays.values())))
     if len(floats) > 1:
         floats = {"f64" if "f64" in floats else "f32"}
     is_real = not arrays or any(type(operand) is float for operand in operands)
-    element = next(iter(floats), "f64" if is_real else "i32")
+    if floats or is_real:
+        element = next(iter(floats), "f64")
+    else:
+        numbers_only = (operand for operand in operands if type(operand) is int)
+        element = element_of[np.result_type(*arrays.values(), *numbers_only).name]
     for position in set(range(len(operands))) - arrays.keys():
         try:
             arrays[position] = np.array(operands[position], numpy_dtype(ex.computed_as(element)))

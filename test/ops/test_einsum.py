@@ -110,9 +110,17 @@ def test_bad_subscripts(subscripts, shapes, message):
         einsum(subscripts, *operands(shapes))
 
 
+@pytest.mark.parametrize(
+    ("left", "right"), [("i1", "u1"), ("i1", "i1"), ("i8", "i4"), ("?", "?"), ("i2", "f4")]
+)
+def test_integers_give_what_numpy_gives(left, right):
+    a, b = (np.array([[100, 0, 7], [0, 0, 90]]).astype(dtype) for dtype in (left, right))
+    np.testing.assert_array_equal(einsum("ik,jk->ij", a, b), np.einsum("ik,jk->ij", a, b), strict=True)
+
+
 def test_bad_arguments():
-    with pytest.raises(sure_ir.SureError, match="operand 0 is an array of int64"):
-        einsum("i", np.arange(3, dtype=np.int64))
+    with pytest.raises(sure_ir.SureError, match="operand 0 is an array of uint32"):
+        einsum("i", np.arange(3, dtype=np.uint32))
     with pytest.raises(sure_ir.SureError, match="unknown backend"):
         einsum("i", np.ones(3), backend="gpu")
     with pytest.raises(sure_ir.SureError, match="shape 0"):
