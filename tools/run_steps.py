@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from sure_ir import api, limits
 from sure_ir.arguments.arrays import Array, numpy_dtype
 from sure_ir.arguments.sizes import shape_of, solve_sizes
 from sure_ir.diagnostics import UsageError, remark
+from sure_ir.dialects.model import Function, System
 from sure_ir.driver.assessment import ScheduleRequest, assess
 from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
@@ -50,9 +51,10 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     function, signature = program.function, program.signature
     given, files = run_tensors.load_arrays(args.input, signature, function.constants)
     sizes = _sizes(program, given, args)
-    _refuse_early(program, sizes, args)
+    systems = _systems_to_assess(function, args)
+    _refuse_early(program, systems, sizes, args)
     request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux, args.projection)
-    findings = Findings(function.name, [assess(system, request, sizes) for system in function.systems], sizes)
+    findings = Findings(function.name, [assess(system, request, sizes) for system in systems], sizes)
     if args.estimate:
         _estimate(program, findings, args.estimate)
     try:
@@ -66,6 +68,19 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
         findings.origins = {name: origins[name] for name in run_tensors.readable_tensors(signature)}
         _execute(program, given | made_up, findings, args)
     return findings
+
+
+def _wants_schedule(args: argparse.Namespace) -> bool:
+    return bool(args.schedule != "free" or args.view or args.emit_schedule or args.emit_rdg)
+
+
+def _systems_to_assess(function: Function, args: argparse.Namespace) -> Sequence[System]:
+    """The short form has no schedule, so what is reported is that of its uniform systems."""
+    if not (_wants_schedule(args) and any(system.is_short for system in function.systems)):
+        return function.systems
+    from sure_ir.passes.uniformize import uniform_function
+
+    return uniform_function(function).systems
 
 
 def _sizes(program: api.Program, given: Mapping[str, Array], args: argparse.Namespace) -> dict[str, int]:
@@ -99,11 +114,12 @@ def _sizes(program: api.Program, given: Mapping[str, Array], args: argparse.Name
         raise
 
 
-def _refuse_early(program: api.Program, sizes: Mapping[str, int], args: argparse.Namespace) -> None:
-    systems = program.function.systems
+def _refuse_early(
+    program: api.Program, systems: Sequence[System], sizes: Mapping[str, int], args: argparse.Namespace
+) -> None:
     if args.output:
         run_outputs.check_format(args.output, program.signature)
-    if args.schedule != "free" or args.view or args.emit_schedule or args.emit_rdg:
+    if _wants_schedule(args):
         for system in systems:
             if system.is_lean:
                 hint = "give the IR as it was before --forward-flows and the passes after it"
