@@ -73,11 +73,6 @@ _INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5}
 _CONVERSIONS = (arith.ExtFOp, arith.TruncFOp, arith.SIToFPOp, arith.FPToSIOp, arith.ExtSIOp, arith.TruncIOp)
 
 
-def constant_op(value: Const) -> Operation:
-    (op,) = constant_ops(value)
-    return op
-
-
 def constant_ops(value: Const) -> list[Operation]:
     """The last op gives the value."""
     value_type = TYPES[value.type]
@@ -105,6 +100,8 @@ def arithmetic_op(
     op_type: type[Operation]
     if name == "select":
         op_type = arith.SelectOp
+    elif name == "bitcast":
+        op_type = arith.BitcastOp
     elif name == "convert":
         op_type = _conversion(source, result)
     elif name in COMPARISONS:

@@ -60,6 +60,9 @@ def _chain(
 def _single(constraint: Constraint, indices: Sequence[str]) -> Comparison:
     value = constraint.value
     moving = Affine(tuple((a, c) for a, c in value.terms if not isinstance(a, str) or a in indices))
+    used = [name for name in indices if value.coefficient(name)]
+    if constraint.is_equality and len(used) > 1 and value.coefficient(used[-1]) == 1:
+        return [Affine.of(used[-1]), "=", Affine.of(used[-1]) - value]
     if constraint.is_equality:
         left = value - value.constant if moving.is_constant else moving
         return [left, "=", left - value]

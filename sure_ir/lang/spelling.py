@@ -22,6 +22,7 @@ from sure_ir.lang.values import DIVISIONS, OPERATORS
 
 _SYMBOLS = {name: symbol for symbol, name in (OPERATORS | DIVISIONS).items()}
 _SUM, _PRODUCT, _ATOM = range(3)
+_MIRRORED = str.maketrans("<>", "><")
 _LOGICAL = {"and": "min", "or": "max", "xor": "ne"}
 
 
@@ -46,13 +47,19 @@ def brackets(forms: tuple[Affine, ...]) -> str:
 
 def constraints(conjunction: Conjunction, indices: tuple[str, ...]) -> str:
     spelt = comparisons(conjunction, indices)
-    for comparison, following in pairwise(spelt):
-        if _ends_in_index(comparison, indices) and _ends_in_index(following[::-1], indices):
-            # Else `j <= i, k < N` would read as one chain that bounds both i and k.
-            left, right = comparison[0], comparison[2]
-            assert isinstance(left, Affine) and isinstance(right, Affine)
-            comparison[:] = [left - right, comparison[1], Affine()]
+    for comparison, following in reversed(list(pairwise(spelt))):
+        if _reads_as_list(comparison, following, indices):
+            comparison[:] = [comparison[2], str(comparison[1]).translate(_MIRRORED), comparison[0]]
     return ", ".join(spell(comparison, _index, "=") for comparison in spelt)
+
+
+def _reads_as_list(comparison: Comparison, following: Comparison, indices: tuple[str, ...]) -> bool:
+    """Whether the two would read as one chain that bounds two indices, as `j <= i, k < N` would."""
+    if not (_ends_in_index(comparison, indices) and _ends_in_index(following[::-1], indices)):
+        return False
+    listed = {str(comparison[2]), str(following[0])}
+    ends = (end.names for end in (comparison[0], following[2]) if isinstance(end, Affine))
+    return str(comparison[1])[0] == str(following[1])[0] and len(listed.difference(*ends)) == 2
 
 
 def _ends_in_index(comparison: Comparison, indices: tuple[str, ...]) -> bool:

@@ -11,7 +11,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from sure_ir.dialects.expressions import TRANSCENDENTALS, Apply, computed_as, integer_range, is_float
+from sure_ir.dialects.elementary import is_elementary, written_out
+from sure_ir.dialects.expressions import (
+    TRANSCENDENTALS,
+    Accumulator,
+    Apply,
+    Const,
+    computed_as,
+    integer_range,
+    is_float,
+    walk,
+)
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "f64": np.dtype(np.float64),
@@ -46,10 +56,31 @@ def converted(value: Any, element: str) -> Any:
 def operation(node: Apply) -> Callable[..., Any]:
     if node.op == "convert":
         return partial(converted, element=node.type)
+    if node.op == "bitcast":
+        return lambda value: value.view(DTYPES[node.type])
+    if is_elementary(node.op, node.type):
+        return _as_defined(node.op)
     if node.op in TRANSCENDENTALS:
         function = _from_libm(node.op, len(node.operands))
         return lambda *operands: converted(np.asarray(function(*operands), np.float64), node.type)
     return _OPERATIONS[node.op]
+
+
+@cache
+def _as_defined(name: str) -> Callable[[Any], Any]:
+    argument = Accumulator("x", type="f64")
+    nodes = list(walk(argument, written_out(name, argument)))
+    slots = {node: slot for slot, node in enumerate(nodes)}
+    constants = [converted(node.value, node.type) if isinstance(node, Const) else None for node in nodes]
+    steps = [(slots[n], operation(n), [slots[o] for o in n.operands]) for n in nodes if isinstance(n, Apply)]
+
+    def evaluate(value: Any) -> Any:
+        results = [value, *constants[1:]]
+        for slot, function, operands in steps:
+            results[slot] = function(*[results[operand] for operand in operands])
+        return results[-1]
+
+    return evaluate
 
 
 @cache

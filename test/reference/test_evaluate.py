@@ -68,7 +68,7 @@ def test_a_thin_chain_with_a_symbolic_size():
         ("a(i) / b(i)", "f64", "f64", [1, 0, -1], [0, 0, INF], [INF, NAN, -0.0]),
         ("log(a(i)) + exp(b(i))", "f64", "f64", [0, -1, 1], [0, 0, 1000], [-INF, NAN, INF]),
         ("pow(a(i), b(i))", "f32", "f32", [-8, 0, 2], [0.5, -1, 0.5], [NAN, INF, math.sqrt(2)]),
-        ("erf(a(i)) * tanh(b(i))", "f64", "f64", [0.3], [0.7], [math.erf(0.3) * math.tanh(0.7)]),
+        ("erf(a(i)) * sinh(b(i))", "f64", "f64", [0.3], [0.7], [math.erf(0.3) * math.sinh(0.7)]),
         ("rsqrt(a(i))", "f32", "f32", [3, 0], [0, 0], [np.float32(1) / np.sqrt(np.float32(3)), INF]),
         ("select(a(i), 1, 2) + ne(b(i), b(i))", "f64", "f64", [NAN, -0.0], [0, NAN], [1, 3]),
         # Rounded once from f64, these would go up. By way of f32 they are ties, and go to even.

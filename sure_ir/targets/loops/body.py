@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.arithmetic import arithmetic_ops, integer_comparison
 from sure_ir.dialects.builtin import TYPES, named
+from sure_ir.dialects.elementary import is_elementary, written_out
 from sure_ir.targets.loops.builder import INDEX, Builder, Values
 
 
@@ -93,7 +94,8 @@ def with_explicit_numerics(root: ex.Expr, in_f64: bool = True) -> ex.Expr:
     """Spell out what the language defines and MLIR leaves open.
 
     A conversion to an integer saturates and takes NaN to 0. Any integer divides, and is a count to shift by.
-    A transcendental function is computed in f64, unless `in_f64` is false.
+    Unless `in_f64` is false, a transcendental function is computed in f64, and one that the language
+    defines by arithmetic is written out.
     """
 
     def spell_out(node: ex.Expr) -> ex.Expr:
@@ -102,6 +104,8 @@ def with_explicit_numerics(root: ex.Expr, in_f64: bool = True) -> ex.Expr:
         if in_f64 and node.op in ex.TRANSCENDENTALS and node.type != "f64":
             wide = (ex.convert(operand, "f64") for operand in node.operands)
             return ex.convert(ex.apply(node.op, *wide), node.type)
+        if in_f64 and is_elementary(node.op, node.type):
+            return written_out(node.op, *node.operands)
         if node.op in ex.INTEGER_DIVISIONS:
             return _total_division(node.op, *node.operands)
         if node.op in ex.SHIFTS:

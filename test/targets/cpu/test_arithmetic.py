@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 import scipy.special
 
+import sure_ir
 from support import assert_same_bits
 from support.native import function_of, kernel_of, tensor
 from sure_ir.arguments import numpy_dtype
+from sure_ir.dialects import expressions as ex
+from sure_ir.reference.numerics import operation
 from sure_ir.targets.cpu.host import cpu_target, has_feature
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -142,31 +145,91 @@ def test_f64_narrows_by_way_of_f32():
     assert apply('%r = "arith.truncf"(%x) : ($T) -> $R', "f64", "f16", x, lanes=None)[0] == 1
 
 
-@pytest.mark.parametrize("element, lanes", [("f32", 3), ("f64", None)])
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "powf"])
-def test_exact_transcendentals_are_the_c_librarys(name, element, lanes):
-    arrays = (
-        np.random.default_rng(1)
-        .uniform(0.01, 5, (2 if name == "powf" else 1, 300))
-        .astype(numpy_dtype(element))
+def everywhere(dtype, count=4000, seed=2):
+    """Special values, and numbers of every magnitude."""
+    limits, random = np.finfo(dtype), np.random.default_rng(seed)
+    reach = -math.log(limits.smallest_subnormal)
+    spread = np.exp(random.uniform(-reach, math.log(limits.max), count)) * random.choice([-1, 1], count)
+    edges = [limits.max, -limits.max, limits.tiny, limits.smallest_subnormal]
+    parts = SPECIAL, edges, random.normal(0, 2, 5 * count), random.uniform(-reach, reach, count), spread
+    return np.concatenate(parts).astype(dtype)
+
+
+def by_reference(name, element, *arrays):
+    call = ex.apply(
+        name.removesuffix("f") if name == "powf" else name, *(ex.constant(0, element) for _ in arrays)
     )
-    reference = getattr(math, name.replace("powf", "pow"))
-    wanted = np.array([reference(*point) for point in arrays.T.tolist()]).astype(arrays.dtype)
+    return operation(call)(*arrays)
+
+
+@on_each_target
+@pytest.mark.parametrize(
+    "element, lanes, name",
+    [("f32", 16, name) for name in ("exp", "log", "tanh", "erf", "expm1", "log1p", "sin", "cos", "powf")]
+    + [("f64", 8, name) for name in ("exp", "log", "tanh", "erf")]
+    + [("f64", None, "tanh"), ("f32", None, "exp"), ("f32", 3, "log")],
+)
+def test_exact_transcendentals_have_the_bits_of_the_reference(target, element, lanes, name):
+    # In order, so that a lane that is left to the C library does not take ordinary numbers with it.
+    arrays = [np.sort(everywhere(numpy_dtype(element), 1000))]
+    arrays += [np.resize(np.repeat([3, -2, 0.5, 1.7, 0, np.inf], 16), len(arrays[0])).astype("f4")] * (
+        name == "powf"
+    )
     code = f"%r = math.{name} {', '.join(['%x', '%y'][: len(arrays)])} : $T"
-    assert_same(apply(code, element, element, *arrays, lanes=lanes), wanted)
+    result = apply(code, element, element, *arrays, lanes=lanes, target=target)
+    assert_same(result, by_reference(name, element, *arrays))
+
+
+@pytest.mark.parametrize("name, ulp", [("exp", 1), ("log", 1), ("tanh", 1.5)])
+def test_the_definitions_for_f64_are_accurate(name, ulp):
+    x = everywhere(np.float64, 20_000)
+    wanted, result = getattr(np, name)(x.astype(np.longdouble)), by_reference(name, "f64", x)
+    ordinary = np.isfinite(wanted.astype(float)) & (x != 0)
+    assert_same(result[~ordinary], wanted[~ordinary].astype(float))
+    assert np.max(abs(result - wanted)[ordinary] / np.spacing(abs(result[ordinary]))) < ulp
+
+
+@on_each_target
+@pytest.mark.parametrize("element", ["f32", "f64"])
+@pytest.mark.parametrize(
+    "code, reference",
+    [
+        ("%r = math.rsqrt %x $F", lambda x, y: 1 / np.sqrt(x)),
+        ("%s = math.sqrt %x $F\n %r = arith.divf %y, %s $F", lambda x, y: y / np.sqrt(x)),
+        ("%r = math.sqrt %x $F", lambda x, y: np.sqrt(x)),
+        ("%r = arith.divf %y, %x $F", lambda x, y: y / x),
+        ("%r = math.powf %x, %y $F", np.power),
+    ],
+)
+def test_fast_math_changes_only_last_bits(target, element, code, reference):
+    x, y = pairs(everywhere(numpy_dtype(element), 8), numpy_dtype(element))
+    code = code.replace("$F", "fastmath<contract,arcp,afn> : $T")
+    assert_close_and_as_finite(apply(code, element, element, x, y, target=target), reference(x, y))
+
+
+@pytest.mark.parametrize("element", ["f32", "f64"])
+def test_a_fast_quotient_by_an_invariant_or_a_constant_changes_only_last_bits(element):
+    x = everywhere(numpy_dtype(element), 20)
+    x = np.concatenate([x, np.finfo(x.dtype).max * x[abs(x) < 1][:40]])
+    text = f"""N = {len(x)}; input X[N]; output Y[N][N], Third[N], Cube[N];
+        Y[i][j] = X[j] / X[i]; Third[i] = X[i] / 3; Cube[i] = pow(X[i], 3);"""
+    outputs = sure_ir.parse(text, dtype=element).compile(fast_math=True)(X=x)
+    for name, wanted in {"Y": x / x[:, None], "Third": x / 3, "Cube": x**3}.items():
+        assert_close_and_as_finite(outputs[name], wanted)
+
+
+def assert_close_and_as_finite(result, wanted):
+    ordinary = np.isfinite(wanted)
+    assert_same(result[~ordinary], wanted[~ordinary])
+    assert np.isfinite(result[ordinary]).all()
+    np.testing.assert_array_max_ulp(result[ordinary], wanted[ordinary], maxulp=2)
 
 
 @on_each_target
 @pytest.mark.parametrize("element", ["f32", "f64"])
 @pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
 def test_polynomials_are_within_a_few_ulp_everywhere(target, name, element):
-    dtype, random = numpy_dtype(element), np.random.default_rng(2)
-    limits = np.finfo(dtype)
-    reach = -math.log(limits.smallest_subnormal)
-    spread = np.exp(random.uniform(-reach, math.log(limits.max), 4000)) * random.choice([-1, 1], 4000)
-    x = np.concatenate(
-        [SPECIAL, random.normal(0, 2, 20_000), random.uniform(-reach, reach, 4000), spread]
-    ).astype(dtype)
+    x = everywhere(dtype := numpy_dtype(element))
     wanted = getattr(scipy.special if name == "erf" else np, name)(x.astype(np.float64)).astype(dtype)
     result = apply(f"%r = math.{name} %x fastmath<afn> : $T", element, element, x, target=target)
     ordinary = np.isfinite(wanted) & (x != 0)

@@ -13,6 +13,7 @@ from sure_ir.targets.cpu.llvm.writer import I1, Function, Type, Value, constant,
 from sure_ir.targets.cpu.translate.extrema import extremum
 from sure_ir.targets.cpu.translate.half import narrow, widen
 from sure_ir.targets.cpu.translate.indices import ceiling_divide, floor_divide
+from sure_ir.targets.cpu.translate.shortcuts import UNSAFE_FLAGS, shortcut
 from sure_ir.targets.cpu.translate.transcendental import LIBM_FUNCTIONS, transcendental
 from sure_ir.targets.cpu.translate.types import (
     element_type,
@@ -101,6 +102,7 @@ def translate_elementwise(function: Function, op: Operation, operands: Sequence[
     if isinstance(element, builtin.IntegerType) and name in _SHIFTS:
         wide[1] = function.binary("urem", wide[1], element.bitwidth)
     result = _conversion(function, name, wide[0], result_element) if len(wide) == 1 else None
+    result = result or (shortcut(function, op, *wide) if name in ("divf", "powf") else None)
     result = result or arithmetic(function, name, wide, _flags(op, name))
     return result and narrow(function, result, element)
 
@@ -148,7 +150,7 @@ def arithmetic(
     function: Function, name: str, operands: Sequence[Value], flags: Sequence[str]
 ) -> Value | None:
     """The op called `name`, without its dialect, whose result has the type of its operands."""
-    spelled = " ".join(flags)
+    spelled = " ".join(flag for flag in flags if flag not in UNSAFE_FLAGS)
     if name in _INSTRUCTIONS:
         return function.binary(f"{_INSTRUCTIONS[name]} {spelled}", *operands)
     if name in _INTRINSICS:

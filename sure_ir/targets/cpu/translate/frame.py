@@ -100,8 +100,8 @@ class Frame:
     def finish(self) -> None:
         function = self.function
         function.jump("exit")
-        for block, status in (("out_of_memory", Status.OUT_OF_MEMORY), ("out_of_range", 4)):
-            function.begin(block)
+        for status in (Status.OUT_OF_MEMORY, Status.OUT_OF_RANGE):
+            function.begin(status.name.lower())
             function.do(f"store atomic i32 {status:d}, {self.run} monotonic, align 4")
             function.jump("exit")
         function.begin("exit")
