@@ -5,13 +5,21 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.dependences import effort
+from sure_ir.analysis.planning.planner import plan_lean
 from sure_ir.analysis.planning.verification import plan_faults
 from sure_ir.dialects.model import System
 from sure_ir.dialects.stage.model import StagedProgram
-from sure_ir.passes.base import SystemPass
-from sure_ir.passes.plan_loops import plan
+from sure_ir.dialects.sure import read_system
+from sure_ir.passes.base import system_ops
+from sure_ir.passes.lean import make_lean
+from sure_ir.passes.machines import check_machine, for_machine, prove
+from sure_ir.passes.staging import staged_programs
 from sure_ir.targets.loops.coverage import coverage_faults
 from sure_ir.targets.loops.nest import loop_nest
 
@@ -39,17 +47,30 @@ def verifies_own_plans() -> bool:
 
 
 @dataclass(frozen=True)
-class VerifyLowering(SystemPass):
-    """Prove that the loop plan is right, for every symbolic size. A system without a plan gets one first.
+class VerifyLowering(ModulePass):
+    """Prove that what the lowerings would do is right, for every symbolic size. The IR is left as it is.
 
-    The loops must compute each point once, and after all that it reads, however the parallel positions
-    run. Every value must lie inside its buffer, and nothing may be overwritten while it is still to be
-    read. A fault is reported with concrete points.
+    Each point, and each step of a reduction, must be computed once, and after all that it reads, however
+    threads and lanes run. Every value must lie inside its buffer, and nothing may be overwritten while it is
+    still to be read. A tile of a group may touch only its own slices. A fault is reported with points.
+
+    This is proved of the groups and the methods that the stages name, and of those that
+    `--select-methods` would choose with the same `target=` and `fast-math=`. Without `target=` it is also
+    proved of each system's loop plan: the one that it has, or else the one that `--plan-loops` would make.
     """
 
     name = "verify-lowering"
 
-    def transform(self, system: System) -> System:
-        planned = system if system.is_planned else plan(system)
-        verify_plan(planned)
-        return planned
+    target: str | None = None
+    fast_math: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_machine(self.target or "host")
+        for system in map(read_system, system_ops(op)):
+            if system.is_planned or not self.target:
+                verify_plan(system if system.is_planned else plan_lean(make_lean(system), {}))
+        for staged in staged_programs(op):
+            program = for_machine(staged, self.target, self.fast_math)
+            if not staged.is_new:
+                verify_given_plans(program)
+            prove(program)

@@ -88,6 +88,10 @@ class Axis:
     stop: Affine
     size: int
 
+    @property
+    def count(self) -> Affine:
+        return (self.stop - self.start + self.size - 1) // self.size
+
 
 @dataclass(frozen=True)
 class Window:

@@ -114,7 +114,7 @@ def _lean(trial, random):
 def _native(trial, random):
     # Making the lean form a second time would add a third to the long run.
     known = {system.name: system for system in trial.lean.systems}
-    with patch("sure_ir.passes.lower_for_cpu.make_lean", lambda system: known[system.name]):
+    with patch("sure_ir.passes.staging.make_lean", lambda system: known[system.name]):
         assert_same_bits(trial.natively(trial.function, random), trial.wanted)
 
 

@@ -1,6 +1,6 @@
 """Lowers a program for a CPU, notes the methods taken, and compares its results with the reference."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -9,40 +9,30 @@ from xdsl.dialects import arith
 
 from support import assert_same_bits, load_example, parse_function, random_inputs
 from support.guarded import GuardedKernel
-from sure_ir.analysis.stages.methods import follow
 from sure_ir.dialects.signature_attribute import signature_of
+from sure_ir.dialects.stage.model import Group
 from sure_ir.dialects.sure import build_module
 from sure_ir.dialects.text import new_context
-from sure_ir.passes import lower_for_cpu
+from sure_ir.machines.cpu import CPUS
+from sure_ir.passes.lower_for_cpu import lower
+from sure_ir.passes.machines import for_machine, with_choices
 from sure_ir.passes.pipeline import run_passes
+from sure_ir.passes.staging import record_signatures, staged_programs
 from sure_ir.reference import evaluate
 from sure_ir.targets.cpu.host import host_cpu
-from sure_ir.targets.cpu.methods import (
-    blocks,
-    loop_plans,
-    stages,
-    sweeps,
-    tables,
-    tile,
-    transfers,
-    vectors,
-)
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.scans.method import Scans
 
-_STEPS = {
-    "sweeps": (sweeps.Sweeps, "emit"),
-    "scan": (Scans, "emit"),
-    "blocks": (blocks.Blocks, "emit"),
-    "table": (tables.Tables, "emit"),
-    "nest": (loop_plans.LoopPlan, "emit"),
-    "watched": (tile, "extremes_unless_nan"),
-    "across": (vectors, "folded"),
-    "transposed": (transfers, "load_transposed"),
-    "aligned": (transfers, "elements_to_boundary"),
+_RECURRENCES = ("scan", "sweep", "blocked", "plan")
+_METHODS = {"sweep": "sweeps", "plan": "nest"}
+_OPS = {
+    "vector.maskedload": "masks",
+    "vector.maskedstore": "masks",
+    "scf.parallel": "threads",
+    "memref.extract_aligned_pointer_as_index": "aligned",
 }
-_OPS = {"vector.maskedload": "masks", "vector.maskedstore": "masks", "scf.parallel": "threads"}
-_SCRATCH = {"parts", "diagonals", "widened", "copy"}
+_SCRATCH = {"packed": "contraction", "sums": "stream"} | {
+    n: n for n in ("parts", "diagonals", "widened", "copy")
+}
 _threads = Machine.threads
 
 
@@ -54,39 +44,58 @@ def _last_task_first(machine, count):
         yield machine.value(arith.SubiOp(last, number))
 
 
-class Lowered:
-    """`methods` names what the lowering did. `passes` run before it. `choice` is for each recurrence."""
+def _features(op):
+    """What one op of the emitted code shows of the lowering."""
+    yield _OPS.get(op.name)
+    yield op.name.startswith("vector.") and "vectors"
+    yield "nontemporal" in op.properties and "streams"
+    yield op.name == "memref.alloc" and _SCRATCH.get(op.memref.name_hint)
+    yield "nnan" in str(op.properties.get("fastmath")) and "watched"
+    if op.name == "vector.shuffle":
+        width, first, second = op.results[0].type.element_count(), *op.operands
+        yield "across" if width == 1 else first is not second and "transposed"
 
-    def __init__(self, function, fast_math=False, target=None, passes=(), choice=None, **changes):
+
+class Lowered:
+    """`program` has the stages with their `choices`, and `methods` names what they and the code show.
+
+    `passes` run before the lowering. `choice` goes on the stages of `kinds`, and `edit` changes the program.
+    """
+
+    def __init__(
+        self,
+        function,
+        fast_math=False,
+        target=None,
+        passes=(),
+        choice=None,
+        kinds=_RECURRENCES,
+        edit=None,
+        **changes,
+    ):
         self.function, self.fast_math = function, fast_math
         # The same choices on any machine: LLVM splits vectors that are too wide for it.
         widest = replace(host_cpu(), vector_bytes=64, vector_registers=32, l2_bytes=2**20)
         self.target = replace(target or widest, **changes)
         module = build_module(function)
-        with ExitStack() as patches:
-
-            def spy(owner, name):
-                original = getattr(owner, name)
-                return patches.enter_context(patch.object(owner, name, autospec=True, side_effect=original))
-
-            spies = {method: spy(*place) for method, place in _STEPS.items()}
-            patches.enter_context(patch.object(lower_for_cpu, "cpu_target", lambda name: self.target))
-            patches.enter_context(patch.object(Machine, "threads", _last_task_first))
+        with patch.dict(CPUS, imagined=self.target), patch.object(Machine, "threads", _last_task_first):
+            run_passes(passes, new_context(), module)
+            record_signatures(module)
+            (staged,) = staged_programs(module)
+            program = for_machine(staged, "imagined", fast_math)
             if choice:
-                patches.enter_context(
-                    patch.object(stages, "choose", lambda *given: follow(*given, choice, None))
+                program = program.with_stages(
+                    lambda s: replace(s, choice=choice) if s.structure.kind in kinds else s
                 )
-            run_passes([*passes, lower_for_cpu.LowerForCpu(fast_math)], new_context(), module)
+            program = edit(program) if edit else program
+            self.program = with_choices(program, lower(program, staged.placement))
+            module.verify()
         self.op = module.body.block.first_op
-        ops = list(self.op.walk())
-        self.methods = {method for method, step in spies.items() if step.called}
-        self.methods |= {_OPS[op.name] for op in ops if op.name in _OPS}
-        self.methods |= {"vectors" for op in ops if op.name.startswith("vector.")}
-        self.methods |= {"streams" for op in ops if "nontemporal" in op.properties}
-        self.methods |= {"time tiles" for call in spies["sweeps"].call_args_list if call.args[0].steps}
-        scratch = {op.memref.name_hint for op in ops if op.name == "memref.alloc"}
-        self.methods |= scratch & _SCRATCH
-        self.methods |= {"contraction"} if "packed" in scratch else {"stream"} if "sums" in scratch else set()
+        self.choices = [stage.choice for stage in self.program.stages if stage.choice]
+        self.methods = {_METHODS.get(choice.method, choice.method) for choice in self.choices}
+        self.methods |= {"time tiles" for c in self.choices if c.method == "sweep" and c.options.get("steps")}
+        self.methods |= {"groups" for step in self.program.steps if isinstance(step, Group)}
+        self.methods |= {feature for op in self.op.walk() for feature in _features(op) if feature}
         self._kernel = None
 
     def by(self, *methods):

@@ -56,15 +56,28 @@ def contraction_roles(definition: Definition, node: ex.Reduce) -> dict[str, tupl
     return None
 
 
+def combiner(node: ex.Reduce) -> str | None:
+    """The one operation by which a reduction takes in its terms, through any that carry on its value."""
+    if isinstance(inner := node.step, ex.Reduce):
+        is_carried = inner.seed == node.accumulator and node.accumulator.free_name not in inner.step.names
+        return combiner(inner) if is_carried else None
+    split = node.split_step()
+    return split and {"sub": "add"}.get(split[0], split[0])
+
+
+def may_regroup(node: ex.Reduce, fast_math: bool) -> bool:
+    """Minima, maxima and integer arithmetic give the same bits in any order."""
+    op = combiner(node)
+    return op is not None and (
+        fast_math or not node.ordered or op in ("min", "max") or not ex.is_float(node.type)
+    )
+
+
 def _reduction_roles(node: ex.Reduce) -> dict[str, tuple[str, ...]]:
-    levels = reductions_in(node)
-    splits = [split for level in levels if (split := level.split_step())]
-    op = {"sub": "add"}.get(splits[-1][0], splits[-1][0]) if splits else "other"
-    is_exact = op in ("min", "max") or (op != "other" and not ex.is_float(node.type))
     return {
-        "over": tuple(dict.fromkeys(level.axis for level in reversed(levels))),
-        "combiner": (op,),
-        "order": ("any" if is_exact or not node.ordered else "fixed",),
+        "over": tuple(dict.fromkeys(level.axis for level in reversed(reductions_in(node)))),
+        "combiner": (combiner(node) or "other",),
+        "order": ("any" if may_regroup(node, fast_math=False) else "fixed",),
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import TypeVar
 
 from sure_ir.analysis.sets import Forms
@@ -101,3 +102,7 @@ class GroupTile:
     def within_axes(self) -> list[Constraint]:
         pairs = zip(self.corner, self.group.axes, strict=True)
         return [Constraint(side) for first, a in pairs for side in (first - a.start, a.stop - 1 - first)]
+
+
+def tile_count(group: Group, sizes: Mapping[str, int]) -> int:
+    return prod(max(0, axis.count.evaluate(sizes)) for axis in group.axes)

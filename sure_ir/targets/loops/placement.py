@@ -63,7 +63,7 @@ class Placement:
 def check_allocations(placement: Placement, program: StagedProgram) -> None:
     """Of the buffers that are allocated whole, rather than given by the caller."""
     allocated = (t for t in program.outputs if isinstance(placement.tensors[t.name].owner, memref.AllocOp))
-    writers = {name: stage for stage in program.stages for name in stage.writes}
+    writers = {d.target: d for stage in program.stages for d in stage.system.of_kind("output")}
     for tensor in (*program.buffers, *allocated):
         location = writers[tensor.name].location if tensor.name in writers else program.location
         check_size(tensor.name, tensor.element, tensor.extents, location)

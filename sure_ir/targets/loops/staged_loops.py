@@ -55,8 +55,7 @@ def build_loops(
         with ExitStack() as loops:
             for axis in group.axes:
                 numbers.append(builder.fresh(fresh_name(f"{axis.name}_tile", taken)))
-                count = (axis.stop - axis.start + axis.size - 1) // axis.size
-                loops.enter_context(builder.loop(numbers[-1], [Affine.of(1)], [count + 1]))
+                loops.enter_context(builder.loop(numbers[-1], [Affine.of(1)], [axis.count + 1]))
                 corner.append(axis.start + (Affine.of(numbers[-1]) - 1) * axis.size)
             tile = GroupTile(group, tuple(corner))
             buffers = Buffers((*program.symbols, *numbers), (*program.tensors.values(), *tile.buffers))

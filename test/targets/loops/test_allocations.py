@@ -5,6 +5,7 @@ import pytest
 from support import parse_function
 from support.upstream import lowered
 from sure_ir.diagnostics import SureError
+from sure_ir.passes.form_stages import FormStages
 from sure_ir.passes.lower_for_cpu import LowerForCpu
 from sure_ir.passes.lower_to_affine import LowerToAffine
 from sure_ir.passes.lower_to_linalg import LowerToLinalg
@@ -22,8 +23,8 @@ output Y[M] ((i,j) | i = N-1, 0 <= j < M) : Y[j] = s(i,j);
 """
 
 
-@pytest.mark.parametrize("lowering", [LowerToAffine, LowerToLinalg, LowerForCpu])
-def test_an_internal_tensor_that_no_machine_holds_is_refused(lowering):
+@pytest.mark.parametrize("passes", [[LowerToAffine()], [LowerToLinalg()], [FormStages(), LowerForCpu()]])
+def test_an_internal_tensor_that_no_machine_holds_is_refused(passes):
     with pytest.raises(SureError, match="'T' needs a buffer of 2147483648 x 1073741824 values") as refusal:
-        lowered(parse_function(OUTER_PRODUCT_AND_ITS_SUMS), lowering())
-    assert refusal.value.diagnostic.location.line == 3
+        lowered(parse_function(OUTER_PRODUCT_AND_ITS_SUMS), *passes)
+    assert refusal.value.diagnostic.location.line == 6

@@ -1,0 +1,33 @@
+"""`--fuse-stages`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from sure_ir.passes.machines import check_machine, fused
+from sure_ir.passes.staging import record_signatures, staged_programs
+
+
+@dataclass(frozen=True)
+class FuseStages(ModulePass):
+    """Fuse producers with their consumers, where the cost model of `target=` says that it pays.
+
+    Runs `--form-stages` first. A cheap map is computed again wherever it is read, and a map that takes each
+    result of a reduction once becomes its epilogue. Then runs of stages become a `stage.group`, with a halo
+    where a consumer reads its neighbours. No value changes. A stage that names a method is left alone, and
+    so is a program that has a group.
+    """
+
+    name = "fuse-stages"
+
+    target: str = "host"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_machine(self.target)
+        record_signatures(op)
+        for staged in staged_programs(op):
+            staged.write(fused(staged.program, self.target))
