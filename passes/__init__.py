@@ -19,6 +19,8 @@ PASSES = {
     "detect-reductions": "detect_reductions:DetectReductions",
     "differentiate": "differentiate:Differentiate",
     "form-stages": "form_stages:FormStages",
+    "fuse-stages": "fuse_stages:FuseStages",
+    "select-methods": "select_methods:SelectMethods",
     "plan-loops": "plan_loops:PlanLoops",
     "verify-lowering": "verify_lowering:VerifyLowering",
     "lower-to-affine": "lower_to_affine:LowerToAffine",

@@ -134,11 +134,13 @@ class Program:
         *,
         target: str | None = None,
         cores: int | None = None,
+        tune: bool | float = False,
     ) -> Kernel:
         """A kernel for `native` code, the `reference` evaluator or the Trainium simulator, `nki-sim`.
 
         Native code uses all cores unless `threads` says otherwise, and gives the reference's bits unless
-        `fast_math` is set. `target` and `cores` say what `nki-sim` simulates.
+        `fast_math` is set. `target` and `cores` say what `nki-sim` simulates. With `tune`, native code is
+        the fastest of the candidates that can be timed in 30 seconds, or in as many as `tune` gives.
         """
         _check_choice("backend", backend, backends.BACKENDS)
         threads, cores = _count("threads", threads), _count("cores", cores)
@@ -148,10 +150,17 @@ class Program:
             raise UsageError(
                 f"the {backend} backend takes no target and no cores", hint="they are for nki-sim"
             )
-        remake = partial(self.compile, backend, threads, fast_math, target=target, cores=cores)
+        if not isinstance(tune, int | float) or not 0 <= tune < float("inf"):
+            raise UsageError(f"tune must be True, False or a number of seconds, not {tune!r}")
+        if tune and backend != "native":
+            raise UsageError(f"the {backend} backend cannot be tuned", hint="tuning is for native code")
+        seconds = backends.TUNING_SECONDS if tune is True else float(tune)
+        remake = partial(self.compile, backend, threads, fast_math, target=target, cores=cores, tune=tune)
         with self._reporting():
             if backend == "native":
-                signature, run = backends.native(self._key, lambda: self.function, bool(fast_math), threads)
+                signature, run = backends.native(
+                    self._key, lambda: self.function, bool(fast_math), threads, seconds
+                )
                 return Kernel(signature, run, self._constants(), remake)
             if backend == "reference":
                 run = backends.reference(self.function)
@@ -193,6 +202,16 @@ class Program:
             function = self.function if name is None else replace(self.function, name=name)
             plain = {key: _plain(option) for key, option in options.items()}
             return isolated(partial(emitting.emit_function, function, format, plain))
+
+    def explain(self, target: str = "host", fast_math: bool = False) -> str:
+        """A table of the stages: source lines, structure, method, tile, buffers and modelled time.
+
+        `target` is `host`, `avx2`, `avx512`, `neon`, `trn2` or `trn3`.
+        """
+        with self._reporting():
+            from sure_ir.driver.explain import explain
+
+            return isolated(partial(explain, self.function, target, bool(fast_math)))
 
     def gradient(self, wrt: str | Iterable[str] | None = None) -> Program:
         """The reverse-mode program: it takes the inputs, then `dY` for each float output `Y`, and gives `dA`

@@ -85,6 +85,8 @@ def _parser() -> argparse.ArgumentParser:
     switch("--fast-math", help="allow FMA, reassociation and reciprocals")
     switch("--check", help="compare the outputs with the reference evaluator's")
     switch("--time", help="measure compiling and running")
+    switch("--explain", help="print the stages, their methods and modelled times, and run nothing")
+    switch("--tune", help="time the candidate methods, and cache the fastest")
     add(
         "--estimate",
         action=StoreOnce,

@@ -33,6 +33,9 @@ def run(args: argparse.Namespace) -> bool:
     # MLIR has no parameters, so there -D gives the symbolic sizes.
     params = None if args.format == "mlir" else dict(args.params)
     program = api.load(args.file, params, args.dtype, args.symbolic, name=args.name, format=args.format)
+    if args.explain:
+        write_outputs({"-": program.explain(args.estimate or "host", args.fast_math).encode()})
+        return True
     with program.source.quoting():
         findings = _findings(program, args)
         files = _files(findings, args)
@@ -149,7 +152,7 @@ def _execute(
     sizes = findings.sizes
     start = time.perf_counter()
     target = args.estimate if args.backend == "nki-sim" else None
-    kernel = program.compile(args.backend, args.threads, args.fast_math, target=target)
+    kernel = program.compile(args.backend, args.threads, args.fast_math, target=target, tune=args.tune)
     compile_seconds = time.perf_counter() - start
     findings.outputs = kernel(inputs, sizes=sizes)
     run_results.warn_of_non_finite(findings.outputs, program.function)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -15,25 +16,37 @@ if TYPE_CHECKING:
     from sure_ir.dialects.model import Function
 
 BACKENDS = ("native", "reference", "nki-sim")
+TUNING_SECONDS = 30.0
 Run = Callable[[Call], None]
 
 
 def native(
-    key: str, function: Callable[[], Function], fast_math: bool, threads: int | None
+    key: str,
+    function: Callable[[], Function],
+    fast_math: bool,
+    threads: int | None,
+    tuning_seconds: float = 0,
 ) -> tuple[Signature, Run]:
     """`function` is asked for only if the cache has no code under `key`."""
     from sure_ir.targets.cpu import cache
     from sure_ir.targets.cpu.host import available_threads
     from sure_ir.targets.cpu.jit import NativeFunction
 
+    count = threads or available_threads()
     key = f"{fast_math} {key}"
+    key = f"tuned for {tuning_seconds} s on {count} threads {key}" if tuning_seconds else key
     compiled = cache.load(key)
     if compiled is None:
         from sure_ir.driver.emitting import loadable_code
 
-        compiled = isolated(partial(loadable_code, function(), fast_math))
+        chosen = function()
+        if tuning_seconds:
+            from sure_ir.driver.tuning import tuned
+
+            chosen = tuned(chosen, fast_math, count, tuning_seconds, partial(print, file=sys.stderr))
+        compiled = isolated(partial(loadable_code, chosen, fast_math))
         cache.store(key, *compiled)
-    loaded, count = NativeFunction(*compiled), threads or available_threads()
+    loaded = NativeFunction(*compiled)
     return compiled[1], lambda call: loaded(call, count)
 
 

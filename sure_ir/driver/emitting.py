@@ -16,14 +16,14 @@ from sure_ir.dialects import signature_attribute
 from sure_ir.dialects.builtin import location_of
 from sure_ir.dialects.model import Function
 from sure_ir.dialects.signature import Signature
-from sure_ir.dialects.sure import build_module, read_function
 from sure_ir.dialects.sure.functions import has_plain_arguments
 from sure_ir.dialects.text import new_context, print_mlir
 from sure_ir.driver.loading import choose_function, exact_signature, program_in
+from sure_ir.driver.staged import StagedFunction, module_of, read_any_function
 from sure_ir.machines.cpu import CpuTarget
 from sure_ir.passes import load_pass
-from sure_ir.passes.base import system_ops
 from sure_ir.passes.pipeline import configure, run_passes
+from sure_ir.passes.staging import unlowered
 
 LOWERINGS = {
     "mlir": None,
@@ -45,7 +45,7 @@ def emit_function(function: Function, format: str, options: Mapping[str, object]
     if lowering is None and options:
         raise UsageError(f"the format '{format}' has no option '{min(options)}'", hint="it takes none")
     passes = [configure(load_pass(lowering), options, f"the format '{format}'")] if lowering else []
-    module, context = build_module(function), new_context()
+    module, context = module_of(function), new_context()
     if format in EMITTERS:
         return emit_module(module, context, passes, format)
     run_passes(passes, context, module)
@@ -62,7 +62,7 @@ def emit_module(
         if lowering:
             _make_kernels(module)
         run_passes([each], context, module)
-    if lowering and system_ops(module):
+    if lowering and unlowered(module):
         if name is not None:
             module = ModuleOp([program_in(module, name).clone()])
         _make_kernels(module, strict=True)
@@ -74,7 +74,7 @@ def loadable_code(function: Function, fast_math: bool) -> tuple[bytes, Signature
     """Machine code for this process."""
     from sure_ir.targets.cpu.compile import object_code
 
-    module = build_module(function)
+    module = module_of(function)
     _make_kernels(module)
     run_passes(
         [configure(load_pass("lower-for-cpu"), {"fast_math": fast_math}, "native")], new_context(), module
@@ -91,18 +91,18 @@ def _make_kernels(module: ModuleOp, strict: bool = False) -> None:
         if isinstance(op, FuncOp) and signature_attribute.ATTRIBUTE not in op.attributes
     ]:
         try:
-            function = read_function(op)
+            function = read_any_function(op)
         except SureError:
             # Unless this is the last chance, a later pass may yet turn its other ops into systems.
-            if strict and system_ops(op):
+            if strict and unlowered(op):
                 raise
             continue
         for constant in function.constants:
             remark(f"the constant '{constant}' becomes an input of the kernel", location_of(op))
-        if has_plain_arguments(op, function):
+        if has_plain_arguments(op, function) and not isinstance(function, StagedFunction):
             signature_attribute.record_signature(op, exact_signature(function))
         else:
-            block = build_module(function).body.block
+            block = module_of(function).body.block
             kernel = block.detach_op(next(iter(block.ops)))
             assert isinstance(kernel, FuncOp)
             signature_attribute.record_signature(kernel, exact_signature(function))
@@ -130,7 +130,7 @@ def _sure(module: ModuleOp, name: str | None) -> str:
     from sure_ir.lang.printer import print_function
     from sure_ir.passes.to_short_form import to_short_form
 
-    function = read_function(program_in(module, name))
+    function = read_any_function(program_in(module, name))
     (system, *others) = function.systems
     if system.is_lean and not others:
         function = replace(function, systems=(to_short_form(system),))

@@ -80,10 +80,10 @@ def read_program(source: Source, reading: Reading) -> Function:
         name = reading.name or function_name(source)
         return elaborate(source, name, reading.params, reading.dtype, reading.symbolic)
 
-    from sure_ir.dialects.sure import read_function
     from sure_ir.dialects.text import new_context, parse_mlir
+    from sure_ir.driver.staged import read_any_function
 
-    return read_function(program_in(parse_mlir(source, new_context()), reading.name))
+    return read_any_function(program_in(parse_mlir(source, new_context()), reading.name))
 
 
 def checked(function: Function) -> Function:
@@ -99,8 +99,9 @@ def exact_signature(function: Function) -> Signature:
     """An output counts as updated only if some of its initial contents are really read or kept."""
     from sure_ir.analysis.checks.tensors import writes_all
     from sure_ir.dialects.signature_attribute import signature_for
+    from sure_ir.driver.staged import StagedFunction
 
-    return signature_for(function, writes_all)
+    return function.signature if isinstance(function, StagedFunction) else signature_for(function, writes_all)
 
 
 def check_name(name: object) -> None:
@@ -112,10 +113,10 @@ def program_in(module: ModuleOp, name: str | None) -> FuncOp:
     """The function called `name`, or else the only one that holds a system."""
     from xdsl.dialects.func import FuncOp
 
-    from sure_ir.passes.base import system_ops
+    from sure_ir.passes.staging import unlowered
 
     return choose_function(
-        module, [op for op in module.walk() if isinstance(op, FuncOp) and system_ops(op)], name
+        module, [op for op in module.walk() if isinstance(op, FuncOp) and unlowered(op)], name
     )
 
 
