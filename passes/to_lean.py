@@ -14,28 +14,21 @@ from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.fills import as_stored, guarded_read
 from sure_ir.analysis.planning.ordering import order_loops
 from sure_ir.analysis.sets import OUT, Polyhedra, bounded
-from sure_ir.analysis.short_form.extraction import with_shared_reductions
-from sure_ir.analysis.short_form.reductions import with_reduce_nodes
-from sure_ir.analysis.short_form.variables import with_variables
+from sure_ir.analysis.short_form.simplification import expanded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System, Tensor
 
 
-def to_lean(system: System) -> System:
-    """Check `system`, and give it in the lean form."""
+def to_lean(system: System, has_f64: bool = True) -> System:
+    """Check `system`, and give it in the lean form. `has_f64` says whether that may add f64 variables."""
     is_acyclic = check_system(system)
-    lean = _lean(_from_short_form(system) if system.is_short else system)
+    lean = _lean(_with_own_names(expanded(system, has_f64)) if system.is_short else system)
     if not is_acyclic and not lean.is_planned:
         # Loops for every value rule a cycle out. Later, pruning might hide one.
         with effort("plan loops for", lean):
             order_loops(Dataflow(lean))
     return lean
-
-
-def _from_short_form(system: System) -> System:
-    expanded = with_shared_reductions(with_variables(system.specialized()))
-    return _with_own_names(with_reduce_nodes(expanded))
 
 
 def _with_own_names(system: System) -> System:

@@ -45,7 +45,7 @@ class Extraction:
     def __init__(self, system: System, polyhedra: Polyhedra | None = None) -> None:
         self.system = system
         self.polyhedra = polyhedra or at_all_sizes(system)
-        self.owner = system.definitions[0] if system.definitions else None
+        self.owner: Definition
         """The definition that is being rewritten."""
         self._taken = {*system.declared, *system.variables, *system.parameters}
         self._definitions: list[Definition] = []
@@ -76,12 +76,19 @@ class Extraction:
                 )
         return done[node]
 
+    def known(self, value: ex.Expr, place: Place) -> ex.Tap | None:
+        """A variable with the indices of `place` that holds `value` all over it already."""
+        declared = self._known.get((value, place.indices), ())
+        return next((tap for points, tap in declared if self.polyhedra.is_subset(place.points, points)), None)
+
     def declare(self, role: str, place: Place, element: str) -> ex.Tap:
         """A new variable, named after its owner, at the point of `place` itself."""
-        assert self.owner is not None
         name = fresh_name(f"{self.owner.target}_{role}", self._taken)
         self._taken.add(name)
         return ex.Tap(name, variables(place.indices), self.owner.location, type=element)
+
+    def remember(self, value: ex.Expr, place: Place, variable: ex.Tap) -> None:
+        self._known.setdefault((value, place.indices), []).append((place.points, variable))
 
     def define(self, variable: ex.Tap, place: Place, body: ex.Expr) -> None:
         for part in place.points.coalesce().compute_divs().make_disjoint().get_basic_sets():
@@ -93,17 +100,14 @@ class Extraction:
                     )
                 )
 
-    def stored(self, role: str, value: ex.Expr, place: Place) -> ex.Tap:
+    def stored(self, role: str, value: ex.Expr, place: Place) -> ex.Expr:
         """A tap that gives `value` at `place`, from a variable with only the indices that it depends on."""
         place = shadow(place, value.names)
-        known = self._known.setdefault((value, place.indices), [])
-        for points, tap in known:
-            if self.polyhedra.is_subset(place.points, points):
-                return tap
-        tap = self.declare(role, place, value.type)
-        self.define(tap, place, value)
-        known.append((place.points, tap))
-        return tap
+        if (tap := self.known(value, place)) is None:
+            tap = self.declare(role, place, value.type)
+            self.define(tap, place, value)
+            self.remember(value, place, tap)
+        return ex.convert(tap, value.type)
 
     def hoisted(self, reduction: ex.Reduction, place: Place) -> ex.Expr:
         """A reduction that several points of `place` share is computed once."""
@@ -147,15 +151,3 @@ def _is_exact(node: ex.Expr) -> bool:
     if isinstance(node, ex.Apply):
         return not ex.is_float(node.type) or node.op in ("convert", "neg", "abs", "min", "max", "select")
     return not isinstance(node, ex.Reduction)
-
-
-def with_shared_reductions(system: System) -> System:
-    """Without `argmax` and `argmin`, and with no reduction computed twice for want of an index."""
-    extraction = Extraction(system)
-
-    def rule(reduction: ex.Reduction, place: Place) -> ex.Expr:
-        if reduction.operator.startswith("arg"):
-            return extraction.without_arg(reduction, place)
-        return extraction.hoisted(reduction, place)
-
-    return extraction.rewritten(rule)
