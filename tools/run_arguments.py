@@ -18,6 +18,7 @@ from sure_ir.tools.destinations import check_destinations, check_suffix
 _USAGE = "sure-run FILE [-D N=64]... [options]"
 _DESCRIPTION = "Run a system of recurrence equations, and report on a schedule for it."
 _EXIT_STATUSES = "Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or file."
+_NEED_A_RUN = ("output", "check", "time", "tune", "emit_schedule", "emit_rdg", "view", "tau", "projection")
 _VECTOR_FLAGS = ("--tau", "--projection")
 
 
@@ -32,6 +33,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     args.file = args.sure if args.file is None else path_of(args.file)
     args.format = args.format or ("mlir" if args.file.lower().endswith(".mlir") else "sure")
     _check_files(args)
+    if args.explain and (dropped := [name for name in _NEED_A_RUN if getattr(args, name)]):
+        parser.error(f"--explain runs nothing, so it cannot be given with --{dropped[0].replace('_', '-')}")
     if args.projection is None:
         args.schedule = args.schedule or "free"
     elif args.schedule == "free" and args.tau is None:

@@ -7,7 +7,8 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from sure_ir.tools.report.findings import Findings, Origin, Times
 from sure_ir.tools.report.summary import summary
 from sure_ir.tools.report.text import report_lines
 
+if TYPE_CHECKING:
+    from sure_ir.nki import Estimate
+
 
 def run(args: argparse.Namespace) -> bool:
     """Whether the schedule was legal and the check, if any, passed."""
@@ -34,7 +38,7 @@ def run(args: argparse.Namespace) -> bool:
     params = None if args.format == "mlir" else dict(args.params)
     program = api.load(args.file, params, args.dtype, args.symbolic, name=args.name, format=args.format)
     if args.explain:
-        write_outputs({"-": program.explain(args.estimate or "host", args.fast_math).encode()})
+        _explain(program, args)
         return True
     with program.source.quoting():
         findings = _findings(program, args)
@@ -50,6 +54,16 @@ def run(args: argparse.Namespace) -> bool:
     return findings.succeeded
 
 
+def _explain(program: api.Program, args: argparse.Namespace) -> None:
+    table = program.explain(args.estimate or "host", args.fast_math)
+    estimate = _estimate(program, _sizes(program, {}, args), args) if args.estimate else None
+    if args.json:
+        text = json.dumps({"explain": table} | ({"estimate": asdict(estimate)} if estimate else {})) + "\n"
+    else:
+        text = f"{table}{estimate}\n" if estimate else table
+    write_outputs({"-": text.encode()})
+
+
 def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     function, signature = program.function, program.signature
     given, files = run_tensors.load_arrays(args.input, signature, function.constants)
@@ -59,7 +73,7 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux, args.projection)
     findings = Findings(function.name, [assess(system, request, sizes) for system in systems], sizes)
     if args.estimate:
-        _estimate(program, findings, args.estimate)
+        findings.estimate = _estimate(program, sizes, args)
     try:
         made_up, origins = run_tensors.made_up_inputs(given, function, signature, sizes, args.random)
     except run_tensors.MissingInput as error:
@@ -133,17 +147,17 @@ def _refuse_early(
         exports.require_listable("--emit-schedule", limits.EXPORTED_VALUES, systems, sizes)
 
 
-def _estimate(program: api.Program, findings: Findings, target: str) -> None:
+def _estimate(program: api.Program, sizes: Mapping[str, int], args: argparse.Namespace) -> Estimate:
     from sure_ir.driver.emitting import emit_function
     from sure_ir.nki import estimate
 
-    function, sizes = program.function, findings.sizes
+    function, target = program.function, args.estimate
     fixed = replace(function.specialized(sizes), name="kernel")
     # Only shapes and types count, so the arrays need no memory.
     inputs = run_tensors.readable_tensors(program.signature).values()
     arrays = [np.broadcast_to(np.zeros((), numpy_dtype(t.element)), shape_of(t, sizes)) for t in inputs]
     source = str(emit_function(fixed, "nki", {"target": target}))
-    findings.estimate = estimate(source, fixed.name, *arrays, target=target)
+    return estimate(source, fixed.name, *arrays, target=target)
 
 
 def _execute(

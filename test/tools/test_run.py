@@ -243,6 +243,7 @@ def test_a_view_that_is_too_large_is_refused_with_sizes_that_do(tmp_path):
         ([EXAMPLES / "dtw.sure", "--schedule", "linear", "--projection", "1,0"], "needs a tau"),
         ([COPY, "--projection", "0,1", "--projection", "1,0"], "--projection: is given twice"),
         ([COPY, "--tau", "1,1", "--tau", "1,2"], "--tau: is given twice"),
+        ([COPY, "--explain", "--output", "y.npz"], "--explain runs nothing"),
         (["matmull"], "did you mean 'matmul'?"),
     ],
 )

@@ -95,7 +95,7 @@ def test_check_and_time():
 
 
 def test_check_notices_a_wrong_back_end(monkeypatch, tmp_path):
-    def ones(key, function, fast_math, threads):
+    def ones(key, function, *options):
         return exact_signature(function()), lambda call: call.outputs["Y"].fill(1)
 
     monkeypatch.setattr(backends, "native", ones)
