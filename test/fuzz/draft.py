@@ -28,6 +28,8 @@ class Tensors:
     element: str
     is_smooth: bool
     """Whether rounding errors stay small, so that roads which regroup sums can be compared."""
+    is_mixed: bool = False
+    """Whether there are integers of every width, lookups, and subscripts that are not affine."""
     count: int = 0
     readable: list = field(default_factory=list)
     """The name and rank of each tensor that has a fill, which makes any read of it valid."""
@@ -37,6 +39,10 @@ class Tensors:
         name = f"{letter}{self.count}"
         others = ["f32", "f16", "bf16", "f64"] + ([] if self.is_smooth else ["i32"])
         element = random.choice(others) if random.random() < 0.08 else ""
+        if self.is_mixed and random.random() < 0.6:
+            element = random.choice(
+                ["i8", "i16", "i32", "i64"] + (["u8", "bool"] if fill in (None, 0) else [])
+            )
         if letter == "Y" and self.is_smooth:
             element = ""
         shape = "".join(f"[{spell(extent)}]" for extent in extents)
@@ -125,7 +131,7 @@ class Draft:
         if self.tensors.readable and random.random() < 0.5:
             name, rank = random.choice(self.tensors.readable)
             forms = [random.choice(moving or [ZERO]) + random.choice([0, 0, -1]) for _ in range(rank)]
-            return "", name + self.subscripts(forms)
+            return "", name + "".join(f"[{self._bent(form)}]" for form in forms)
         if len(moving) > 2 or random.random() < 0.2:
             moving = [axis for axis in moving if random.random() < 0.75]
         forms, extents = self.layout(moving, box)
@@ -138,7 +144,34 @@ class Draft:
         name, header = self.tensors.header(random, "X", extents, fill)
         if fill is not None and random.random() < 0.3:
             self.tensors.readable.append((name, len(forms)))
-        return header, name + self.subscripts(forms)
+        return header, name + (
+            self.subscripts(forms) if fill is None else "".join(f"[{self._bent(f)}]" for f in forms)
+        )
+
+    def _bent(self, form):
+        """A subscript of a tensor with a fill, which may be clamped, mirrored or wrapped."""
+        text, size = self.space.form(form), spell(self.random.choice(self.space.sizes))
+        if not self.tensors.is_mixed or self.random.random() < 0.4:
+            return text
+        return self.random.choice(
+            [f"max({text}, 1)", f"min({text}, {size} - 2)", f"abs({text})", f"({text}) mod {size}"]
+        )
+
+    def lookup(self, *values):
+        """An element of a new table, by one or two values and perhaps an index. No key fails the call."""
+        random, space = self.random, self.space
+        fill = random.choice([None, 0, 3])
+        extents = [ZERO + random.randint(1, 6) for _ in values]
+        keys = [f"i{random.choice([32, 64])}({value})" for value in values]
+        if fill is None:
+            keys = [f"{key} mod {n}" for key, n in zip(keys, extents, strict=True)]
+        if random.random() < 0.4:
+            axis, place = random.randrange(space.rank), random.randint(0, len(keys))
+            keys.insert(place, space.form(space.axes[axis]))
+            extents.insert(place, space.sizes[axis])
+        name, header = self.tensors.header(random, "T", extents, fill)
+        self.inputs.append(f"input {header};")
+        return name + "".join(f"[{key}]" for key in keys)
 
     def layout(self, axes, box):
         """Subscripts that move with `axes` and start at 0 on `box`, and extents that just hold them."""

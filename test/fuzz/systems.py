@@ -14,6 +14,17 @@ _ROUGH = (
     "ne({0}, {1}) + {0}",
     "-{} * {}",
 )
+_MIXED = (
+    "({0} < {1}) * {0}",
+    "select({0} != {1}, {0}, 7)",
+    "i32({}) div i32({})",
+    "i64({}) mod 5 + {}",
+    "i64({}) * i32({})",
+    "floor({}) - ceil({})",
+    "round({}) + sin({})",
+    "log1p(abs({})) * cos({})",
+    "expm1(min({}, 2)) - log(1 + abs({}))",
+)
 _FLOATING = ("tanh({}) + {}", "{} / (2 + abs({}))", "sqrt(1 + abs({})) * {}", "sigmoid({}) - {}")
 _STEPS = {
     "{} + {}": "0",
@@ -42,6 +53,7 @@ class Case:
 def random_case(random):
     element = random.choice(["f64", "f64", "f32", "f32", "f32", "f32", "i32", "bf16", "f16"])
     tensors = Tensors(element, element != "i32" and random.random() < 0.6)
+    tensors.is_mixed = not tensors.is_smooth and random.random() < 0.5
     prefixes = "NM" if random.random() < 0.04 else "N"
     drafts = []
     for prefix in prefixes:
@@ -130,6 +142,7 @@ class _Author:
         term = random.choice(["{} * {}"] * 4 + ["{} + {}", "abs({} - {})"]).format(
             *map(self.draft.tap, factors)
         )
+        term = self._mixed(term, self.draft.tap(factors[0])) if self.tensors.is_mixed else term
         pins = {}
         for n in range(rank - 1, max(min(2, rank - 1), rank - random.randint(1, 3)) - 1, -1):
             total = self._chain(n, term, pins)
@@ -225,6 +238,7 @@ class _Author:
         for tap in taps[1:]:
             mixed = random.choice(["({} + {})", "({} - {})", "({} + {})", "max({}, {})"]).format(mixed, tap)
         # Without this the values would overflow, and all roads would agree on inf.
+        mixed = self._mixed(mixed, taps[0]) if self.tensors.is_mixed and random.random() < 0.4 else mixed
         mixed += "" if self.tensors.element == "i32" else f" * {0.9 / len(taps):.2}"
         if self.pins and random.random() < 0.7:
             source = draft.tap(random.choice(list(self.pins))) if is_uniform else self._earlier()
@@ -293,4 +307,12 @@ class _Author:
         total = values[0]
         for value in values[1:]:
             total = f"({self.random.choice(forms).format(total, value)})"
-        return total
+        return self._mixed(total, values[0]) if self.tensors.is_mixed else total
+
+    def _mixed(self, value, other):
+        dice = self.random.random()
+        if dice < 0.35:
+            return self.draft.lookup(*(value, other)[: self.random.randint(1, 2)])
+        if dice < 0.5:
+            return f"select({self.space.form(self.draft.half())} >= 0, {value}, {other} + 1)"
+        return f"({self.random.choice(_MIXED).format(value, other)})" if dice < 0.85 else value

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from math import prod
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.dialects.memref import CollapseShapeOp
 from xdsl.ir import Operation, SSAValue
 
 from sure_ir.targets.cpu.host import has_feature, is_x86
@@ -55,6 +57,15 @@ def _dimension(frame: Frame, op: Operation) -> Value:
     for position, extent in enumerate(frame.extents[op.operands[0]]):
         result = function.select(function.compare("eq", axis, position), extent, result)
     return result
+
+
+def _collapse(frame: Frame, op: Operation) -> Value:
+    assert isinstance(op, CollapseShapeOp)
+    extents, multiply = frame.extents[op.src], partial(frame.function.binary, "mul")
+    frame.extents[op.result] = [
+        reduce(multiply, (extents[n.value.data] for n in group)) for group in op.reassociation
+    ]
+    return frame.values[op.src]
 
 
 def _pointer_as_index(frame: Frame, op: Operation) -> Value:
@@ -177,6 +188,7 @@ MEMORY_OPS: dict[str, Callable[[Frame, Operation], Value | None]] = {
     "memref.alloc": allocate,
     "memref.alloca": allocate,
     "memref.dealloc": _deallocate,
+    "memref.collapse_shape": _collapse,
     "memref.dim": _dimension,
     "memref.extract_aligned_pointer_as_index": _pointer_as_index,
     "memref.copy": _copy,
