@@ -6,7 +6,11 @@ from sure_ir.dialects.sure.functions import read_function
 from sure_ir.dialects.sure.reader import read_system
 from sure_ir.dialects.sure.short_ops import DefineOp, LocalOp, ReductionOp
 from sure_ir.dialects.sure.system_op import Sure, SystemOp
+from sure_ir.dialects.sure.verification import Readable
 from sure_ir.dialects.sure.writer import build_module, build_system, replace_system
+
+# The reader imports the op, so the op cannot name its own verifier.
+SystemOp.traits.add_trait(Readable())
 
 __all__ = [
     "DefineOp",

@@ -132,11 +132,6 @@ class SystemOp(IRDLOperation):
             raise VerifyException("the tensors and locals must have distinct names")
         return ShortForm(element_of(self.short), tensors)
 
-    def verify_(self) -> None:
-        from sure_ir.dialects.sure.reader import read_system
-
-        read_system(self)
-
     def print(self, printer: Printer) -> None:
         scope = self.scope
         printer.print_string(f" {self.label.data + ' ' if self.label else ''}({', '.join(scope.dims)})")
