@@ -8,12 +8,13 @@ from math import prod
 
 from xdsl.dialects import builtin, func
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
-from sure_ir.dialects.builtin import element_of, identifier, location_of, memref_type, name_of
-from sure_ir.dialects.constants import constant_values
+from sure_ir.dialects.builtin import TYPES, element_of, identifier, location_of, memref_type, name_of
+from sure_ir.dialects.constants import CONSTANTS, constant_bytes, splat_value
 from sure_ir.dialects.integers import DIMS, producer
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.dialects.sure.bookkeeping import ALLOCATIONS, is_bookkeeping, origin, reaches_return
@@ -22,6 +23,7 @@ from sure_ir.dialects.sure.renaming import with_sizes, with_tensor_names
 from sure_ir.dialects.sure.sizes import FunctionSizes, uncast
 from sure_ir.dialects.sure.system_op import SystemOp
 
+MIXED = "a function of other ops than systems can go through --lower-to-scf, to be run with upstream MLIR"
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
@@ -54,7 +56,8 @@ class _FunctionReader:
         self._tensors: dict[SSAValue, Tensor] = {}
         """The buffer that holds each memref or tensor, with extents in the function's symbols."""
         self._names: list[str] = []
-        self._constants: dict[str, tuple[float, ...]] = {}
+        self._constants: dict[str, bytes] = {}
+        self._globals: dict[Attribute, SSAValue] = {}
         self._written: set[str] = set()
         self._systems: list[System] = []
         system_ops = [child for child in op.body.ops if isinstance(child, SystemOp)]
@@ -72,29 +75,23 @@ class _FunctionReader:
             elif isinstance(child, func.ReturnOp):
                 for value in child.arguments:
                     returned.append(self._returned(value, returned, child))
-            elif not is_bookkeeping(child):
+            elif not is_bookkeeping(child) and child.name not in CONSTANTS:
                 raise SureError(
                     f"'{name_of(child)}' cannot be run or printed as part of a program",
                     location_of(child),
-                    "apply --raise-linalg first"
-                    if child.name.startswith("linalg.")
-                    else "a program is a function of nothing but sure.system ops and their buffers",
+                    MIXED,
                 )
-        for child in self._op.body.ops:
-            if child.name == "cf.assert":
-                self._sizes.require(child)
+        self._sizes.require([child for child in self._op.body.ops if child.name == "cf.assert"])
         if not self._systems:
             raise SureError(f"'{name}' holds no system", location_of(self._op))
         for argument in self._arguments:
             if argument not in self._tensors and argument not in self._sizes:
-                raise SureError(
-                    f"no system uses argument {argument.index} of '{name}'", location_of(self._op)
-                )
+                self._add_unused(argument)
         passed = [self._tensors[a].name for a in self._arguments if a in self._tensors]
         inputs = (*(n for n in passed if n not in self._written), *self._constants)
         outputs = [n for n in passed if n in self._written and n not in returned] + returned
         systems, symbols = tuple(map(self._completed, self._systems)), self._sizes.symbols
-        return Function(name, systems, inputs, tuple(outputs), symbols, constants=tuple(self._constants))
+        return Function(name, systems, inputs, tuple(outputs), symbols, constants=self._constants)
 
     def _add_system(self, op: SystemOp) -> None:
         system = read_system(op)
@@ -131,13 +128,9 @@ class _FunctionReader:
 
     def _buffer(self, value: SSAValue, declared: Tensor, user: Operation) -> Tensor:
         value = origin(value)
+        if op := producer(value, "memref.get_global"):
+            value = self._globals.setdefault(op.properties["name"], value)
         if value not in self._tensors:
-            if isinstance(value.type, builtin.MemRefType) and not isinstance(
-                value.type.layout, builtin.NoneAttr
-            ):
-                raise SureError(
-                    f"'{declared.name}' must be a memref in plain row-major layout", location_of(user)
-                )
             self._tensors[value] = self._new(declared)
             if isinstance(value.owner, Operation) and value.owner.name not in ALLOCATIONS:
                 self._add_constant(value.owner, self._tensors[value])
@@ -150,17 +143,44 @@ class _FunctionReader:
             )
         return tensor
 
+    def _as_it_is(self, value: SSAValue, user: Operation) -> Tensor:
+        """The buffer of a value that no system has to declare."""
+        shaped = value.type if isinstance(value.type, builtin.TensorType | builtin.MemRefType) else None
+        extents = tuple(
+            self._sizes.extent(value, axis) for axis in range(shaped.get_num_dims() if shaped else 0)
+        )
+        try:
+            element = element_of(shaped.element_type if shaped else value.type)
+        except VerifyException as error:
+            raise SureError(str(error), location_of(user)) from None
+        buffer = self._buffer(value, Tensor(identifier(value.name_hint or "X"), element, extents), user)
+        return replace(buffer, extents=extents)
+
+    def _add_unused(self, argument: SSAValue) -> None:
+        """Callers pass it all the same, so the first system takes it as an input."""
+        if argument.type == builtin.IndexType():
+            self._sizes.size(argument, identifier(argument.name_hint or "N"))
+            return
+        tensor, first = self._as_it_is(argument, self._op), self._systems[0]
+        symbols = dict.fromkeys(sorted(name for extent in tensor.extents for name in extent.names))
+        self._systems[0] = replace(
+            first, inputs=(*first.inputs, tensor), parameters={**first.parameters, **symbols}
+        )
+
     def _add_constant(self, op: Operation, tensor: Tensor) -> None:
-        values = constant_values(op)
-        if len(values) == 1:
-            self._add_filling(tensor, None, op, values[0])
+        if (number := splat_value(op)) is None:
+            self._constants[tensor.name] = constant_bytes(op)
         else:
-            self._constants[tensor.name] = values
+            self._add_filling(tensor, None, op, bool(number) if tensor.element == "i1" else number)
 
     def _completed(self, system: System) -> System:
         """With the values of its constants, and without the sizes that have turned out to equal others."""
         system = with_sizes(system, {name: self._sizes.resolved(Affine.of(name)) for name in system.symbols})
-        data = {t.name: self._constants[t.name] for t in system.inputs if t.name in self._constants}
+        data = {
+            t.name: tuple(map(float, TYPES[t.element].iter_unpack(self._constants[t.name])))
+            for t in system.inputs
+            if t.name in self._constants
+        }
         return replace(system, data={**system.data, **data}) if data else system
 
     def _destination(
@@ -180,9 +200,12 @@ class _FunctionReader:
         return copy
 
     def _returned(self, value: SSAValue, earlier: list[str], op: Operation) -> str:
-        tensor = self._tensors.get(uncast(value))
-        if tensor is None:
-            raise SureError("a program may return only what its systems read or write", location_of(op))
+        value = uncast(value)
+        if value not in self._tensors and not isinstance(value.type, builtin.ShapedType):
+            raise SureError("a program may return only tensors and memrefs", location_of(op))
+        if value not in self._tensors and producer(value, *ALLOCATIONS):
+            self._add_filling(self._as_it_is(value, op), None, op)
+        tensor = self._tensors.get(value) or self._as_it_is(value, op)
         if tensor.name in self._written and tensor.name not in earlier:
             return tensor.name
         copy = self._new(replace(tensor, name="result"))
@@ -193,9 +216,8 @@ class _FunctionReader:
         """A copy, over the indices of the side that has more of them."""
         value, result = op.operands[0], op.results[0]
         assert isinstance(value.type, builtin.TensorType) and isinstance(result.type, builtin.TensorType)
-        extents = tuple(self._sizes.extent(value, axis) for axis in range(value.type.get_num_dims()))
-        declared = Tensor(value.name_hint or "X", element_of(value.type.element_type), extents)
-        source = self._buffer(value, replace(declared, name=identifier(declared.name)), op)
+        source = self._as_it_is(value, op)
+        extents = source.extents
         expands = op.name == "tensor.expand_shape"
         fine = [Affine.of(n) for n in result.type.get_shape()] if expands else list(extents)
         point, coarse, merged = variables(_indices_for(tuple(fine) + extents)[: len(fine)]), [], []
@@ -213,9 +235,7 @@ class _FunctionReader:
         target = self._new(Tensor("reshaped", source.element, tuple(fine if expands else coarse)))
         written, read = (point, tuple(merged)) if expands else (tuple(merged), point)
         body = ex.Read(source.name, read, location_of(op), type=source.element)
-        self._add_writer(
-            target, replace(source, extents=extents), op, dict(zip(point, fine, strict=True)), written, body
-        )
+        self._add_writer(target, source, op, dict(zip(point, fine, strict=True)), written, body)
         self._hold(result, target)
 
     def _add_filling(self, target: Tensor, source: Tensor | None, op: Operation, constant: float = 0) -> None:

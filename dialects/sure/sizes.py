@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
-from xdsl.dialects import arith, builtin
+from xdsl.dialects import builtin
 from xdsl.ir import Operation, SSAValue
 
 from sure_ir.diagnostics import SureError
-from sure_ir.dialects.affine import Affine, fresh_name
+from sure_ir.dialects.affine import Affine, Constraint, fresh_name
 from sure_ir.dialects.builtin import location_of
-from sure_ir.dialects.integers import affine_of, dimension_of, integer_of, producer
-
-_SIGNS_ALLOWED = ((0,), (-1, 1), (-1,), (-1, 0), (1,), (0, 1))
-"""For `arith.cmpi`'s eq, ne, slt, sle, sgt and sge, the signs of left minus right at which it holds."""
+from sure_ir.dialects.integers import (
+    EXTREMA,
+    MARGIN,
+    affine_of,
+    comparison_of,
+    decided,
+    dimension_of,
+    producer,
+    signs,
+    solved_for_margin,
+    truth_of,
+)
 
 
 def uncast(value: SSAValue) -> SSAValue:
@@ -32,6 +41,7 @@ class FunctionSizes:
         self._found: list[str] = []
         self._extents: dict[tuple[SSAValue, int], Affine] = {}
         self._solved: dict[str, Affine] = {}
+        self._margins: list[str] = []
 
     def __contains__(self, argument: SSAValue) -> bool:
         return argument in self._given
@@ -39,22 +49,28 @@ class FunctionSizes:
     @property
     def symbols(self) -> tuple[str, ...]:
         given = (self._given[argument] for argument in self._arguments if argument in self._given)
-        return (*given, *(name for name in self._found if name not in self._solved))
+        return (*given, *(name for name in self._found if name not in self._solved), *self._margins)
 
     def resolved(self, form: Affine) -> Affine:
         return form.substitute(self._solved)
 
     def size(self, value: SSAValue, wanted: str) -> Affine | None:
         """A new symbol is named after `wanted`."""
+        return affine_of(value, partial(self._leaf, wanted))
 
-        def leaf(value: SSAValue) -> Affine | None:
-            if dimension := dimension_of(value):
-                return self.extent(*dimension, wanted)
-            if value in self._arguments and value not in self._given and value.type == builtin.IndexType():
-                self._given[value] = self._fresh(wanted)
-            return Affine.of(self._given[value]) if value in self._given else None
-
-        return affine_of(value, leaf)
+    def _leaf(self, wanted: str, value: SSAValue) -> Affine | None:
+        if dimension := dimension_of(value):
+            return self.extent(*dimension, "N" if wanted.startswith(MARGIN) else wanted)
+        if value in self._arguments and value.type == builtin.IndexType():
+            self._given[value] = self._given.get(value) or self._fresh(wanted)
+            return Affine.of(self._given[value])
+        form = decided(value, partial(self._leaf, wanted))
+        if form is None and (op := producer(value, *EXTREMA)):
+            # torch-mlir takes the larger of two extents that must be equal.
+            left, right = (self.size(operand, wanted) for operand in op.operands)
+            if left and right and left.name and right.name and self._equate(left, right):
+                return self.resolved(left)
+        return form
 
     def extent(self, shaped: SSAValue, axis: int, wanted: str = "N") -> Affine:
         key = uncast(shaped), axis
@@ -71,51 +87,60 @@ class FunctionSizes:
         known = (self._extents.setdefault((uncast(shaped), axis), e) for axis, e in enumerate(extents))
         return all(map(self._equate, known, extents))
 
-    def require(self, assertion: Operation) -> None:
-        """A kernel cannot stop half way. But it does check that extents agree, before it starts."""
-        condition = assertion.operands[0]
-        if integer_of(condition):
-            return
-        if isinstance(test := condition.owner, arith.CmpiOp) and test.predicate.value.data < len(
-            _SIGNS_ALLOWED
-        ):
-            allowed = _SIGNS_ALLOWED[test.predicate.value.data]
-            left, right = (self._compared(operand) for operand in test.operands)
-            if left is not None and right is not None:
-                if allowed == (0,) and self._equate(left, right):
-                    return
-                if _signs(self.resolved(left - right)) <= set(allowed):
-                    return
-        raise SureError(
-            "this 'cf.assert' cannot be checked in a kernel",
-            location_of(assertion),
-            "a program may assert only that extents are equal, or what is known to hold",
-        )
+    def require(self, assertions: Sequence[Operation]) -> None:
+        """A kernel cannot stop half way. But it does check its sizes against the shapes, before it starts."""
+        leaf = partial(self._leaf, "N")
+        for assertion in assertions:
+            for condition in _conjuncts(assertion.operands[0]):
+                if (comparison := comparison_of(condition, leaf)) and comparison[1] == {0}:
+                    self._equate(comparison[0], Affine())
+        for assertion in assertions:
+            for condition in _conjuncts(assertion.operands[0]):
+                if not truth_of(condition, leaf) and not self._impose(comparison_of(condition, leaf)):
+                    raise SureError(
+                        "this 'cf.assert' cannot be checked in a kernel",
+                        location_of(assertion),
+                        "a program may assert only that an extent equals, or is bounded by, a sum of others",
+                    )
 
-    def _compared(self, value: SSAValue) -> Affine | None:
-        constant = integer_of(value)
-        return self.size(value, "N") if constant is None else Affine.of(constant)
+    def _impose(self, comparison: tuple[Affine, set[int]] | None) -> bool:
+        """An inequality holds if an extent is replaced by the margin by which it does."""
+        if comparison is None or comparison[1] in ({0}, {-1, 1}):
+            return False
+        difference, allowed = comparison
+        form = Constraint(
+            self.resolved(difference) * (1 if 1 in allowed else -1) - (0 not in allowed)
+        ).tightened()
+        margin = self._fresh(MARGIN)
+        unsolved = [name for name in self._found if name not in self._solved]
+        solution = solved_for_margin(form.value, unsolved, margin)
+        if solution is None and (solution := solved_for_margin(form.value, self._margins, margin)):
+            # An earlier margin may go only if this inequality implies that one.
+            ((earlier, value),) = solution.items()
+            if -1 in signs(value - 1):
+                return False
+            self._margins.remove(earlier)
+        if solution:
+            self._margins.append(margin)
+            self._solve(solution)
+        return solution is not None
 
     def _equate(self, one: Affine, other: Affine) -> bool:
-        difference = self.resolved(one - other)
+        difference = Constraint(self.resolved(one - other), is_equality=True).tightened().value
         for name in reversed(self._found):
             if abs(factor := difference.coefficient(name)) == 1 and not difference.divides(name):
-                solution = {name: Affine.of(name) - difference * factor}
-                self._solved = {n: form.substitute(solution) for n, form in self._solved.items()} | solution
+                self._solve({name: Affine.of(name) - difference * factor})
                 return True
         return difference == Affine()
+
+    def _solve(self, solution: dict[str, Affine]) -> None:
+        self._solved = {name: form.substitute(solution) for name, form in self._solved.items()} | solution
 
     def _fresh(self, wanted: str) -> str:
         self._taken.append(fresh_name(wanted, self._taken))
         return self._taken[-1]
 
 
-def _signs(form: Affine) -> set[int]:
-    """The signs that `form` may have at sizes of at least 1."""
-    at_ones = form.evaluate(dict.fromkeys(form.names, 1))
-    if not form.is_linear:
-        return {-1, 0, 1}
-    sign = (at_ones > 0) - (at_ones < 0)
-    least = -1 if any(factor < 0 for _, factor in form.terms) else sign
-    greatest = 1 if any(factor > 0 for _, factor in form.terms) else sign
-    return set(range(least, greatest + 1))
+def _conjuncts(condition: SSAValue) -> list[SSAValue]:
+    op = producer(condition, "arith.andi")
+    return [part for operand in op.operands for part in _conjuncts(operand)] if op else [condition]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, SSAValue
 
+from sure_ir.analysis.uniform_nests import LoopNest
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.integers import DIMS, producer
+from sure_ir.passes.raise_linalg.operands import Operands
+from sure_ir.passes.raise_linalg.scalars import Scalars, converted
 from sure_ir.passes.raise_linalg.structured import filled_with, structured
 
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
@@ -22,7 +26,23 @@ def check_apart(inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]) -> None
             raise SureError("one of its outputs may share memory with another operand")
 
 
-def preceding_fill(op: Operation, buffer: SSAValue) -> Operation | None:
+def with_preceding_fills(
+    op: Operation, nest: LoopNest, operands: Operands
+) -> tuple[LoopNest, list[Operation]]:
+    """The nest, starting from the numbers that its memrefs were just filled with, and those fills."""
+    updates, fills = [], []
+    for update in nest.updates:
+        buffer = operands.values[update.tensor.name]
+        is_overwritten = update.tensor.zeroed and isinstance(buffer.type, builtin.MemRefType)
+        if is_overwritten and (fill := _preceding_fill(op, buffer)) and (scalar := filled_with(fill)):
+            number = Scalars(None, {}, (), operands).value(scalar)
+            update = replace(update, initial=converted(number, update.tensor.element))
+            fills.append(fill)
+        updates.append(update)
+    return replace(nest, updates=tuple(updates)), fills
+
+
+def _preceding_fill(op: Operation, buffer: SSAValue) -> Operation | None:
     """The fill of `buffer` before `op`, if nothing between them can see or change what it stored."""
     earlier = op.prev_op
     while earlier is not None:

@@ -6,7 +6,7 @@ several points update travels between them along a chain, in the order of the lo
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from string import ascii_lowercase
@@ -15,7 +15,7 @@ import numpy as np
 
 from sure_ir.analysis.vectors import level_step
 from sure_ir.arguments import numpy_dtype
-from sure_ir.diagnostics import Location
+from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, Kind, System, Tensor
@@ -28,7 +28,8 @@ Bounds = Mapping[str, tuple[Affine | int, Affine | int]]
 
 @dataclass(frozen=True)
 class Update:
-    """Each point stores `value` in an element of `tensor`. Each subscript is an index or a constant."""
+    """Each point stores `value` in an element of `tensor`. Points that differ in an index of the subscripts
+    store in different elements."""
 
     tensor: Tensor
     subscripts: tuple[Affine, ...]
@@ -36,6 +37,8 @@ class Update:
     """If it is an f32 and the tensor is narrower, it is rounded only after the last update."""
     initial: ex.Expr
     """What the element holds before its first update."""
+    is_stored: bool = True
+    """If not, the tensor is no output, and only the other updates see its elements."""
 
     @property
     def element(self) -> ex.Read:
@@ -51,6 +54,16 @@ class LoopNest:
     updates: tuple[Update, ...]
     symbols: tuple[str, ...] = ()
     location: Location | None = None
+    requirements: tuple[Affine, ...] = ()
+    """Forms in the sizes. The reads stay inside their tensors if none is negative."""
+
+    @property
+    def roots(self) -> list[ex.Expr]:
+        return [part for update in self.updates for part in (update.value, update.initial)]
+
+    def with_roots(self, change: Callable[[ex.Expr], ex.Expr]) -> LoopNest:
+        updates = (replace(u, value=change(u.value), initial=change(u.initial)) for u in self.updates)
+        return replace(self, updates=tuple(updates))
 
 
 def uniform_system(nest: LoopNest) -> System:
@@ -60,8 +73,9 @@ def uniform_system(nest: LoopNest) -> System:
 class _Construction:
     def __init__(self, nest: LoopNest) -> None:
         self._nest = nest
-        self._outputs = tuple(update.tensor for update in nest.updates)
-        self._taken = {*nest.extents, *nest.symbols, *(t.name for t in nest.inputs + self._outputs)}
+        self._outputs = tuple(update.tensor for update in nest.updates if update.is_stored)
+        tensors = (*nest.inputs, *(update.tensor for update in nest.updates))
+        self._taken = {*nest.extents, *nest.symbols, *(tensor.name for tensor in tensors)}
         self._extents = dict(nest.extents) or {self._fresh("i"): Affine.of(1)}
         self._indices = tuple(self._extents)
         self._definitions: list[Definition] = []
@@ -73,9 +87,9 @@ class _Construction:
         chained = [u for u in nest.updates if u.element in used and self._reduced(u)]
         initial = {u.element: u.initial for u in nest.updates if u not in chained}
         values = [_replaced(update.value, initial) for update in nest.updates]
-        for read in ex.reads(*values):
-            if all(read != update.element for update in chained):
-                self._delivered[read] = self._deliver(read)
+        running = {update.element for update in chained}
+        for operand in dict.fromkeys(each for value in values for each in _operands(value, running, set())):
+            self._delivered[operand] = self._deliver(operand)
         results = [self._variable_for(update.tensor.name) for update in nest.updates]
         for update, result in zip(nest.updates, results, strict=True):
             if update in chained:
@@ -83,7 +97,8 @@ class _Construction:
         for update, result, value in zip(nest.updates, results, values, strict=True):
             body = self._in_taps(widened(value))
             self._define("equation", result, {}, body)
-            self._collect(update, self._tap(result, {}, body.type))
+            if update.is_stored:
+                self._collect(update, self._tap(result, {}, body.type))
         kinds = ("equation", "input", "output")
         return System(
             self._indices,
@@ -96,23 +111,22 @@ class _Construction:
         )
 
     def _in_taps(self, value: ex.Expr) -> ex.Expr:
-        """A variable holds a 16-bit float already widened."""
-        narrowed = {read: ex.convert(tap, read.type) for read, tap in self._delivered.items()}
-        taps = set(self._delivered.values())
+        """A variable holds a narrow element already widened."""
+        done = {operand: ex.convert(tap, operand.type) for operand, tap in self._delivered.items()}
+        done |= {widened(operand): tap for operand, tap in self._delivered.items()}
 
-        def rule(node: ex.Expr) -> ex.Expr:
-            if isinstance(node, ex.Apply) and node.op == "convert" and node.type == "f32":
-                (narrow,) = node.operands
-                if narrow in narrowed.values() and narrow.children and narrow.children[0] in taps:
-                    return narrow.children[0]
-            return narrowed.get(node, node)
+        def visit(node: ex.Expr) -> ex.Expr:
+            if node not in done:
+                done[node] = node.with_children(tuple(map(visit, node.children)))
+            return done[node]
 
-        return ex.rewrite(value, rule)
+        return visit(value)
 
-    def _deliver(self, read: ex.Read) -> ex.Tap:
-        """Bring the value of `read` to every point."""
-        name, body = self._variable_for(read.source), widened(read)
-        step = next(self._reuse(read.indices), {})
+    def _deliver(self, operand: ex.Expr) -> ex.Tap:
+        """Bring the value of `operand` to every point."""
+        name, body = self._variable_for(ex.reads(operand)[-1].source), widened(operand)
+        subscripts = operand.indices if isinstance(operand, ex.Read) else variables(operand.names)
+        step = next(self._reuse(subscripts), {})
         tap = self._tap(name, {index: -distance for index, distance in step.items()}, body.type)
         if not step:
             self._define("input", name, {}, body)
@@ -124,6 +138,10 @@ class _Construction:
             last = self._last(index)
             slab = (Affine.of(-distance), Affine.of(-1)) if distance > 0 else (last + 1, last - distance)
             self._define("input", name, {**rest, index: slab}, body, index if abs(distance) == 1 else None)
+            # Where a loop is empty, the slab would read what no point needs.
+            running = (Constraint(self._last(each)) for each in step if not _is_positive(self._extents[each]))
+            face = self._definitions.pop()
+            self._definitions.append(replace(face, domain=face.domain & Domain.where(*running)))
             rest[index] = (Affine(), last - distance) if distance > 0 else (Affine.of(-distance), last)
         return tap
 
@@ -240,6 +258,20 @@ class _Construction:
         return name
 
 
+def _operands(node: ex.Expr, running: set[ex.Read], seen: set[ex.Expr]) -> Iterator[ex.Expr]:
+    """What enters by a face. A read that is guarded, or is part of a lookup, enters with all of that."""
+    if node in seen or node in running:
+        return
+    seen.add(node)
+    if isinstance(node, ex.Read | ex.If | ex.Lookup) and running.isdisjoint(reads := ex.reads(node)):
+        yield from [node] if reads else []
+    elif isinstance(node, ex.Lookup):
+        raise SureError("a subscript depends on the result so far")
+    else:
+        for child in node.children:
+            yield from _operands(child, running, seen)
+
+
 def _is_positive(extent: Affine) -> bool:
     """Whether it is plain that `extent` is at least 1 at all sizes."""
 
@@ -267,6 +299,6 @@ def widened(value: ex.Expr) -> ex.Expr:
 
 def holds_exactly(element: str, number: float) -> bool:
     if not ex.is_float(element):
-        return abs(number) < 2**31 and number == int(number)
+        return ex.holds_integer(element, number)
     with np.errstate(over="ignore"):
         return float(numpy_dtype(element).type(number)) == number

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sure_ir.api import Kernel, Program, parse
+from sure_ir.api import Kernel, Program
 from sure_ir.diagnostics import UsageError
 from sure_ir.ops.arguments import flag, integers, member, real, require_hashable, wrong
+from sure_ir.ops.conv3d_systems import conv3d_function
 from sure_ir.ops.layer import (
     ELEMENTS,
     FILTER_AXES,
@@ -21,7 +22,6 @@ from sure_ir.ops.layer import (
     Layer,
     ResidualAddLoc,
 )
-from sure_ir.ops.recurrences import conv3d_text
 
 _ELEMENT_OF = dict(zip(("float32", "bfloat16", "float16"), ELEMENTS, strict=True))
 _KEPT_KERNELS = 256
@@ -167,7 +167,7 @@ def _layer(
 
 
 def _program(layer: Layer) -> Program:
-    return parse(conv3d_text(layer), name="conv3d")
+    return Program(conv3d_function(layer))
 
 
 @lru_cache(maxsize=_KEPT_KERNELS, typed=True)

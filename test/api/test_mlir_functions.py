@@ -68,6 +68,7 @@ CASES = {
         [X],
         [X**4, X**2],
     ),
+    "an unused argument": (function(EMPTY, "%r = " + system("%a", "%e", SQUARE)), [X, Y[:2]], [X * X]),
     "an input returned, and a result returned twice": (
         function("%r = " + system("%a", "%b"), results=["%a", "%r", "%r"]),
         [X, Y],
@@ -125,14 +126,13 @@ def test_tensors_are_values(case, backend):
     ("text", "message"),
     [
         (function('"mine.op"() : () -> ()', "%r = " + system("%a", "%b")), "'mine.op' cannot be run"),
-        (function(EMPTY, "%r = " + system("%a", "%e", SQUARE)), "no system uses argument 1"),
         (
             function("%s = " + system("%a", "%b"), "%r = " + system("%a", "%s").replace("X[N]", "X[N + 1]")),
             r"'X' has extents \[N \+ 1\] here, but \[N\] in an earlier system",
         ),
         (RESOURCE, "the file does not hold the values of this constant"),
     ],
-    ids=["foreign op", "unused argument", "two shapes", "elided resource"],
+    ids=["foreign op", "two shapes", "elided resource"],
 )
 def test_what_is_no_program_is_refused(text, message):
     with pytest.raises(sure_ir.SureError, match=rf"<text>:\d+:\d+: error: .*{message}"):

@@ -1,10 +1,9 @@
 // RUN: sure-opt %s --split-input-file --raise-linalg --verify-diagnostics | filecheck %s
 // CHECK-NOT: sure.system
 
-func.func @named(%X: memref<4xf32>, %Y: memref<4xf32>) {
-  // expected-remark @+2 {{this 'linalg.exp' is not raised: it does not spell out its indexing maps}}
-  // expected-note @+1 {{--linalg-generalize-named-ops}}
-  linalg.exp ins(%X : memref<4xf32>) outs(%Y : memref<4xf32>)
+func.func @unknown(%X: memref<4xf32>) {
+  // expected-remark @+1 {{this 'linalg.novel' is not raised: it has no indexing maps}}
+  "linalg.novel"(%X) : (memref<4xf32>) -> ()
   return
 }
 
@@ -21,14 +20,6 @@ func.func @bytes(%A: memref<2x2xi4>, %C: memref<2x2xi32>) {
 func.func @overlap(%A: memref<2x2xf32>, %C: memref<2x2xf32>) {
   // expected-remark @+1 {{one of its outputs may share memory with another operand}}
   linalg.matmul ins(%A, %C : memref<2x2xf32>, memref<2x2xf32>) outs(%C : memref<2x2xf32>)
-  return
-}
-
-// -----
-
-func.func @empty(%A: memref<2x0xf32>, %B: memref<0x2xf32>, %C: memref<2x2xf32>) {
-  // expected-remark @+1 {{one of its loops is empty}}
-  linalg.matmul ins(%A, %B : memref<2x0xf32>, memref<0x2xf32>) outs(%C : memref<2x2xf32>)
   return
 }
 
@@ -59,25 +50,25 @@ func.func @scatter(%X: memref<3x3xf32>, %Y: memref<5xf32>) {
 
 // -----
 
-func.func @gather(%K: tensor<4xi32>, %X: tensor<9xf32>, %Y: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-remark @+1 {{it uses an index that is not affine in its loop indices and extents}}
-  %r = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>],
-      iterator_types = ["parallel"]} ins(%K : tensor<4xi32>) outs(%Y : tensor<4xf32>) {
-  ^bb0(%k: i32, %y: f32):
-    %0 = arith.index_cast %k : i32 to index
-    %1 = tensor.extract %X[%0] : tensor<9xf32>
-    linalg.yield %1 : f32
-  } -> tensor<4xf32>
-  return %r : tensor<4xf32>
+func.func @asserts(%X: memref<4xf32>, %limit: f32) {
+  // expected-remark @+1 {{its body asserts something other than that a subscript is in range}}
+  linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+      outs(%X : memref<4xf32>) {
+  ^bb0(%x: f32):
+    %small = arith.cmpf olt, %x, %limit : f32
+    cf.assert %small, "too large"
+    linalg.yield %limit : f32
+  }
+  return
 }
 
 // -----
 
-func.func @padding(%X: tensor<4xf32>, %value: f32) -> tensor<6xf32> {
-  // expected-remark @+1 {{this 'tensor.pad' is not raised: its amounts and its value are not all constants}}
-  %p = tensor.pad %X low[1] high[1] {
+func.func @padding(%X: tensor<4xf32>, %amount: index, %value: f32) -> tensor<?xf32> {
+  // expected-remark @+1 {{this 'tensor.pad' is not raised: its offsets and sizes are not affine in the extents}}
+  %p = tensor.pad %X low[%amount] high[1] {
   ^bb0(%i: index):
     tensor.yield %value : f32
-  } : tensor<4xf32> to tensor<6xf32>
-  return %p : tensor<6xf32>
+  } : tensor<4xf32> to tensor<?xf32>
+  return %p : tensor<?xf32>
 }

@@ -1,4 +1,4 @@
-"""A conv3d layer as the text of a `.sure` file.
+"""A conv3d layer as systems of equations, by way of the text of a `.sure` file.
 
 Every tap is uniform. Strides, dilations and padding appear only in the subscripts of the face where the input
 enters, so the text is as long for 64 taps as for one.
@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from sure_ir.diagnostics import Source
+from sure_ir.dialects.model import Function
 from sure_ir.ops.layer import ActFnType, BatchNormMode, Layer, ResidualAddLoc
 
 _POSITIONS = {"b": "B", "f": "F", "d": "OD", "h": "OH", "w": "OW"}
@@ -24,8 +26,6 @@ _ACTIVATIONS = {
     ActFnType.Swish: "{z} * sigmoid(1.702 * {z})",
     ActFnType.ReLU: "max({z}, 0)",
 }
-_LONGEST_CHAIN = 512
-"""A longer axis is summed in blocks, since the rounding error of an f32 chain grows with its length."""
 
 
 @dataclass
@@ -42,9 +42,9 @@ class _System:
     def tap(self, variable: str, behind: str | None = None) -> str:
         return f"{variable}({','.join(f'{i}-1' if i == behind else i for i in self.extents)})"
 
-    def _points(self, pinned: Mapping[str, str], *further: str) -> str:
+    def _points(self, pinned: Mapping[str, str]) -> str:
         bounds = (f"{i} = {pinned[i]}" if i in pinned else f"0 <= {i} < {n}" for i, n in self.extents.items())
-        return f"(({','.join(self.extents)}) | {', '.join((*bounds, *further))})"
+        return f"(({','.join(self.extents)}) | {', '.join(bounds)})"
 
     def define(self, variable: str, value: str) -> str:
         restriction = ", ".join(f"{index} = {last}" for index, last in self.corner.items())
@@ -73,8 +73,8 @@ class _System:
             self.corner = {axis: f"{self.extents[axis]}-1", **self.corner}
         return list(totals.values())
 
-    def read(self, variable: str, value: str, header: str = "", where: Iterable[str] = ()) -> str:
-        start = f"input {header + ' ' if header else ''}region {self._points(self.corner, *where)}"
+    def read(self, variable: str, value: str, header: str = "") -> str:
+        start = f"input {header + ' ' if header else ''}region {self._points(self.corner)}"
         self._faces.append(f"{start}\n    : {self.tap(variable)} = {value};")
         return self.tap(variable)
 
@@ -85,7 +85,15 @@ class _System:
         return "\n".join([f"system {self.name} {self._points({})} {{", *self._equations, "}", *self._faces])
 
 
-def conv3d_text(layer: Layer) -> str:
+def conv3d_function(layer: Layer) -> Function:
+    """Its chains fix no order, so that a back end keeps a long one accurate."""
+    from sure_ir.lang.elaborate import elaborate
+
+    function = elaborate(Source("<conv3d>", _text(layer)), "conv3d")
+    return replace(function, systems=tuple(replace(system, ordered=False) for system in function.systems))
+
+
+def _text(layer: Layer) -> str:
     convolve = _System("convolve", _POSITIONS | _WINDOW)
     value = _convolution(convolve, layer)
     if layer.batch_norm is BatchNormMode.TRAINING:
@@ -162,41 +170,14 @@ def _finish(system: _System, value: str, layer: Layer) -> None:
     system.write(f"y{_Y_EXTENTS}", f"y{_Y_ELEMENT}", value)
 
 
-def _block_length(size: int) -> int:
-    """Near the square root, so that both chains are short, and a divisor of `size` if one is near."""
-    root = math.isqrt(size)
-    return min(range(root, 2 * root), key=lambda length: -size % length)
-
-
 def _statistics(layer: Layer) -> list[_System]:
     """Two passes. The second sums the deviations from the first one's mean, which corrects its rounding."""
-    extents, element = {"f": "F"}, "raw"
-    inside: list[str] = []
-    overhangs = []
-    for (axis, extent), size in zip(_POSITIONS.items(), layer.y_shape, strict=True):
-        position = axis
-        if axis == "f" or size <= _LONGEST_CHAIN:
-            extents[axis] = extent
-        else:
-            length = _block_length(size)
-            extents |= {f"{axis}1": f"({extent}+{length - 1}) div {length}", f"{axis}0": str(length)}
-            position = f"{length}*{axis}1+{axis}0"
-            if size % length:
-                overhangs.append([*inside, f"{position} >= {extent}"])
-                inside.append(f"{position} < {extent}")
-        element += f"[{position}]"
-    axes = list(extents)[1:]
-
-    def read(system: _System, variable: str, value: str) -> str:
-        for overhang in overhangs:
-            system.read(variable, "0", where=overhang)
-        return system.read(variable, value, where=inside)
-
+    extents, element, axes = {"f": "F"} | _POSITIONS, f"raw{_Y_ELEMENT}", "bdhw"
     first, second = _System("estimate_mean", extents), _System("measure_spread", extents)
-    (total,) = first.sums({"sum": read(first, "value", element)}, axes)
+    (total,) = first.sums({"sum": first.read("value", element)}, axes)
     first.write("internal f32 rough_mean[F]", "rough_mean[f]", f"{total} / COUNT")
 
-    deviation = f"({read(second, 'value', element)} - {read(second, 'centre', 'rough_mean[f]')})"
+    deviation = f"({second.read('value', element)} - {second.read('centre', 'rough_mean[f]')})"
     drift, squares = second.sums({"drift": deviation, "squares": f"{deviation} * {deviation}"}, axes)
     second.write("internal f32 mean_error[F]", "mean_error[f]", f"{drift} / COUNT")
     second.write("internal f32 mean_square[F]", "mean_square[f]", f"{squares} / COUNT")
