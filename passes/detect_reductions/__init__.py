@@ -87,6 +87,8 @@ def _sums_products(fold: ex.Reduce) -> bool:
     while isinstance(fold.step, ex.Reduce):
         fold = fold.step
     operation, term = fold.split_step() or ("", fold.step)
+    if operation == "add" and isinstance(term, ex.Reduce):
+        return _sums_products(term)
     return operation == "add" and isinstance(term, ex.Apply) and term.op == "mul"
 
 
