@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,18 +16,24 @@ from sure_ir.passes.staging import record_signatures, staged_programs
 class FuseStages(ModulePass):
     """Fuse producers with their consumers, where the cost model of `target=` says that it pays.
 
-    Runs `--form-stages` first. A cheap map is computed again wherever it is read, and a map that takes each
-    result of a reduction once becomes its epilogue. Then runs of stages become a `stage.group`, with a halo
-    where a consumer reads its neighbours. No value changes. A stage that names a method is left alone, and
-    so is a program that has a group.
+    Runs `--form-stages` first. Costly work that is the same along a row gets a stage of its own. A cheap map
+    is computed again wherever it is read, and a map that takes each result of a reduction once becomes its
+    epilogue. Then runs of stages become a `stage.group`, with a halo where a consumer reads its neighbours.
+    No value changes. A stage that names a method is left alone, and so is a program that has a group. `fast-
+    math=true` marks the program, and so allows smaller tiles.
     """
 
     name = "fuse-stages"
 
     target: str = "host"
+    fast_math: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_machine(self.target)
         record_signatures(op)
         for staged in staged_programs(op):
-            staged.write(fused(staged.program, self.target))
+            staged.write(
+                fused(
+                    replace(staged.program, fast_math=self.fast_math or staged.program.fast_math), self.target
+                )
+            )

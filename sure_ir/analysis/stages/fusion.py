@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, prod
 
+from sure_ir.analysis.stages.hoisting import hoist_invariants
 from sure_ir.analysis.stages.inlining import inline_producers
 from sure_ir.analysis.stages.slicing import Run, Runs, best_partition
+from sure_ir.analysis.stages.structure import may_regroup, reductions_in
 from sure_ir.analysis.stages.workload import Workload
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 
 _BUFFERS_IN_FLIGHT = 3
+_ROWS_IN_FLIGHT = 4
 _LONGEST_GROUP = 16
 """Each stage is tried in at most so many groups, which keeps the search linear."""
 
@@ -47,7 +50,7 @@ def fuse_stages(program: StagedProgram, model: FusionModel) -> StagedProgram:
     """A program that has groups already is left as it is."""
     if any(isinstance(step, Group) for step in program.steps):
         return program
-    runs = Runs(inline_producers(program))
+    runs = Runs(inline_producers(hoist_invariants(program)))
     return best_partition(
         runs, _LONGEST_GROUP, lambda run: _Tilings(run, runs, model).best() if run.local else None
     )
@@ -58,6 +61,7 @@ class _Tilings:
 
     def __init__(self, run: Run, runs: Runs, model: FusionModel) -> None:
         self._run, self._model, self._members, self._axes = run, model, run.members, run.axes
+        self._fast_math = runs.program.fast_math
         self._local = [tensor.name for tensor in run.local]
         tensors = {name: t for stage, _ in run.members for name, t in stage.system.tensors.items()}
         self._shapes = {n: [max(1, e.evaluate(runs.sizes)) for e in t.extents] for n, t in tensors.items()}
@@ -138,7 +142,7 @@ class _Tilings:
         for (stage, workload), passes in zip(self._members, self._passes, strict=True):
             target = stage.writes[0]
             repeats = max(1, count * tiles[target][0] / self._bytes[target])
-            idle = 1 if stage.structure.kind == "map" else max(1, model.rows / rows)
+            idle = max(1, self._rows_needed(stage) / rows)
             cycles += self._work(stage, workload) * repeats * idle
             for name, share in passes.items():
                 moved = count * tiles[name][0] * share
@@ -153,6 +157,13 @@ class _Tilings:
                         cycles += moved / self._element[name] * model.repacking_cycles
                 cycles += moved / max(near, self._far_rate(name))
         return cycles
+
+    def _rows_needed(self, stage: Stage) -> int:
+        """Lanes run across the rows, unless the steps of each reduction may be the lanes."""
+        if stage.structure.kind == "map":
+            return 1
+        are_free = all(may_regroup(node, self._fast_math) for node in reductions_in(stage.definition.body))
+        return _ROWS_IN_FLIGHT if are_free and stage.structure.kind == "reduction" else self._model.rows
 
     def _group(self, sizes: Sequence[int], cycles: float) -> Group:
         model, count = self._model, self._count(sizes)

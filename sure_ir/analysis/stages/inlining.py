@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from sure_ir.analysis.sets import Forms
@@ -22,8 +22,13 @@ _LARGEST_BODY = 120
 """Nodes. Larger bodies spill registers, and compile slowly."""
 
 
-def inline_producers(program: StagedProgram) -> StagedProgram:
-    """For a program without groups. A stage whose method is chosen stays as it is."""
+def inline_producers(
+    program: StagedProgram, pays: Callable[[Stage, Sequence[Stage], bool], bool] = lambda *given: given[-1]
+) -> StagedProgram:
+    """For a program without groups. A stage whose method is chosen stays as it is.
+
+    `pays` has the last word. It takes a producer, its consumers, and whether inlining would pay on a CPU.
+    """
     stages: dict[int, Stage] = dict(enumerate(program.stages))
     writers: dict[str, list[int]] = defaultdict(list)
     readers: dict[str, list[int]] = defaultdict(list)
@@ -42,7 +47,8 @@ def inline_producers(program: StagedProgram) -> StagedProgram:
             and len(consumers) == len(readers[name])
             and all(stage.is_independent and stage.choice is None for stage in (producer, *consumers))
             and all(n < position for source in producer.reads for n in writers[source])
-            and _pays(producer.definition, consumers, sizes)
+            and _point_of(producer.definition, producer.definition.subscripts) is not None
+            and pays(producer, consumers, _pays(producer.definition, consumers, sizes))
         ):
             for n in readers[name]:
                 stages[n] = independent_stage(buffers, _inlined(producer.definition, stages[n].definition))
@@ -70,8 +76,6 @@ def _inlined(producer: Definition, consumer: Definition) -> Definition:
 
 
 def _pays(producer: Definition, consumers: Sequence[Stage], sizes: Mapping[str, int]) -> bool:
-    if _point_of(producer, producer.subscripts) is None:
-        return False
     nodes, uses = list(ex.walk(producer.body)), []
     for consumer in consumers:
         own = [use for use in Workload(consumer.definition, sizes).uses if use.read.source == producer.target]
