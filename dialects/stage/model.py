@@ -122,6 +122,8 @@ class Group:
     parallel: bool = False
     """Whether the tiles are shared among threads or cores."""
     location: Location | None = field(default=None, compare=False)
+    task: int = 1
+    """How many tiles along the last axis a thread takes at once."""
 
 
 @dataclass(frozen=True)

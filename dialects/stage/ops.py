@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import (
     ArrayAttr,
     DenseArrayBase,
     DictionaryAttr,
+    IntegerAttr,
     StringAttr,
-    UnitAttr,
+    i64,
 )
 from xdsl.ir import Attribute, TypeAttribute
 from xdsl.irdl import (
@@ -73,7 +74,8 @@ class GroupOp(IRDLOperation):
     `slices` says which part of each written buffer belongs to a tile: a subscript follows an axis, or is
     `*`. In each tile a stage computes the points that write this part. `halo(1, 2)` widens it by one before
     and two after; those elements are computed again by the next tile, so the buffer must be the group's own.
-    With `parallel` the tiles are shared among threads; without it each stage may use the threads itself.
+    With `parallel` the tiles are shared among threads, and with `parallel 16` a thread takes 16 at once.
+    Without it each stage may use the threads itself.
 
         stage.group (i from 0 to 3000 by 32) parallel slices(T[i halo(1, 1), *], Y[i, *]) {
           stage.buffer T[3002, 4000] : f32
@@ -89,7 +91,7 @@ class GroupOp(IRDLOperation):
     sizes = prop_def(DenseArrayBase[I64])
     slices = prop_def(DictionaryAttr)
     """For each buffer its rank, and for each axis the dimension and the two sides of the halo."""
-    parallel = opt_prop_def(UnitAttr)
+    parallel = opt_prop_def(IntegerAttr[I64])
     body = region_def("single_block")
 
     traits = traits_def(NoTerminator(), spelling.InProgram())
@@ -99,7 +101,9 @@ class GroupOp(IRDLOperation):
         starts, stops = (map(syntax.format_form, scope.from_map(m)) for m in (self.starts, self.stops))
         loops = zip(names, starts, stops, self.sizes.get_values(), strict=True)
         printer.print_string(f" ({', '.join(f'{i} from {a} to {b} by {n}' for i, a, b, n in loops)})")
-        printer.print_string("" if self.parallel is None else " parallel")
+        if self.parallel is not None:
+            task = self.parallel.value.data
+            printer.print_string(" parallel" if task == 1 else f" parallel {task}")
         slices = (spelling.format_slice(name, value, names) for name, value in self.slices.data.items())
         with printer.indented(2):
             printer.print_string(f"\nslices({', '.join(slices)})")
@@ -110,8 +114,10 @@ class GroupOp(IRDLOperation):
         scope = syntax.current_scope(parser)
         axes = syntax.parse_list(parser, lambda: spelling.parse_axis(parser, scope))
         names = [axis.name for axis in axes]
-        parallel = UnitAttr() if parser.parse_optional_keyword("parallel") else None
-        parser.parse_keyword("slices")
+        parallel = IntegerAttr(1, i64) if parser.parse_optional_keyword("parallel") else None
+        if not parser.parse_optional_keyword("slices"):
+            parallel = parallel if parallel is None else IntegerAttr(syntax.parse_integer(parser), i64)
+            parser.parse_keyword("slices")
         slices = dict(syntax.parse_list(parser, lambda: spelling.parse_slice(parser, names)))
         properties = {
             "axes": strings(names),

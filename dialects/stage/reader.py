@@ -8,6 +8,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Block, Operation
 from xdsl.utils.exceptions import VerifyException
 
+from sure_ir import limits
 from sure_ir.diagnostics import suggest
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
@@ -90,7 +91,9 @@ class _StepReader:
         require_names(names, "axes")
         require(len(names) == len(starts) == len(stops) == len(sizes), "each axis needs bounds and a size")
         require(names, "a group needs an axis")
-        require(min(sizes) >= 1, f"a tile has a size of at least 1, not {min(sizes)}")
+        task = 1 if op.parallel is None else op.parallel.value.data
+        for size in (*sizes, task):
+            require(1 <= size <= limits.MAGNITUDE, f"a size is from 1 to {limits.MAGNITUDE}, not {size}")
         buffers, steps = self._children(op.body.block)
         stages = tuple(step for step in steps if isinstance(step, Stage) and step.is_independent)
         require(len(stages) == len(steps), "a group holds only maps, reductions and contractions")
@@ -109,7 +112,7 @@ class _StepReader:
         for name in (*written, *(tensor.name for tensor in buffers)):
             require(name in slices, f"'{name}' is written or declared in the group, so it needs a slice")
         axes = tuple(map(Axis, names, starts, stops, sizes))
-        return Group(axes, stages, slices, buffers, op.parallel is not None, location_of(op))
+        return Group(axes, stages, slices, buffers, op.parallel is not None, location_of(op), task)
 
     def _stage(self, op: StageOp) -> Stage:
         require(not op.body.block.args, "the body of a stage takes no arguments")

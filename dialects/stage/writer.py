@@ -77,7 +77,7 @@ def _group(program: StagedProgram, group: Group) -> GroupOp:
             "stops": scope.to_map(axis.stop for axis in group.axes),
             "sizes": integers(axis.size for axis in group.axes),
             "slices": DictionaryAttr(slices),
-            "parallel": UnitAttr() if group.parallel else None,
+            "parallel": IntegerAttr(group.task, i64) if group.parallel else None,
         },
         regions=[_body(program, group.buffers, group.stages)],
     )

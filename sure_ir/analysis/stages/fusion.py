@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 
 from sure_ir.analysis.stages.hoisting import hoist_invariants
@@ -15,7 +15,6 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 
 _BUFFERS_IN_FLIGHT = 3
-_ROWS_IN_FLIGHT = 4
 _LONGEST_GROUP = 16
 """Each stage is tried in at most so many groups, which keeps the search linear."""
 
@@ -42,6 +41,9 @@ class FusionModel:
     """For starting a stage in a tile."""
     task_cycles: float
     """The least work that repays handing it to another thread."""
+    most_tasks: int
+    prefetch_bytes: int
+    """So much of the next tile arrives from memory while this one is computed."""
     enough_tiles: int
     """With fewer, the stages of a large tile make better use of the threads than the tiles do."""
 
@@ -138,7 +140,7 @@ class _Tilings:
         outer = {name: size for name, size in self._bytes.items() if name not in self._local}
         near = model.bytes_per_cycle(sum(size for size, _ in tiles.values()))
         rows = sizes[-1] * prod(whole.size for _, whole in self._axes[len(sizes) :])
-        cycles, fetched = count * len(self._members) * model.stage_cycles, set()
+        cycles, waiting, fetched = count * len(self._members) * model.stage_cycles, 0.0, set()
         for (stage, workload), passes in zip(self._members, self._passes, strict=True):
             target = stage.writes[0]
             repeats = max(1, count * tiles[target][0] / self._bytes[target])
@@ -149,25 +151,29 @@ class _Tilings:
                 if name in outer and name not in fetched:
                     fetched.add(name)
                     first = min(moved, outer[name] * share)
-                    cycles += (first + count * tiles[name][1] * model.run_bytes * share) / self._far_rate(
-                        name
-                    )
+                    jumps = count * (tiles[name][1] - 1) * model.run_bytes * share
+                    waiting += (first + jumps) / self._far_rate(name)
                     moved -= first
                     if stage.structure.kind == "contraction":
                         cycles += moved / self._element[name] * model.repacking_cycles
                 cycles += moved / max(near, self._far_rate(name))
-        return cycles
+        streamed = sum(size for name, (size, _) in tiles.items() if name in outer and size < outer[name])
+        return cycles + waiting - min(cycles, waiting) * min(1, model.prefetch_bytes / max(1, streamed))
 
     def _rows_needed(self, stage: Stage) -> int:
         """Lanes run across the rows, unless the steps of each reduction may be the lanes."""
         if stage.structure.kind == "map":
             return 1
         are_free = all(may_regroup(node, self._fast_math) for node in reductions_in(stage.definition.body))
-        return _ROWS_IN_FLIGHT if are_free and stage.structure.kind == "reduction" else self._model.rows
+        return 1 if are_free and stage.structure.kind == "reduction" else self._model.rows
 
     def _group(self, sizes: Sequence[int], cycles: float) -> Group:
         model, count = self._model, self._count(sizes)
         is_open = not all(axis.stop.is_constant for _, axis in self._axes[: len(sizes)])
         is_shared = count >= model.enough_tiles or cycles / count < model.enough_tiles * model.task_cycles
         is_worth = is_open or (count > 1 and cycles >= 2 * model.task_cycles)
-        return self._run.group(sizes, parallel=is_shared and is_worth)
+        if not (is_shared and is_worth):
+            return self._run.group(sizes)
+        along = ceil(self._axes[len(sizes) - 1][1].size / sizes[-1])
+        task = max(count // model.most_tasks, int(model.task_cycles * count / cycles), 1)
+        return replace(self._run.group(sizes, parallel=True), task=task if is_open else min(task, along))

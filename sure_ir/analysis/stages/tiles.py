@@ -55,13 +55,7 @@ class GroupTile:
 
     @property
     def buffers(self) -> tuple[Tensor, ...]:
-        """The group's own, at the size of one tile."""
-        return tuple(replace(t, extents=self._extents(t)) for t in self.group.buffers)
-
-    def _extents(self, tensor: Tensor) -> Forms:
-        pairs = zip(self.group.slices[tensor.name], self.group.axes, strict=True)
-        cut = {window.dimension: Affine.of(axis.size + window.overlap) for window, axis in pairs}
-        return tuple(cut.get(n, extent) for n, extent in enumerate(tensor.extents))
+        return tile_buffers(self.group)
 
     def _cell(self, name: str, subscripts: Forms) -> Forms:
         if all(tensor.name != name for tensor in self.group.buffers):
@@ -106,3 +100,28 @@ class GroupTile:
 
 def tile_count(group: Group, sizes: Mapping[str, int]) -> int:
     return prod(max(0, axis.count.evaluate(sizes)) for axis in group.axes)
+
+
+def tile_buffers(group: Group) -> tuple[Tensor, ...]:
+    """The group's own buffers, at the size of one tile."""
+
+    def extents(tensor: Tensor) -> Forms:
+        pairs = zip(group.slices[tensor.name], group.axes, strict=True)
+        cut = {window.dimension: Affine.of(axis.size + window.overlap) for window, axis in pairs}
+        return tuple(cut.get(n, extent) for n, extent in enumerate(tensor.extents))
+
+    return tuple(replace(tensor, extents=extents(tensor)) for tensor in group.buffers)
+
+
+def shared_storage(group: Group) -> list[list[Tensor]]:
+    """The tile-sized buffers, in sets of one shape of which no two are live at once."""
+    sets: dict[str, list[Tensor]] = {}
+    free: list[list[Tensor]] = []
+    for born, _, dead in lifetimes(group.stages, tile_buffers(group)):
+        for tensor in born:
+            fitting = (own for own in free if replace(own[0], name=tensor.name) == tensor)
+            sets[tensor.name] = next(fitting, [])
+            free = [own for own in free if own is not sets[tensor.name]]
+            sets[tensor.name].append(tensor)
+        free += [sets[tensor.name] for tensor in dead]
+    return [own for name, own in sets.items() if own[0].name == name]

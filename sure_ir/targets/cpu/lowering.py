@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.stages.forming import polyhedra_of
 from sure_ir.analysis.stages.fusion import FusionModel
 from sure_ir.analysis.stages.methods import Decision, Method, choose, follow
-from sure_ir.analysis.stages.tiles import GroupTile, Step, lifetimes
+from sure_ir.analysis.stages.tiles import GroupTile, lifetimes, shared_storage
 from sure_ir.analysis.stages.workload import typical_sizes
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.builtin import memref_type
@@ -46,6 +46,8 @@ def fusion_model(target: CpuTarget) -> FusionModel:
         repacking_cycles=target.repacking_cycles,
         stage_cycles=target.stage_cycles,
         task_cycles=target.task_cycles,
+        most_tasks=4 * target.enough_tasks,
+        prefetch_bytes=4 * target.prefetch_bytes,
         enough_tiles=target.enough_tiles,
     )
 
@@ -115,40 +117,52 @@ class _Walk:
             machine.arrays[t.name] = Array(memrefs[t.name], t.element, t.extents, is_result=t.name in results)
 
     def run(self) -> None:
-        for step in self._with_buffers(self._program.steps, self._program.buffers):
+        """The runtime hands a block that has been freed to the next buffer that needs one."""
+        live: dict[str, ExitStack] = {}
+        for born, step, dead in lifetimes(self._program.steps, self._program.buffers):
+            for tensor in born:
+                live[tensor.name] = ExitStack()
+                live[tensor.name].enter_context(self._allocated(tensor))
             if isinstance(step, Group):
                 self._group(step)
             else:
                 self._stage(step, step.definition if step.is_independent else step.system)
-
-    def _with_buffers(self, steps: Sequence[Step], buffers: Sequence[Tensor]) -> Iterator[Step]:
-        """Each step, while its buffers exist. The runtime hands a freed block to the next that needs one."""
-        machine, live = self._machine, {}
-        for born, step, dead in lifetimes(steps, buffers):
-            for tensor in born:
-                extents = tensor.extents
-                if len(extents) > 1:
-                    extents = (*extents[:-1], padded(extents[-1], tensor.element))
-                live[tensor.name] = ExitStack()
-                array = live[tensor.name].enter_context(machine.scratch(tensor.name, tensor.element, extents))
-                machine.arrays[tensor.name] = machine.arrays[array]
-            yield step
             for tensor in dead:
-                del machine.arrays[tensor.name]
                 live.pop(tensor.name).close()
+
+    @contextmanager
+    def _allocated(self, tensor: Tensor) -> Iterator[None]:
+        machine, extents = self._machine, tensor.extents
+        if len(extents) > 1:
+            extents = (*extents[:-1], padded(extents[-1], tensor.element))
+        with machine.scratch(tensor.name, tensor.element, extents) as array:
+            machine.arrays[tensor.name] = machine.arrays[array]
+            yield
+            del machine.arrays[tensor.name]
 
     def _group(self, group: Group) -> None:
         machine = self._machine
         machine.location = group.location
         loops = [Range(axis.name, (Affine(),), (axis.count,)) for axis in group.axes]
+        sizes = {span.name: 1 for span in loops if group.parallel and span.stops != (Affine.of(1),)}
+        sizes |= {loops[-1].name: group.task} if loops[-1].name in sizes else {}
         with ExitStack() as stack:
-            shared = [span for span in loops if group.parallel and span.stops != (Affine.of(1),)]
-            numbers = stack.enter_context(tasks(machine, [(span, 1) for span in shared]))
-            for span in (span for span in loops if span.name not in numbers):
-                numbers[span.name] = stack.enter_context(machine.each(span.name, span.starts, span.stops))
-            tile = GroupTile(group, tuple(a.start + numbers[a.name] * a.size for a in group.axes))
+            firsts = stack.enter_context(
+                tasks(machine, [(s, sizes[s.name]) for s in loops if s.name in sizes])
+            )
+            for tensor, *heirs in shared_storage(group):
+                stack.enter_context(self._allocated(tensor))
+                machine.arrays |= {heir.name: machine.arrays[tensor.name] for heir in heirs}
+            corner = []
+            for axis, span in zip(group.axes, loops, strict=True):
+                if (first := firsts.get(span.name)) is not None:
+                    size = sizes[span.name]
+                    span = Range(span.name, (first,), (first + size, *span.stops[: size > 1]))
+                number = stack.enter_context(machine.each(span.name, span.starts, span.stops))
+                corner.append(axis.start + number * axis.size)
+            tile = GroupTile(group, tuple(corner))
             machine.assume(tile.within_axes())
-            for stage in self._with_buffers(group.stages, tile.buffers):
+            for stage in group.stages:
                 self._stage(stage, tile.definition(stage))
 
     def _stage(self, stage: Stage, work: Work) -> None:
