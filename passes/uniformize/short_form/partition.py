@@ -13,7 +13,7 @@ from sure_ir.analysis.short_form.reductions import bounding_loop, loops_over
 from sure_ir.analysis.short_form.variables import at_full_rank
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
+from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System, Tensor
 from sure_ir.passes.uniformize.short_form.assembly import Assembly
 from sure_ir.passes.uniformize.short_form.layout import Layout
@@ -76,9 +76,18 @@ class Partition:
         first = definitions[0]
         points = Domain(tuple(piece for definition in definitions for piece in definition.domain.pieces))
         loops = [bounding_loop(index, first.indices, points) for index in first.indices]
-        extents = tuple(loop.stops[0] - loop.starts[0] for loop in loops)
+        extents = tuple(self._never_negative(loop.stops[0] - loop.starts[0]) for loop in loops)
         self._tensors[name] = Tensor(name, first.body.type, extents, location=first.location)
         return [loop.starts[0] for loop in loops]
+
+    def _never_negative(self, extent: Affine) -> Affine:
+        """`extent` or more. At some sizes the variable has no points, but its tensor must still exist."""
+        if Place(self._polyhedra, (), self._polyhedra.set((), Domain())).implies(Constraint(extent)):
+            return extent
+        values = {name: value for name, value in self._system.parameters.items() if value is not None}
+        at_sizes = dict.fromkeys(extent.names, 2**20) | values
+        terms = (Affine((term,)) for term in extent.terms)
+        return sum((t for t in terms if t.evaluate(at_sizes) > 0), Affine.of(max(extent.constant, 0)))
 
     def _reads(self, tensor: str) -> list[str]:
         bodies = (definition.body for definition in self._definitions.get(tensor, ()))
