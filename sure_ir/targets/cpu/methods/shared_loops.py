@@ -13,6 +13,7 @@ from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.independent import build_independent
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.narrowing import NARROW
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.structure import branches_little, steers_linearly
 from sure_ir.targets.cpu.methods.tile import Instance, Tile
@@ -100,9 +101,16 @@ def _forwarded(run: Sequence[Definition], new: Definition) -> Definition:
     return replace(new, body=ex.rewrite(new.body, forward))
 
 
+def _width(machine: Machine, run: Sequence[Definition]) -> int:
+    """Narrow variables fill a register, though what they are computed from may then take two."""
+    if all(assignment.body.type == NARROW for assignment in run):
+        return machine.target.vector_bytes // ex.ELEMENT_BYTES[NARROW]
+    return machine.lanes_for(*(assignment.body for assignment in run))
+
+
 def _build_shared(machine: Machine, run: Sequence[Definition]) -> None:
     machine.location = run[0].location
-    region, width = Region(machine, [_INDEX], run[0].domain), machine.lanes_for(*(d.body for d in run))
+    region, width = Region(machine, [_INDEX], run[0].domain), _width(machine, run)
     whole = Lanes(width)
 
     def compute(first: Affine, lanes: Lanes) -> list[SSAValue]:

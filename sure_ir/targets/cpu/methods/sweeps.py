@@ -26,6 +26,7 @@ from sure_ir.targets.cpu.methods.diagonals import crosses_diagonally
 from sure_ir.targets.cpu.methods.edges import Edges, copied_edges, split_off_edges
 from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.narrowing import NARROW, narrowed
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.suitability import analysing
 from sure_ir.targets.cpu.methods.time_tiles import (
@@ -55,6 +56,8 @@ class Sweeps(Method[Machine, System]):
     slope: int
     tasks: int
     """Into how many parts the independent problems of a batch are cut for the threads."""
+    narrow: bool
+    """Whether the variables, which must be proved to fit, take 16 bits."""
     steps: int | None = None
     slab: tuple[int, ...] | None = None
     slabs: int | None = None
@@ -62,7 +65,7 @@ class Sweeps(Method[Machine, System]):
     @classmethod
     def candidates(cls, context: Machine, work: System) -> list[tuple[Self, float]]:
         with analysing(work):
-            edges, uniform = _uniform(context, work)
+            edges, uniform = _uniform(context, work, narrow=None)
             legal = (plan for basis in bases(uniform) if (plan := wavefronts(uniform, basis)))
             sweeps = (_Sweep(context, edges, uniform, plan) for plan in legal)
             if (sweep := next((sweep for sweep in sweeps if sweep.is_promising), None)) is None:
@@ -77,7 +80,7 @@ class Sweeps(Method[Machine, System]):
                 )
                 numbers = (tiling.steps, tiling.sizes, tiling.slabs) if tiling else ()
                 found.append(
-                    (cls(basis.order, basis.signs, basis.slope, count, *numbers), cycles * (1 + number / 20))
+                    (cls(basis.order, basis.signs, basis.slope, count, sweep.is_narrow, *numbers), cycles * (1 + number / 20))
                 )
             return found
 
@@ -108,7 +111,7 @@ class Sweeps(Method[Machine, System]):
             return replace(work, outputs=work.outputs + copies, definitions=definitions, storage=storage)
 
     def _sweep(self, machine: Machine, system: System) -> _Sweep:
-        edges, uniform = _uniform(machine, system)
+        edges, uniform = _uniform(machine, system, self.narrow)
         names = uniform.indices[uniform.free :]
         if sorted(self.order) != sorted(names):
             raise UnsuitableError(f"the order must name each of {', '.join(names)} once")
@@ -136,8 +139,13 @@ class Sweeps(Method[Machine, System]):
         return Tiling(self.steps, self.slab, self.slabs)
 
 
-def _uniform(machine: Machine, system: System) -> tuple[Edges, Uniform]:
-    edges = split_off_edges(machine, with_borders(with_row_extremes(with_distinct_axes(system))))
+def _uniform(machine: Machine, system: System, narrow: bool | None) -> tuple[Edges, Uniform]:
+    """If `narrow` is None, the variables are as narrow as they can be."""
+    system = with_borders(with_row_extremes(with_distinct_axes(system)))
+    smaller = None if narrow is False else narrowed(system)
+    if narrow and not smaller:
+        raise UnsuitableError("its variables are not all proved to be integers that fit 16 bits")
+    edges = split_off_edges(machine, smaller or system)
     if (uniform := uniform_form(edges.system)) is None:
         raise UnsuitableError("not all its taps are shifts over the same indices")
     if len(uniform.indices) - uniform.free < 2:
@@ -173,6 +181,10 @@ class _Sweep:
             depth * ex.ELEMENT_BYTES[variables[name][0].body.type]
             for name, depth in depths_of(self.plan).items()
         )
+
+    @property
+    def is_narrow(self) -> bool:
+        return any(own[0].body.type == NARROW for own in self.edges.system.variables.values())
 
     @property
     def periods(self) -> dict[int, Affine]:
