@@ -24,7 +24,6 @@ from sure_ir.passes.lean import make_lean
 from sure_ir.passes.plan_loops import plan
 from sure_ir.reference import evaluate
 from sure_ir.targets.cpu.host import host_cpu
-from sure_ir.targets.cpu.methods import contraction, tasks
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.loops import nest
@@ -170,8 +169,7 @@ def test_a_product_reads_nothing_outside_a_triangle_of_batches():
         input ((a,b,i,j,k) | {batch}, k = -1) : c(a,b,i,j,k) = 0;
         output C[4][4][24][64] ((a,b,i,j,k) | {batch}, k = 31) : C[a][b][i][j] = c(a,b,i,j,k);
     """)
-    with patch.object(tasks, "TASK_CYCLES", 5), patch.object(contraction, "_CACHED_BYTES", 1):
-        Lowered(function).by("contraction", "threads").check()
+    Lowered(function, task_cycles=5, l1_bytes=64, l2_bytes=2**13).by("contraction", "threads").check()
 
 
 @pytest.mark.parametrize(("stem", "sizes"), [("cholesky", {"N": 7}), ("seidel", {"T": 5, "N": 9})])

@@ -22,7 +22,7 @@ from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.parallel import with_parallel_loops
 from sure_ir.targets.cpu.methods.ranges import USUAL_EXTENT, Range, Region
 from sure_ir.targets.cpu.methods.shapes import Costs, Shape
-from sure_ir.targets.cpu.methods.tasks import task_sizes, tasks
+from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
 from sure_ir.targets.cpu.methods.transfers import stride_of
 from sure_ir.targets.loops.allocations import check_storage
 from sure_ir.targets.loops.nest import Guard, Loop, Nest, Node, Statement, loop_nest
@@ -128,7 +128,9 @@ class _Nests:
             extent = Region(machine, [name], Domain.where(*replace(span, name=name).constraints)).extents()[
                 name
             ]
-            sizes = task_sizes([loop.name], {loop.name: extent}, {loop.name: step}, self._cycles((loop,)))
+            sizes = block_sizes(
+                machine, [loop.name], {loop.name: extent}, {loop.name: step}, self._cycles((loop,))
+            )
         with tasks(machine, [(span, size) for size in sizes.values()]) as corner:
             for first in corner.values():
                 span = Range(loop.name, (first,), (*span.stops, first + sizes[loop.name]))

@@ -12,11 +12,12 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.independent import build_independent
+from sure_ir.targets.cpu.methods.instances import Instance
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.narrowing import NARROW
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.structure import branches_little, steers_linearly
-from sure_ir.targets.cpu.methods.tile import Instance, Tile
+from sure_ir.targets.cpu.methods.tile import Tile
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes
 
 _INDEX = "along%"

@@ -20,7 +20,7 @@ from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.pointwise import block_of
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.shared_loops import build_step
-from sure_ir.targets.cpu.methods.tasks import task_sizes, tasks
+from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
 
 _WAVE, _BAND = "wave%", "band%"
 _SLABS, _LAGS = ("slab%", "strip%"), ("lag%", "strip lag%")
@@ -95,7 +95,7 @@ def build_sweeps(
     points = union_of(plan.definitions)
     region, free = Region(machine, plan.indices, points), plan.indices[: plan.free]
     cycles = task_count * machine.target.task_cycles
-    sizes = {} if machine.is_threaded or not free else task_sizes(free, region.extents(), {}, cycles)
+    sizes = block_sizes(machine, free, region.extents(), {}, cycles)
     with ExitStack() as stack:
         corner = stack.enter_context(tasks(machine, [(region.bounds(name), n) for name, n in sizes.items()]))
         layouts = layouts_of(machine, plan, {**periods, **dict.fromkeys(range(plan.free), Affine.of(1))})

@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.recurrences.first_order import FirstOrder, Selection, first_order, selection
+from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.builtin import TYPES
@@ -21,7 +22,7 @@ from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.ranges import Range
 from sure_ir.targets.cpu.methods.scans.registers import State, Statement, Steps, earlier, instance_with
 from sure_ir.targets.cpu.methods.scans.scope import STEP
-from sure_ir.targets.cpu.methods.structure import always_evaluated, branches_little, neutral, steers_linearly
+from sure_ir.targets.cpu.methods.structure import always_evaluated, branches_little, steers_linearly
 from sure_ir.targets.cpu.methods.tile import Tile
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, filled, lane_of, operate, shuffle, spread
 from sure_ir.targets.loops.builder import Values
@@ -184,7 +185,7 @@ class _Vectors:
         machine, width, element = self._machine, self._width, form.term.type
         value, nothing = (
             self._evaluate(form.term, first, state),
-            filled(machine, neutral(form.op, element), element, width),
+            filled(machine, identity(form.op, element), element, width),
         )
 
         def combine(past: SSAValue, powers: Sequence[int]) -> SSAValue:

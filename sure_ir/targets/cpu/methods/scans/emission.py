@@ -15,7 +15,7 @@ from sure_ir.targets.cpu.methods.scans.plan import ScanPlan
 from sure_ir.targets.cpu.methods.scans.registers import Steps
 from sure_ir.targets.cpu.methods.scans.scope import STEP, Scope
 from sure_ir.targets.cpu.methods.shared_loops import build_step
-from sure_ir.targets.cpu.methods.tasks import task_sizes, tasks
+from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
 
 
 def build_scans(plan: ScanPlan, task_counts: Sequence[int], chunk: int) -> None:
@@ -52,7 +52,7 @@ class _Emitter:
         region = scope.region(batch.members, rows, names)
         units = {names[-1]: loops.strip} if loops.row else {}
         cycles = self._task_counts[self._plan.nest.batches.index(batch)] * machine.target.task_cycles
-        sizes = {} if machine.is_threaded else task_sizes(names, region.extents(), units, cycles)
+        sizes = block_sizes(machine, names, region.extents(), units, cycles)
         with ExitStack() as stack:
             corner = stack.enter_context(
                 tasks(machine, [(region.bounds(name), n) for name, n in sizes.items()])

@@ -15,10 +15,11 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.arrays import Homes
+from sure_ir.targets.cpu.methods.instances import Instance
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.scans.scope import ROW, STEP, Scope
-from sure_ir.targets.cpu.methods.tile import Instance, Tile
+from sure_ir.targets.cpu.methods.tile import Tile
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, filled, operate, spread
 from sure_ir.targets.loops.builder import Values
 
