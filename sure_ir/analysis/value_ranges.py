@@ -81,10 +81,14 @@ class ValueRanges:
         if not form.names <= {*definition.indices, *self._system.symbols}:
             return -_UNBOUNDED, _UNBOUNDED
         if (definition, form) not in self._spans:
-            values = self._polyhedra.map(definition.indices, [form], self._system.domain_of(definition)).range()
+            values = self._polyhedra.map(
+                definition.indices, [form], self._system.domain_of(definition)
+            ).range()
             values = values.intersect_params(self._polyhedra.context).project_out(PARAM, 0, values.dim(PARAM))
             ends = ((minimum(values), -_UNBOUNDED), (maximum(values), _UNBOUNDED))
-            least, greatest = (end.to_python() if end.is_int() else 0 if end.is_nan() else far for end, far in ends)
+            least, greatest = (
+                end.to_python() if end.is_int() else 0 if end.is_nan() else far for end, far in ends
+            )
             self._spans[definition, form] = least, greatest
         return self._spans[definition, form]
 
@@ -95,7 +99,11 @@ class ValueRanges:
         ends = [end for d in definitions for end in self._span(d, time(tuple(map(Affine.of, d.indices))))]
         length = max(ends) - min(ends)
         lags = {
-            d: {tap: self._span(d, time(tuple(map(Affine.of, d.indices))) - time(tap.indices)) for tap in ex.taps(d.body) if tap.source in names}
+            d: {
+                tap: self._span(d, time(tuple(map(Affine.of, d.indices))) - time(tap.indices))
+                for tap in ex.taps(d.body)
+                if tap.source in names
+            }
             for d in definitions
         }
 
@@ -114,7 +122,9 @@ class ValueRanges:
                         min(low, own.low[0], own.low[1] + fall * length),
                         max(high, own.high[0], own.high[1] - rise * length),
                     )
-                found = {name: (low - fall * length, high + rise * length) for name, (low, high) in starts.items()}
+                found = {
+                    name: (low - fall * length, high + rise * length) for name, (low, high) in starts.items()
+                }
                 if not all(_fits(found[d.target], d.body.type) for d in definitions):
                     return None
                 if starts == before:
@@ -130,7 +140,11 @@ class ValueRanges:
         return {definition.target: ex.integer_range(definition.body.type) for definition in definitions}
 
     def _evaluate(
-        self, definition: Definition, root: ex.Expr, given: Mapping[ex.Expr, _Bounds], done: dict[ex.Expr, _Bounds]
+        self,
+        definition: Definition,
+        root: ex.Expr,
+        given: Mapping[ex.Expr, _Bounds],
+        done: dict[ex.Expr, _Bounds],
     ) -> dict[ex.Expr, _Bounds]:
         """Fills `done`. An accumulator may hold anything, so a reduction is bounded by its terms."""
         for node in (node for node in ex.walk(root) if not ex.is_float(node.type)):
@@ -139,7 +153,9 @@ class ValueRanges:
             done[node] = bounds if bounds and fits else _Bounds.flat(*ex.integer_range(node.type))
         return done
 
-    def _bounds(self, definition: Definition, node: ex.Expr, done: Mapping[ex.Expr, _Bounds]) -> _Bounds | None:
+    def _bounds(
+        self, definition: Definition, node: ex.Expr, done: Mapping[ex.Expr, _Bounds]
+    ) -> _Bounds | None:
         if isinstance(node, ex.Const):
             return _Bounds.flat(int(node.value), int(node.value))
         if isinstance(node, ex.IndexValue):
@@ -152,14 +168,22 @@ class ValueRanges:
             return done[node.body].either(done[node.fill or node.body])
         if isinstance(node, ex.Reduce):
             return self._reduced(definition, node, done)
-        if isinstance(node, ex.Apply) and node.type != "i1" and all(operand in done for operand in node.operands):
+        if (
+            isinstance(node, ex.Apply)
+            and node.type != "i1"
+            and all(operand in done for operand in node.operands)
+        ):
             return _applied(node.op, [done[operand] for operand in node.operands])
         return None
 
-    def _reduced(self, definition: Definition, node: ex.Reduce, done: Mapping[ex.Expr, _Bounds]) -> _Bounds | None:
+    def _reduced(
+        self, definition: Definition, node: ex.Reduce, done: Mapping[ex.Expr, _Bounds]
+    ) -> _Bounds | None:
         seed, count = done[node.seed], 1
         while True:
-            lengths = (self._span(definition, stop - start)[1] for stop in node.stops for start in node.starts)
+            lengths = (
+                self._span(definition, stop - start)[1] for stop in node.stops for start in node.starts
+            )
             count *= max(0, node.trip_count if node.trip_count is not None else min(lengths))
             if not (isinstance(node.step, ex.Reduce) and node.step.seed == node.accumulator):
                 break

@@ -33,7 +33,7 @@ class Axis:
 
     def lag(self, definitions: Sequence[Definition], reader: int, tap: ex.Access) -> int | None:
         """How far behind its reader the tap lands, if that is the same at all points."""
-        return _constant_on(definitions[reader], self.coordinates[reader] - self.of_tap(tap))
+        return constant_on(definitions[reader], self.coordinates[reader] - self.of_tap(tap))
 
     def lags(self, definitions: Sequence[Definition], edges: Sequence[Dependence]) -> list[int]:
         """For the edges along which the axis was found."""
@@ -93,7 +93,7 @@ def _alignments(
         for position in range(ranks[name]):
             trial = {**chosen, name: position}
             if all(
-                _constant_on(d, tap.indices[trial[tap.source]] - Affine.of(d.indices[trial[d.target]]))
+                constant_on(d, tap.indices[trial[tap.source]] - Affine.of(d.indices[trial[d.target]]))
                 is not None
                 for d, tap in links
                 if name in (d.target, tap.source) and {d.target, tap.source} <= trial.keys()
@@ -125,7 +125,7 @@ def _axis(
     return Axis(positions, coordinates, sign)
 
 
-def _constant_on(definition: Definition, form: Affine) -> int | None:
+def constant_on(definition: Definition, form: Affine) -> int | None:
     """The value of `form`, if the equalities of the definition's domain fix it."""
     if not form.is_constant and len(definition.domain.pieces) == 1:
         for plane in (c.value for c in definition.domain.constraints() if c.is_equality):

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, permutations, product
 
 from sure_ir.analysis.dependences import Dataflow
+from sure_ir.analysis.recurrences.axes import constant_on
 from sure_ir.analysis.recurrences.scans import in_order
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
@@ -122,6 +124,7 @@ def _over_common_indices(system: System) -> list[Definition] | None:
         if definition is None or len(definition.indices) != len(indices):
             return None
         definition = replace(definition.substitute(definition.at(variables(indices))), indices=indices)
+        definition = replace(definition, body=ex.rewrite(definition.body, partial(_as_shift, definition)))
         for node in ex.walk(definition.body):
             if isinstance(node, ex.Reduce) and ex.taps(node):
                 return None
@@ -129,6 +132,17 @@ def _over_common_indices(system: System) -> list[Definition] | None:
                 return None
         result.append(definition)
     return result
+
+
+def _as_shift(definition: Definition, node: ex.Expr) -> ex.Expr:
+    """On the plane j = 0, the subscript 0 is j."""
+    if not isinstance(node, ex.Tap) or len(node.indices) != len(definition.indices):
+        return node
+    pairs = zip(variables(definition.indices), node.indices, strict=True)
+    forms = (
+        form if (gap := constant_on(definition, form - own)) is None else own + gap for own, form in pairs
+    )
+    return replace(node, indices=tuple(forms))
 
 
 def _without_windows(node: ex.Expr) -> ex.Expr:

@@ -40,7 +40,9 @@ def _forms(root: ex.Expr, ranges: Mapping[ex.Expr, Interval]) -> tuple[ex.Expr, 
 
     for node in ex.walk(root):
         numbers = [child for child in node.children if child.type != "i1"]
-        all_fit = all(part.type == "i32" and _fits(ranges[part]) for part in (*numbers, *[node] * (node.type != "i1")))
+        all_fit = all(
+            part.type == "i32" and _fits(ranges[part]) for part in (*numbers, *[node] * (node.type != "i1"))
+        )
         wide[node] = node.with_children(tuple(wide[child] for child in node.children))
         if isinstance(node, ex.Tap):
             narrow[node] = replace(node, type=NARROW)
@@ -49,7 +51,9 @@ def _forms(root: ex.Expr, ranges: Mapping[ex.Expr, Interval]) -> tuple[ex.Expr, 
         elif isinstance(node, ex.If) and all_fit and node.type == "i32":
             narrow[node] = ex.choose(node.condition, *map(low_bits, node.children))
         elif isinstance(node, ex.Apply) and all_fit and numbers and node.op in _NARROW_OPS:
-            result = ex.apply(node.op, *(low_bits(child) if child in numbers else wide[child] for child in node.operands))
+            result = ex.apply(
+                node.op, *(low_bits(child) if child in numbers else wide[child] for child in node.operands)
+            )
             (wide if node.type == "i1" else narrow)[node] = result
         if node in narrow and not isinstance(node, ex.Const):
             wide[node] = ex.convert(narrow[node], node.type)

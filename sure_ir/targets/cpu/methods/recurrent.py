@@ -8,8 +8,9 @@ from sure_ir.targets.cpu.methods.blocks import Blocks
 from sure_ir.targets.cpu.methods.loop_plans import LoopPlan
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.scans.method import Scans
+from sure_ir.targets.cpu.methods.strips import Strips
 from sure_ir.targets.cpu.methods.sweeps import Sweeps
 from sure_ir.targets.cpu.methods.tables import Tables
 
-METHODS: tuple[type[Method[Machine, System]], ...] = (Sweeps, Scans, Blocks, Tables, LoopPlan)
+METHODS: tuple[type[Method[Machine, System]], ...] = (Sweeps, Strips, Scans, Blocks, Tables, LoopPlan)
 """The last takes any system."""

@@ -6,7 +6,7 @@ as far as its taps reach, so a slab needs only those before it; tiles on one wav
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -15,12 +15,12 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods.arrays import Homes, Layout, layout_of, union_of
-from sure_ir.targets.cpu.methods.diagonals import through_copies
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.pointwise import block_of
-from sure_ir.targets.cpu.methods.ranges import Range, Region
+from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.shared_loops import build_step
-from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
+from sure_ir.targets.cpu.methods.tasks import tasks
+from sure_ir.targets.cpu.methods.wavefront_method import enter, shared_problems
 
 _WAVE, _BAND = "wave%", "band%"
 _SLABS, _LAGS = ("slab%", "strip%"), ("lag%", "strip lag%")
@@ -92,19 +92,13 @@ def build_sweeps(
     machine: Machine, plan: Wavefronts, periods: Mapping[int, Affine], tiling: Tiling | None, task_count: int
 ) -> None:
     """The free indices are cut into `task_count` parts."""
-    points = union_of(plan.definitions)
-    region, free = Region(machine, plan.indices, points), plan.indices[: plan.free]
-    cycles = task_count * machine.target.task_cycles
-    sizes = block_sizes(machine, free, region.extents(), {}, cycles)
     with ExitStack() as stack:
-        corner = stack.enter_context(tasks(machine, [(region.bounds(name), n) for name, n in sizes.items()]))
+        problems = stack.enter_context(shared_problems(machine, plan, task_count))
         layouts = layouts_of(machine, plan, {**periods, **dict.fromkeys(range(plan.free), Affine.of(1))})
         homes = Homes(
             {layout.definition.target: stack.enter_context(layout.allocated(machine)) for layout in layouts}
         )
-        values = _enter(
-            machine, stack, Region(machine, plan.indices, points & block_of(corner, sizes)).ranges(free), {}
-        )
+        values = enter(machine, stack, problems, {})
         indices, depths = plan.indices[plan.free :], depths_of(plan)
         needed = (_while_unwritten(d, indices[0], depths) for d in plan.definitions)
         assignments = [replace(homes.assignment(d).substitute(values), indices=indices) for d in needed]
@@ -121,16 +115,6 @@ def _while_unwritten(definition: Definition, time: str, depths: Mapping[str, int
         return definition
     earlier = starts[0].substitute({time: Affine.of(time) - depths[definition.target]})
     return replace(definition, domain=definition.domain & Domain.where(Constraint(-earlier - 1)))
-
-
-def _enter(
-    machine: Machine, loops: ExitStack, ranges: Iterable[Range], outer: Mapping[str, Affine]
-) -> dict[str, Affine]:
-    values = dict(outer)
-    for span in ranges:
-        span = span.at(values)
-        values[span.name] = loops.enter_context(machine.each(span.name, span.starts, span.stops))
-    return values
 
 
 class _Sweeps:
@@ -166,10 +150,10 @@ class _Sweeps:
         inner[-2] = inner[-2].within((wave - band) * tiling.slabs, tiling.slabs)
         inner[-1] = inner[-1].within(band * tiling.steps, tiling.steps)
         with ExitStack() as loops:
-            values = _enter(machine, loops, [waves, bands] if machine.is_threaded else [waves], {})
+            values = enter(machine, loops, [waves, bands] if machine.is_threaded else [waves], {})
             if _BAND not in values:
                 values |= loops.enter_context(tasks(machine, [(bands.at(values), 1)]))
-            values = _enter(machine, loops, inner[:-1], values)
+            values = enter(machine, loops, inner[:-1], values)
             start = values[_BAND] * tiling.steps
 
             def slab_of(position: int) -> Domain:
@@ -181,13 +165,7 @@ class _Sweeps:
                 return block_of(corner, dict(zip(corner, (tiling.steps, *tiling.sizes), strict=True)))
 
             assignments, tiles = self._assignments, [slab_of(n) for n in range(len(self._assignments))]
-            if len(space) == 1:
-                ((own, step_lag),), (rows,) = lags, tiling.sizes
-                behind = (tiling.steps - 1) * step_lag + max(own)
-                top = values[_SLABS[0]] * rows - start * step_lag - behind
-                box = {space[0]: (top, rows + behind), time: (start, tiling.steps)}
-                assignments = loops.enter_context(through_copies(machine, assignments, tiles, box))
-            now = _enter(machine, loops, inner[-1:], values)[time]
+            now = enter(machine, loops, inner[-1:], values)[time]
             if self._plan.basis.timed == 2:
                 first = values[_SLABS[0]] * tiling.sizes[0] - now * lags[0][1]
                 self._step(now, assignments, (first, tiling.sizes[0]))
@@ -206,7 +184,7 @@ class _Sweeps:
         with ExitStack() as loops:
             if timed == 2:
                 rows = self._ranges[1].within(*slab) if slab else self._ranges[1]
-                values = _enter(machine, loops, [rows], values)
+                values = enter(machine, loops, [rows], values)
             build_step(
                 machine, [replace(a, indices=self._indices[timed:]).substitute(values) for a in assignments]
             )

@@ -13,9 +13,9 @@ from sure_ir.targets.cpu.methods.scans.windows import Window, Windows
 from sure_ir.targets.loops.builder import Values
 
 
-def build_across(steps: Steps, first: Affine, size: int, chunk: int, sign: int) -> None:
-    """`size` rows from `first`, `chunk` steps at a time. `sign` is the direction of the scan."""
-    machine, span = steps.machine, steps.span
+def build_across(steps: Steps, chunk: int, sign: int = 1, values: Values | None = None) -> Values:
+    """`chunk` steps at a time, in the direction `sign`. Takes and gives the values of `steps.history`."""
+    machine, span, first, size = steps.machine, steps.span, steps.first or Affine(), steps.size
     width = min(size, machine.lanes_for(*(statement.assignment.body for statement in steps.statements)))
     chunk = -(-chunk // width) * width
     steady = steps.steady()
@@ -26,14 +26,14 @@ def build_across(steps: Steps, first: Affine, size: int, chunk: int, sign: int) 
     start = Affine.of(name)
     with windows.serving(steps.statements, start) as statements:
         usual = steps.within(statements, steady)
-        with machine.loop(name, [opening], span.stops, chunk, steps.initial(size)) as carried:
+        with machine.loop(name, [opening], span.stops, chunk, values or steps.initial()) as carried:
             low, high = machine.greatest([start, *span.starts]), machine.least([start + chunk, *span.stops])
             here = Range(STEP, (low,), (high,))
 
             def run(statements: Sequence[Statement], inputs: Sequence[Window]) -> Values:
                 for window in inputs:
                     windows.move(window, start, here)
-                return steps.loop(statements, here, carried.values, size)
+                return steps.loop(statements, here, carried.values)
 
             sources = {read.source for read in ex.reads(*(s.assignment.body for s in usual))}
             for window in windows.inputs:
@@ -47,3 +47,4 @@ def build_across(steps: Steps, first: Affine, size: int, chunk: int, sign: int) 
             )
             for window in windows.outputs:
                 windows.move(window, start, here)
+    return carried.values

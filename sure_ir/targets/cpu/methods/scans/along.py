@@ -42,10 +42,10 @@ def build_along(steps: Steps, width: int) -> None:
     if not steady.condition.is_universe:
         chosen = arith.SelectOp(machine.condition(steady.condition), machine.index(high), machine.index(low))
         high = machine.named_index("stop", machine.value(chosen), [low, high])
-    values = steps.loop(steps.statements, Range(STEP, (begin,), (low,)), steps.initial(0), 0)
+    values = steps.loop(steps.statements, Range(STEP, (begin,), (low,)), steps.initial())
     middle = Range(STEP, (low,), (high,))
-    values = vectors.loop(middle, values) if vectors else steps.loop(usual, middle, values, 0)
-    steps.loop(steps.statements, Range(STEP, (high,), (end,)), values, 0)
+    values = vectors.loop(middle, values) if vectors else steps.loop(usual, middle, values)
+    steps.loop(steps.statements, Range(STEP, (high,), (end,)), values)
 
 
 def _is_regular(steps: Steps, statements: Sequence[Statement], width: int) -> bool:

@@ -12,8 +12,8 @@ from sure_ir.dialects.affine import Affine
 from sure_ir.targets.cpu.methods.scans.across import build_across
 from sure_ir.targets.cpu.methods.scans.along import build_along
 from sure_ir.targets.cpu.methods.scans.plan import ScanPlan
-from sure_ir.targets.cpu.methods.scans.registers import Steps
-from sure_ir.targets.cpu.methods.scans.scope import STEP, Scope
+from sure_ir.targets.cpu.methods.scans.registers import steps_of
+from sure_ir.targets.cpu.methods.scans.scope import STEP, Middles, Scope
 from sure_ir.targets.cpu.methods.shared_loops import build_step
 from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
 
@@ -21,7 +21,10 @@ from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
 def build_scans(plan: ScanPlan, task_counts: Sequence[int], chunk: int) -> None:
     with ExitStack() as arrays:
         _Emitter(plan, task_counts, chunk).parts(
-            _with_arrays(plan, Scope(plan.machine, plan.nest), None, arrays), plan.nest.parts
+            _with_arrays(
+                plan, Scope(plan.machine, plan.nest, Middles(plan.nest.system.symbols)), None, arrays
+            ),
+            plan.nest.parts,
         )
 
 
@@ -70,17 +73,17 @@ class _Emitter:
                 first = corner.get(span.name) or machine.greatest(region.bounds(span.name).starts)
                 count = (machine.least(span.stops) - first + loops.strip - 1) // loops.strip
                 number = stack.enter_context(machine.each("strip", [Affine()], [count]))
-                scope = scope.in_strip(axis, first + number * loops.strip, loops.strip)
+                scope = scope.in_strip(axis, whole, first + number * loops.strip, loops.strip)
             self.parts(scope, batch.parts, batch)
 
     def _scan(self, scope: Scope, batch: Batch, scan: Scan) -> None:
         loops, held = self._plan.of(batch), self._plan.in_registers(batch, scan)
         if loops.style == "along":
-            build_along(Steps(scope, scan, held), loops.strip)
-        elif loops.style == "across" and scope.strip:
+            build_along(steps_of(scope, scan, held), loops.strip)
+        elif loops.style == "across":
             in_strip = [name for name in held if self._plan.lifetimes[name].batch is batch]
-            steps = Steps(scope, scan, held, in_strip)
-            build_across(steps, scope.strip.starts[0], loops.strip, self._chunk, scan.axis.sign)
+            steps = steps_of(scope, scan, held, in_strip)
+            build_across(steps, self._chunk, scan.axis.sign)
         else:
             span = scope.region(scan.members, [scan.axis], [STEP]).bounds(STEP)
             with self._machine.each("step", span.starts, span.stops) as now:

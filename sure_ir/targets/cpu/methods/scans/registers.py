@@ -18,7 +18,7 @@ from sure_ir.targets.cpu.methods.arrays import Homes
 from sure_ir.targets.cpu.methods.instances import Instance
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Range, Region
-from sure_ir.targets.cpu.methods.scans.scope import ROW, STEP, Scope
+from sure_ir.targets.cpu.methods.scans.scope import ROW, STEP, Middles, Scope
 from sure_ir.targets.cpu.methods.tile import Tile
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, filled, operate, spread
 from sure_ir.targets.loops.builder import Values
@@ -51,73 +51,45 @@ def instance_with(forms: Mapping[str, Affine], state: Mapping[ex.Accumulator, SS
     return Instance(forms, {name.free_name: value for name, value in state.items()})
 
 
+@dataclass(frozen=True)
 class Steps:
-    """`in_registers` are variables that have no index but the axes of `scope` and of the scan."""
+    machine: Machine
+    statements: Sequence[Statement]
+    depths: Mapping[ex.Accumulator, int]
+    """For the register of each variable's current value, how many earlier ones are read."""
+    span: Range
+    middles: Middles
+    first: Affine | None = None
+    """The `ROW` of the first lane, if the lanes are a strip of rows."""
+    size: int = 0
+    """Of the strip."""
 
-    def __init__(
-        self, scope: Scope, scan: Scan, in_registers: Sequence[str], in_strip: Sequence[str] = ()
-    ) -> None:
-        self.machine, self._scope, self._scan = scope.machine, scope, scan
-        self.depths: dict[ex.Accumulator, int] = {}
-        """For the register of each variable's current value, how many earlier ones are read."""
-        for name in in_registers:
-            self.depths[register(name, 0, scope.nest.system.variables[name][0].body.type)] = 0
-        self.statements = [self._statement(position, in_strip) for position in scan.members]
-        self.span = scope.region(scan.members, [scan.axis], [STEP]).bounds(STEP)
-        self.history = [earlier(now, lag + 1) for now, depth in self.depths.items() for lag in range(depth)]
+    @property
+    def history(self) -> list[ex.Accumulator]:
         """The registers that go from one step to the next."""
-
-    def _statement(self, position: int, in_strip: Sequence[str]) -> Statement:
-        scope, definitions = self._scope, self._scope.nest.flow.definitions
-
-        def from_register(node: ex.Expr) -> ex.Expr:
-            if (
-                not isinstance(node, ex.Tap)
-                or (now := register(node.source, 0, node.type)) not in self.depths
-            ):
-                return node
-            lag = self._scan.axis.lag(definitions, position, node)
-            is_here = all(axis.lag(definitions, position, node) == 0 for axis, _ in scope.values)
-            if is_here and lag is not None and lag >= 0:
-                self.depths[now] = max(self.depths[now], lag)
-                return earlier(now, lag)
-            # A tap that is evaluated anywhere keeps to the axes, or else its variable has an array.
-            return node if node.source in scope.homes else ex.constant(0, node.type)
-
-        written = definitions[position]
-        now = register(written.target, 0, written.body.type)
-        definition = replace(written, body=ex.rewrite(written.body, from_register))
-        is_stored = written.is_output or written.target in scope.homes
-        homes = Homes(scope.homes)
-        assignment = (
-            homes.assignment(definition)
-            if is_stored
-            else replace(definition, body=homes.reading(definition.body))
-        )
-        placed = scope.at(self._scan.axis, Affine.of(STEP)).placed(position, assignment)
-        is_held = not written.is_output and now in self.depths
-        return Statement(placed, now if is_held else None, is_stored, is_held and written.target in in_strip)
+        return [earlier(now, lag + 1) for now, depth in self.depths.items() for lag in range(depth)]
 
     def steady(self) -> Range:
         """The steps at which every test of the step or the enclosing loops comes out as in their middle."""
-        middle = {STEP: Affine.of(self._scope.middle(self.span))}
-        sides = dict.fromkeys(
-            side if self._scope.typical(side.substitute(middle)) >= 0 else -side - 1
-            for statement in self.statements
-            for side in _tests(statement.assignment)
-        )
-        rests = [(side.coefficient(STEP), side.substitute({STEP: Affine()})) for side in sides]
+        middles, sides = self.middles, []
+        for side in (side for statement in self.statements for side in _tests(statement.assignment)):
+            if self._is_settled_in_steady_steps(side):
+                side = side if middles.of(side) >= 0 else -side - 1
+                worst = (self.first or Affine()) + (self.size - 1) * (side.coefficient(ROW) < 0)
+                sides.append(side.substitute({ROW: worst}))
+        rests = [(side.coefficient(STEP), side.substitute({STEP: Affine()})) for side in dict.fromkeys(sides)]
         starts = [(-rest + factor - 1) // factor for factor, rest in rests if factor > 0]
         stops = [rest // -factor + 1 for factor, rest in rests if factor < 0]
-        condition = Domain.where(
-            *(Constraint(rest) for factor, rest in rests if not factor and not rest.is_constant)
-        )
-        return Range(
-            STEP,
-            _extreme([*self.span.starts, *starts], max),
-            _extreme([*self.span.stops, *stops], min),
-            condition,
-        )
+        outer = _extreme([rest for factor, rest in rests if not factor and not rest.is_constant], min)
+        starts, stops = _extreme([*self.span.starts, *starts], max), _extreme([*self.span.stops, *stops], min)
+        return Range(STEP, tuple(starts), tuple(stops), Domain.where(*map(Constraint, outer)))
+
+    def _is_settled_in_steady_steps(self, side: Affine) -> bool:
+        """A ragged last strip differs only in its masks, which cost next to nothing."""
+        return ROW not in side.names or STEP in side.names
+
+    def _finish(self, state: State, step: Affine) -> None:
+        """What else a step does after its statements."""
 
     def within(self, statements: Sequence[Statement], steps: Range) -> list[Statement]:
         """The statements that have points at these steps, without the tests that those settle."""
@@ -134,12 +106,12 @@ class Steps:
                 result.append(replace(statement, assignment=replace(own, domain=domain, body=body)))
         return result
 
-    def initial(self, width: int) -> list[SSAValue]:
-        return [filled(self.machine, 0, name.type, width) for name in self.history]
+    def initial(self) -> list[SSAValue]:
+        return [filled(self.machine, 0, name.type, self.size) for name in self.history]
 
-    def loop(self, statements: Sequence[Statement], steps: Range, values: Values, width: int) -> Values:
-        """One step at a time. `width` is that of the strip, or 0 if there is none."""
-        machine = self.machine
+    def loop(self, statements: Sequence[Statement], steps: Range, values: Values) -> Values:
+        """One step at a time."""
+        machine, width = self.machine, self.size
         with machine.loop(name := machine.fresh("step"), steps.starts, steps.stops, 1, values) as carried:
             state: State = dict(zip(self.history, carried.values, strict=True))
             state |= {now: filled(machine, 0, now.type, width) for now in self.depths}
@@ -148,15 +120,16 @@ class Steps:
                 here = statement.assignment.substitute({STEP: Affine.of(name)})
                 for part in Region(machine, here.indices, here.domain).convex_parts():
                     placed = replace(statement, assignment=replace(here, domain=part))
-                    self._run(placed, state, width, merges=statement.register in done)
+                    self._run(placed, state, merges=statement.register in done)
                     done.add(statement.register)
+            self._finish(state, Affine.of(name))
             carried.values = [state[earlier(name, -1)] for name in self.history]
         return carried.values
 
-    def _run(self, statement: Statement, state: State, width: int, merges: bool) -> None:
+    def _run(self, statement: Statement, state: State, merges: bool) -> None:
         """With `merges`, an earlier statement may have given the register its value in other lanes."""
         machine, assignment, now = self.machine, statement.assignment, statement.register
-        machine.location = assignment.location
+        machine.location, width = assignment.location, self.size
         region = Region(machine, assignment.indices, assignment.domain)
         inner = [name for name in assignment.indices if name != ROW]
         ranges = region.ranges(assignment.indices)
@@ -169,8 +142,7 @@ class Steps:
 
             def compute() -> Values:
                 lanes, point = None, dict(forms)
-                if self._scope.strip:
-                    first = self._scope.strip.starts[0]
+                if (first := self.first) is not None:
                     lanes, point[ROW] = (
                         active_lanes(machine, ranges[-1].at(forms), first, width),
                         first + Affine.of(LANE),
@@ -192,6 +164,44 @@ class Steps:
             results = if_within(machine, condition, compute, [state[now]] if now else [])
         if now:
             (state[now],) = results
+
+
+def steps_of(scope: Scope, scan: Scan, in_registers: Sequence[str], in_strip: Sequence[str] = ()) -> Steps:
+    """`in_registers` are variables that have no index but the axes of `scope` and of the scan.
+
+    Those `in_strip` have an array with a cell for each lane.
+    """
+    definitions, homes = scope.nest.flow.definitions, Homes(scope.homes)
+    depths = {register(name, 0, scope.nest.system.variables[name][0].body.type): 0 for name in in_registers}
+
+    def statement(position: int) -> Statement:
+        def from_register(node: ex.Expr) -> ex.Expr:
+            if not isinstance(node, ex.Tap) or (now := register(node.source, 0, node.type)) not in depths:
+                return node
+            lag = scan.axis.lag(definitions, position, node)
+            is_here = all(axis.lag(definitions, position, node) == 0 for axis, _ in scope.values)
+            if is_here and lag is not None and lag >= 0:
+                depths[now] = max(depths[now], lag)
+                return earlier(now, lag)
+            # A tap that is evaluated anywhere keeps to the axes, or else its variable has an array.
+            return node if node.source in scope.homes else ex.constant(0, node.type)
+
+        own = definitions[position]
+        own = replace(own, body=homes.reading(ex.rewrite(own.body, from_register)))
+        now, is_stored = register(own.target, 0, own.body.type), own.is_output or own.target in scope.homes
+        placed = scope.at(scan.axis, Affine.of(STEP)).placed(
+            position, homes.assignment(own) if is_stored else own
+        )
+        is_held = not own.is_output and now in depths
+        return Statement(placed, now if is_held else None, is_stored, is_held and own.target in in_strip)
+
+    statements = list(map(statement, scan.members))
+    span = scope.region(scan.members, [scan.axis], [STEP]).bounds(STEP)
+    middles = scope.middles.within(STEP, span)
+    if scope.strip is None:
+        return Steps(scope.machine, statements, depths, span, middles)
+    (first,), (stop,) = scope.strip.starts, scope.strip.stops
+    return Steps(scope.machine, statements, depths, span, middles, first, (stop - first).constant)
 
 
 def if_within(machine: Machine, condition: Domain, build: Callable[[], Values], otherwise: Values) -> Values:
@@ -216,10 +226,10 @@ def active_lanes(machine: Machine, span: Range, first: Affine, width: int) -> La
 
 
 def _tests(assignment: Definition) -> Iterator[Affine]:
-    """The linear inequalities of its domain and its conditions that hold alike for all its points."""
+    """The linear inequalities of its domain and its conditions in which no inner index takes part."""
     nodes = list(ex.walk(assignment.body))
     domains = [assignment.domain, *(node.condition for node in nodes if isinstance(node, ex.If))]
-    varying = {*assignment.indices, *(node.axis for node in nodes if isinstance(node, ex.Reduce))}
+    varying = {*assignment.indices, *(node.axis for node in nodes if isinstance(node, ex.Reduce))} - {ROW}
     outer = assignment.domain.names | assignment.body.names
     for constraint in (constraint for domain in domains for constraint in domain.constraints()):
         if constraint.value.is_linear and constraint.value.names <= outer - varying:
@@ -230,9 +240,9 @@ def _forms_names(body: ex.Expr) -> frozenset[str]:
     return frozenset(name for name in body.names if not name.startswith("@"))
 
 
-def _extreme(forms: Sequence[Affine], pick: Callable[..., Affine]) -> tuple[Affine, ...]:
+def _extreme(forms: Sequence[Affine], pick: Callable[..., Affine]) -> list[Affine]:
     """Of the forms that differ only by a constant, the one that `pick` takes."""
     alike: dict[Affine, list[Affine]] = {}
     for form in forms:
         alike.setdefault(form - form.constant, []).append(form)
-    return tuple(pick(group, key=lambda form: form.constant) for group in alike.values())
+    return [pick(group, key=lambda form: form.constant) for group in alike.values()]

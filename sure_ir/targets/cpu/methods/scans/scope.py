@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sure_ir.analysis.recurrences.axes import Axis
@@ -20,38 +20,45 @@ _LARGE = 2**20
 
 
 @dataclass(frozen=True)
+class Middles:
+    """A point in the middle of the enclosing loops, at large sizes. It tells the usual case."""
+
+    sizes: Collection[str]
+    values: Mapping[str, int] = field(default_factory=dict)
+
+    def of(self, form: Affine) -> int:
+        return int(
+            form.evaluate({name: self.values.get(name, _LARGE * (name in self.sizes)) for name in form.names})
+        )
+
+    def within(self, name: str, span: Range) -> Middles:
+        middle = (max(map(self.of, span.starts)) + min(map(self.of, span.stops))) // 2
+        return replace(self, values={**self.values, name: middle})
+
+
+@dataclass(frozen=True)
 class Scope:
     machine: Machine
     nest: ScanNest
+    middles: Middles
     homes: Mapping[str, Storage] = field(default_factory=dict)
     values: tuple[tuple[Axis, Affine], ...] = ()
     """The coordinate along each enclosing axis."""
-    middles: Mapping[str, int] = field(default_factory=dict)
-    """The middle of the range of each enclosing loop."""
     strip: Range | None = None
     """The values of `ROW`, where rows go through the scans together. The first is `strip.starts[0]`."""
 
     def at(self, axis: Axis, value: Affine, span: Range | None = None) -> Scope:
         """`span` is the range of a loop whose index is `value`."""
-        middles = {**self.middles, value.name: self.middle(span)} if span and value.name else self.middles
+        middles = self.middles.within(value.name, span) if span and value.name else self.middles
         return replace(self, values=(*self.values, (axis, value)), middles=middles)
 
-    def in_strip(self, axis: Axis, first: Affine, size: int) -> Scope:
+    def in_strip(self, axis: Axis, span: Range, first: Affine, size: int) -> Scope:
         homes = {
             name: replace(home, cell=tuple(form.substitute({FIRST_ROW: first}) for form in home.cell))
             for name, home in self.homes.items()
         }
         strip = Range(ROW, (first,), (first + size,))
-        return replace(self.at(axis, Affine.of(ROW)), homes=homes, strip=strip)
-
-    def typical(self, form: Affine) -> int:
-        """Its value in the middle of the enclosing loops, at large sizes."""
-        sizes = self.nest.system.symbols
-        values = {name: self.middles.get(name, _LARGE if name in sizes else 0) for name in form.names}
-        return int(form.evaluate(values))
-
-    def middle(self, span: Range) -> int:
-        return (max(map(self.typical, span.starts)) + min(map(self.typical, span.stops))) // 2
+        return replace(self.at(axis, Affine.of(ROW), span), homes=homes, strip=strip)
 
     def assignment(self, position: int, definition: Definition | None = None) -> Definition:
         """The points here of the definition at `position`, or of a changed copy of it, as an assignment."""

@@ -37,11 +37,9 @@ class Window:
 
 def crosses_rows(subscripts: Forms, row: str, step: str) -> bool:
     """Whether the lanes lie in different rows of an array, and the steps run along those."""
-    *leading, last = subscripts or (Affine(),)
     return (
-        any(row in form.names for form in leading)
+        any(row in form.names for form in subscripts[:-1])
         and all(form.is_linear for form in subscripts)
-        and row not in last.names
         and stride_of(subscripts, step) in (1, -1)
     )
 
