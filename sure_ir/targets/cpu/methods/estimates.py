@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from math import prod
 
 from sure_ir.dialects import expressions as ex
@@ -18,6 +18,7 @@ STEP_CYCLES = 20
 """Setting up a loop whose bounds change from step to step."""
 _DIVISION, _FUNCTION = 10, 24
 """In simple operations."""
+_STREAMS = 64
 _LENGTH = "length%"
 
 
@@ -78,13 +79,17 @@ class Workload:
                 else:
                     stack += [(child, times, within) for child in node.children]
 
-    def vector_cycles(self, definition: Definition, lane: str | None, width: int, stride: Stride) -> float:
-        """For one vector of points along `lane`, or for one point if that is None."""
+    def vector_cycles(
+        self, definition: Definition, lane: str | None, width: int, stride: Stride, held: Collection[str] = ()
+    ) -> float:
+        """For a vector of points along `lane`, or for one point. The variables `held` are in registers."""
         target, arithmetic, loads, chain = self.machine.target, 0.0, 0.0, 0.0
         for node, times, within in self.uses(definition):
             along = lane
             if lane is None and within and is_associative(within, self.machine.fast_math):
                 along, times = within.axis, times / width
+            if isinstance(node, ex.Tap) and node.source in held:
+                continue
             if isinstance(node, ex.Access):
                 loads += times * (1 if along is None or stride(node, along) in (0, 1, -1) else 1.5 * width)
             elif (
@@ -95,9 +100,8 @@ class Workload:
                 chain += times * self.trips(definition, node) * target.fma_latency
             else:
                 arithmetic += times * operations(node)
-        return max(
-            arithmetic / target.arithmetic_ports, loads / target.load_ports, chain, 1 / target.store_ports
-        )
+        store = 0 if definition.target in held and not definition.is_output else 1 / target.store_ports
+        return max(arithmetic / target.arithmetic_ports, loads / target.load_ports, chain, store) + store / 2
 
     def independent_cycles(self, definition: Definition, indices: Sequence[str], stride: Stride) -> float:
         """For all its points, with lanes along the best of `indices` or of its reductions."""
@@ -144,6 +148,11 @@ def operations(node: ex.Expr) -> float:
     if node.op in ("div", "sqrt", "rsqrt"):
         return _DIVISION
     return 3 if node.op in ("min", "max") and ex.is_float(node.type) else 1
+
+
+def stream_penalty(arrays: int, rows: int) -> float:
+    """Each row of a strip is a stream from memory, and prefetchers follow only so many."""
+    return 1 + arrays * rows / _STREAMS
 
 
 def latency(machine: Machine, node: ex.Expr) -> float:

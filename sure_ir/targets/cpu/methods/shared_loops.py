@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.model import Definition
@@ -16,9 +17,10 @@ from sure_ir.targets.cpu.methods.instances import Instance
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.narrowing import NARROW
 from sure_ir.targets.cpu.methods.ranges import Region
-from sure_ir.targets.cpu.methods.structure import branches_little, steers_linearly
+from sure_ir.targets.cpu.methods.structure import always_evaluated, branches_little, steers_linearly
 from sure_ir.targets.cpu.methods.tile import Tile
-from sure_ir.targets.cpu.methods.vectors import LANE, Lanes
+from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, shuffle
+from sure_ir.targets.loops.builder import Values
 
 _INDEX = "along%"
 
@@ -109,15 +111,77 @@ def _width(machine: Machine, run: Sequence[Definition]) -> int:
     return machine.lanes_for(*(assignment.body for assignment in run))
 
 
+class _Lines:
+    """Where a vector is a whole cache line, any other load straddles two. So neighbours come by shuffles.
+
+    The loop loads each line once, and carries it to the next iterations that need it.
+    """
+
+    def __init__(self, machine: Machine, run: Sequence[Definition], width: int) -> None:
+        self._machine, self._width, self._stored = machine, width, run[0].subscripts[-1]
+        rows: dict[tuple[str, Forms], dict[ex.Expr, int]] = {}
+        for read in (
+            node
+            for own in run
+            for node in always_evaluated(own.body)
+            if isinstance(node, ex.Read) and node.indices
+        ):
+            offset, length = read.indices[-1] - self._stored, machine.arrays[read.source].extents[-1]
+            is_line = (
+                width * ex.ELEMENT_BYTES[read.type]
+                == machine.target.line_bytes
+                == machine.target.vector_bytes
+            )
+            is_whole = length % width == Affine() and transfers.stride_of(read.indices, _INDEX) == 1
+            if is_line and is_whole and offset.is_constant and abs(offset.constant) <= width:
+                rows.setdefault((read.source, read.indices[:-1]), {})[read] = offset.constant
+        self._rows = {row: offsets for row, offsets in rows.items() if len(offsets) > 1}
+
+    def _numbers(self, offsets: Mapping[ex.Expr, int]) -> range:
+        return range(min(offsets.values()) // self._width, -(-max(offsets.values()) // self._width) + 1)
+
+    def _load(self, row: tuple[str, Forms], first: Affine, number: int) -> SSAValue:
+        at = {_INDEX: first + number * self._width + Affine.of(LANE)}
+        cell = (*row[1], self._stored.substitute(at))
+        return transfers.load(self._machine, self._machine.arrays[row[0]], cell, Lanes(self._width))
+
+    def initial(self, first: Affine) -> list[SSAValue]:
+        return [
+            self._load(row, first, n)
+            for row, offsets in self._rows.items()
+            for n in self._numbers(offsets)[:-1]
+        ]
+
+    def advance(self, first: Affine, carried: Values) -> tuple[dict[ex.Expr, SSAValue], list[SSAValue]]:
+        """The vector of each read at `first`, and the lines to carry on."""
+        loaded, kept, earlier = {}, [], iter(carried)
+        for row, offsets in self._rows.items():
+            *numbers, newest = self._numbers(offsets)
+            lines = {number: next(earlier) for number in numbers} | {newest: self._load(row, first, newest)}
+            for read, offset in offsets.items():
+                number, shift = divmod(offset, self._width)
+                picks = range(shift, shift + self._width)
+                loaded[read] = (
+                    shuffle(self._machine, lines[number], lines[number + 1], picks)
+                    if shift
+                    else lines[number]
+                )
+            kept += list(lines.values())[1:]
+        return loaded, kept
+
+
 def _build_shared(machine: Machine, run: Sequence[Definition]) -> None:
     machine.location = run[0].location
     region, width = Region(machine, [_INDEX], run[0].domain), _width(machine, run)
-    whole = Lanes(width)
+    whole, lines = Lanes(width), _Lines(machine, run, width)
 
-    def compute(first: Affine, lanes: Lanes) -> list[SSAValue]:
-        instance = Instance({_INDEX: first + Affine.of(LANE)})
+    def compute(first: Affine, lanes: Lanes, loaded: Mapping[ex.Expr, SSAValue] = {}) -> list[SSAValue]:
+        names = {read: ex.Accumulator(f"load {number}", type=read.type) for number, read in enumerate(loaded)}
+        instance = Instance(
+            {_INDEX: first + Affine.of(LANE)}, {names[read].free_name: v for read, v in loaded.items()}
+        )
         tile = Tile(machine, [instance], lanes)
-        return [tile.value(assignment.body, instance) for assignment in run]
+        return [tile.value(ex.rewrite(own.body, lambda node: names.get(node, node)), instance) for own in run]
 
     def store(values: Sequence[SSAValue], first: Affine, lanes: Lanes) -> None:
         for value, assignment in zip(values, run, strict=True):
@@ -128,12 +192,19 @@ def _build_shared(machine: Machine, run: Sequence[Definition]) -> None:
         span = region.bounds(_INDEX)
         first, stop = machine.greatest(span.starts), machine.least(span.stops)
 
+        def middle(start: Affine) -> None:
+            with machine.loop(
+                name := machine.fresh("along"), [start], [stop - width], width, lines.initial(start)
+            ) as carried:
+                neighbours, carried.values = lines.advance(index := Affine.of(name), carried.values)
+                store(compute(index, whole, neighbours), index, whole)
+
         def long() -> None:
             # The ends overlap the aligned vectors between them. They are computed from the same old values.
             ends = [(compute(end, whole), end) for end in (first, stop - width)]
             cell = run[0].subscripts[-1].substitute({_INDEX: first})
-            with machine.each("along", [first + width - cell % width], [stop - width], width) as index:
-                store(compute(index, whole), index, whole)
+            start = first + width - cell % width
+            machine.when(Domain.where(Constraint(stop - width - 1 - start)), lambda: middle(start))
             for values, end in ends:
                 store(values, end, whole)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from math import log2
 from typing import ClassVar, Self
 
@@ -20,7 +21,7 @@ from sure_ir.dialects.model import System
 from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.arrays import enclosing, layout_of
 from sure_ir.targets.cpu.methods.edges import copied_edges
-from sure_ir.targets.cpu.methods.estimates import latency, operations
+from sure_ir.targets.cpu.methods.estimates import latency, operations, stream_penalty
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.scans.across import build_across
@@ -55,14 +56,14 @@ class Strips(WavefrontMethod):
     strip: int
     strips: int
     steps: int
+    chunk: int
+    """The diagonals for which a tensor that they cross is transposed at once."""
 
     @classmethod
     def candidates(cls, context: Machine, work: System) -> list[tuple[Self, float]]:
         with analysing(work):
             options = [
-                table
-                for table, _ in zip(rebasings(context, work, rank=2), range(4), strict=False)
-                if not _obstacle(table.plan)
+                table for table in islice(rebasings(context, work, rank=2), 4) if not _obstacle(table.plan)
             ]
             tables = [
                 t
@@ -82,7 +83,7 @@ class Strips(WavefrontMethod):
                         if is_shared
                         else (_LARGEST, _LARGEST)
                     )
-                    found.append((cls(*table.numbers(cycles), size, *tile), cycles))
+                    found.append((cls(*table.numbers(cycles), size, *tile, target.scan_chunk), cycles))
             return found
 
     def check(self, context: Machine, work: System) -> float:
@@ -125,6 +126,8 @@ class Strips(WavefrontMethod):
             )
         if not all(1 <= size <= _LARGEST for size in (self.strips, self.steps)):
             raise UnsuitableError(f"the sizes of a task must be from 1 to {_LARGEST}")
+        if not 1 <= self.chunk <= 2**16:
+            raise UnsuitableError("a chunk has from 1 to 65536 steps")
         return table
 
 
@@ -155,15 +158,10 @@ def _cycles(table: Rebased, size: int) -> float:
     cells = [node.indices for node in nodes if isinstance(node, ex.Read)] + [
         own.subscripts for own in steady if own.is_output
     ]
-    for cell in cells:
-        is_crossing = transfers.stride_of(cell, lane) is None
-        work += (
-            1
-            if not is_crossing
-            else 3 * log2(table.width)
-            if crosses_rows(cell, lane, time)
-            else 1.5 * table.width
-        )
+    crossing = [cell for cell in cells if transfers.stride_of(cell, lane) is None]
+    work += len(cells) + sum(
+        2 * log2(table.width) if crosses_rows(cell, lane, time) else 1.5 * table.width for cell in crossing
+    )
     chain: dict[ex.Expr, float] = {}
     for node in nodes:
         chain[node] = max((chain[child] for child in node.children), default=0) + latency(machine, node)
@@ -175,10 +173,8 @@ def _cycles(table: Rebased, size: int) -> float:
     rows = table.extents[-1]
     length = max(1, table.before.extents()[plan.basis.order[-1 if plan.basis.slope else 0]])
     share = min(1, 2 * size / rows + (2 * size * max(1, plan.basis.slope) + target.scan_chunk) / length)
-    return (
-        points / size * (1 + size / rows) * (1 + size / length) * step * (1 + (_EDGE_FACTOR - 1) * share)
-        + table.load.tensor_cycles
-    )
+    steps = points / size * (1 + size / rows) * (1 + size / length) * (1 + (_EDGE_FACTOR - 1) * share)
+    return steps * step * stream_penalty(len(crossing), size) + table.load.tensor_cycles
 
 
 @dataclass(frozen=True)
@@ -224,7 +220,10 @@ class _Table:
         self._points = Domain(tuple(piece for s in self._statements for piece in s.assignment.domain.pieces))
         region = Region(machine, (*plan.indices[: plan.free], STEP, ROW), self._points)
         (self.bottom, top), (start, self._dusk) = (enclosing(region.bounds(name)) for name in (ROW, STEP))
-        self.dawn, self.count = start - self._lead, (top - self.bottom + method.strip - 1) // method.strip
+        self.dawn, self.count = (
+            (start - self._lead) // method.chunk * method.chunk,
+            (top - self.bottom + method.strip - 1) // method.strip,
+        )
         self._middles = Middles(sizes).within(ROW, Range(ROW, (self.bottom,), (top,)))
 
     def _in_registers(self) -> list[Statement]:
@@ -322,7 +321,5 @@ class _Table:
         )
         cell, lanes = (number, Affine.of(LANE)), Lanes(size)
         values = [transfers.load(machine, machine.arrays[name], cell, lanes) for name in saved]
-        for name, value in zip(
-            saved, build_across(steps, machine.target.scan_chunk, values=values), strict=True
-        ):
+        for name, value in zip(saved, build_across(steps, self._method.chunk, values=values), strict=True):
             transfers.store(machine, value, machine.arrays[name], cell, lanes)

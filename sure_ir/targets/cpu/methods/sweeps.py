@@ -160,8 +160,6 @@ class _Sweep:
             )
             cells = [definition.subscripts, *(read.indices for read in ex.reads(definition.body))]
             diagonal = sum(stride_of(cell, lane) is None for cell in cells)
-            # Stores and loads that straddle cache lines, which the registers of a strip are spared.
-            each += 1 / self.machine.target.store_ports
             total += points * (each / min(width, length) + 4 * diagonal + STEP_CYCLES / length)
             longest = max(longest, points)
         footprint = prod(self.rebased.extents[1:]) * self._point_bytes

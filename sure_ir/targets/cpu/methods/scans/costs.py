@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from functools import partial
 from math import log2, prod
 
 from sure_ir.analysis.graphs import components
@@ -9,7 +11,7 @@ from sure_ir.analysis.recurrences.first_order import first_order, selection
 from sure_ir.analysis.recurrences.scans import Batch, Scan
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Definition
-from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload, latency
+from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload, latency, stream_penalty
 from sure_ir.targets.cpu.methods.scans.plan import Loops, ScanPlan, axes_around, index_along, main_definition
 from sure_ir.targets.cpu.methods.transfers import stride_of
 
@@ -71,6 +73,12 @@ class _Costs:
         order = sorted(range(len(access.indices)), key=lambda n: (n == last, n not in folded))
         return stride_of(tuple(access.indices[n] for n in order), name)
 
+    def _stride_unless(self, windows: Collection[ex.Access], access: ex.Access, name: str) -> int | None:
+        return 1 if access in windows else self._stride(access, name)
+
+    def _held(self, scan: Scan) -> list[str]:
+        return self._plan.in_registers(self._batch, scan) if self._batch else []
+
     def independent(self, members: list[int], scan: Scan | None = None) -> float:
         total = 0.0
         for position in members:
@@ -105,7 +113,9 @@ class _Costs:
             elif loops.style == "across":
                 total += steps * self._across(scan, loops, repeats * rows * length)
             else:
-                total += steps * self._along(scan, loops.strip, length, steps)
+                # One row streams from memory while its steps wait for each other.
+                cycles = steps * self._along(scan, loops.strip, length, steps)
+                total += cycles - min(cycles, load.tensor_cycles) / 2
             total += repeats * strips * STEP_CYCLES * min(loops.strip, 8)
         return total + self._state_traffic(batch, loops, min(rows, loops.strip))
 
@@ -165,27 +175,28 @@ class _Costs:
                 if self._stride(a, lane) is None and self._stride(a, step) is not None
             }
             crossing |= {(a.source, a.indices[:-1]) for a in windows if step in a.names}
+            stride = partial(self._stride_unless, windows)
             work += max(1, share) * self._load.vector_cycles(
-                definition, lane, width, lambda a, name, own=windows: 1 if a in own else self._stride(a, name)
-            )  # type: ignore[misc]
+                definition, lane, width, stride, self._held(scan)
+            )
         turning = len(crossing) * (log2(width) / target.shuffle_ports + 1 / target.store_ports)
         vectors = loops.strip // width
-        # Each row of a strip is a stream from memory, and prefetchers follow only so many.
-        streams = 1 + len(crossing) * loops.strip / 128
+        streams = stream_penalty(len(crossing), loops.strip)
         return (max(self._latency(scan, scan.members), vectors * work) + vectors * turning) * streams
 
     def _along(self, scan: Scan, width: int, length: int, points: float) -> float:
         steady, machine = self._steady(scan, points), self._plan.machine
-        held = self._plan.in_registers(self._batch, scan) if self._batch else []
+        held = self._held(scan)
         if any(not d.is_output and d.target not in held for _, d, _ in steady):
             width = 1
         work = 0.0
         for position, definition, share in steady:
             step = min(scan.axis.coordinates[position].names, default="")
-            stride = lambda a, name: 1 if a.source in held else self._stride(a, name)  # noqa: E731
             scatter = width * (definition.is_output and stride_of(definition.subscripts, step) is None)
             work += (
-                max(1, share) * (self._load.vector_cycles(definition, step, width, stride) + scatter) / width
+                max(1, share)
+                * (self._load.vector_cycles(definition, step, width, self._stride, held) + scatter)
+                / width
             )
         serial = max(self._latency(scan, scan.members), 1)
         if width == 1:

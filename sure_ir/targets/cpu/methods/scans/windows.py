@@ -33,6 +33,7 @@ class Window:
     low: int = 0
     high: int = 0
     """How far from the step itself it is read."""
+    is_output: bool = False
 
 
 def crosses_rows(subscripts: Forms, row: str, step: str) -> bool:
@@ -130,7 +131,13 @@ class Windows:
         ):
             return statement
         self.outputs.append(
-            Window(own.target, own.subscripts, own.domain, copy := self._new_copy(own.target, 0, 0))
+            Window(
+                own.target,
+                own.subscripts,
+                own.domain,
+                copy := self._new_copy(own.target, 0, 0),
+                is_output=True,
+            )
         )
         return replace(
             statement,
@@ -163,6 +170,8 @@ class Windows:
     def move(self, window: Window, start: Affine, steps: Range) -> None:
         """Fill an input window, or empty an output window, for `steps` of the chunk from `start`."""
         machine, width, origin = self._machine, self._width, self._origin(start, window.low)
+        if window.is_output:
+            window = replace(window, domain=window.domain & Domain.where(*steps.constraints))
         first = origin + (machine.greatest(steps.starts) + window.low - origin) // width * width
         with (
             machine.each("rows", [self._first], [self._first + self._size], width) as row,
@@ -193,7 +202,7 @@ class Windows:
             ends = [side.substitute({ROW: Affine()}) for side in last_rows]
             rows = [at(window.subscripts, machine.least([row + lane, *ends]), along) for lane in range(width)]
             lines = [at(cell, row + Affine.of(LANE), column + step) for step in columns]
-            if window not in self.outputs:
+            if not window.is_output:
                 vectors = transposed(
                     machine, [transfers.load(machine, array, forms, Lanes(width)) for forms in rows]
                 )
@@ -215,7 +224,7 @@ class Windows:
                 steps = steps.at({ROW: one})
                 with machine.each("step", steps.starts, steps.stops) as step:
                     ends = [(array, at(window.subscripts, one, step)), (copy, at(cell, one, step))]
-                    source, target = ends[::-1] if window in self.outputs else ends
+                    source, target = ends[::-1] if window.is_output else ends
                     machine.when(
                         guard.substitute({ROW: one, STEP: step}),
                         lambda: transfers.store(

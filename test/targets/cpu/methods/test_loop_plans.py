@@ -6,7 +6,6 @@ from support.cpu import example, lowered
 from sure_ir.dialects.stage.model import Choice
 from sure_ir.passes.assign_schedule import AssignSchedule
 from sure_ir.passes.plan_loops import PlanLoops
-from sure_ir.targets.cpu.methods import tasks
 
 LAYERS = """type f32; T = 3; M = 21; N = 35;
 system ((t,i,j,k) | 0 <= t < T, 0 <= i < M, 0 <= j,k < N) {
@@ -24,23 +23,18 @@ input U[N] ((t,i) | 0 <= i < N, t = -1) : u(t,i) = U[i];
 output V[N] ((t,i) | 0 <= i < N, t = T-1) : V[i] = u(t,i);"""
 
 
-@pytest.fixture(autouse=True)
-def small_tasks(monkeypatch):
-    monkeypatch.setattr(tasks, "TASK_CYCLES", 20)
-
-
 def test_a_product_inside_a_recurrence():
-    lowered(LAYERS, choice=Choice("plan")).by("nest").check()
+    lowered(LAYERS, choice=Choice("plan"), task_cycles=20).by("nest").check()
 
 
 def test_affine_taps_at_any_size():
-    kernel = lowered(MIRRORED, "T N", choice=Choice("plan")).by("nest")
+    kernel = lowered(MIRRORED, "T N", choice=Choice("plan"), task_cycles=20).by("nest")
     for steps, size in [(1, 1), (2, 1), (1, 17), (6, 45)]:
         kernel.check(T=steps, N=size)
 
 
 def test_a_scan_at_any_size():
-    kernel = example("scan", symbolic="M T", choice=Choice("plan"))
+    kernel = example("scan", symbolic="M T", choice=Choice("plan"), task_cycles=20)
     for rows, steps in [(1, 1), (1, 50), (17, 1), (300, 19)]:
         kernel.check(M=rows, T=steps)
 
@@ -50,7 +44,7 @@ def test_a_scan_at_any_size():
     [("matmul", {"M": 9, "N": 21, "K": 18}), ("dtw", {"M": 33, "N": 41}), ("cholesky", {"N": 9})],
 )
 def test_a_schedule_is_followed(stem, params):
-    kernel = example(stem, params, passes=[AssignSchedule()]).by("nest")
+    kernel = example(stem, params, task_cycles=20, passes=[AssignSchedule()]).by("nest")
     assert kernel.methods.isdisjoint({"sweeps", "blocks"})
     kernel.check()
 
@@ -59,6 +53,8 @@ def test_a_schedule_is_followed(stem, params):
     ("stem", "params"), [("matmul", {"M": 9, "N": 37, "K": 18}), ("dtw", {"M": 9, "N": 37})]
 )
 def test_a_tiled_plan_is_followed(stem, params):
-    kernel = example(stem, params, passes=[PlanLoops(tile=(4, 16, 8)[: len(params)])]).by("nest")
+    kernel = example(stem, params, task_cycles=20, passes=[PlanLoops(tile=(4, 16, 8)[: len(params)])]).by(
+        "nest"
+    )
     assert "sweeps" not in kernel.methods
     kernel.check()
