@@ -25,6 +25,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
+from sure_ir.dialects.expressions import holds_integer
 
 TYPES: dict[str, builtin.AnyFloat | builtin.IntegerType] = {
     "f64": builtin.f64,
@@ -90,6 +91,23 @@ def strings(names: Iterable[str]) -> ArrayAttr[StringAttr]:
 
 def integers(values: Iterable[int]) -> builtin.DenseArrayBase[builtin.I64]:
     return builtin.DenseArrayBase.from_list(builtin.i64, list(values))
+
+
+def is_beyond_f64(number: float) -> bool:
+    """Whether it is an i64 that an f64 would round."""
+    return isinstance(number, int) and -(2**63) <= number < 2**63 and float(number) != number
+
+
+def number_attr(number: float) -> builtin.FloatAttr | builtin.IntegerAttr:
+    if is_beyond_f64(number):
+        return builtin.IntegerAttr(int(number), builtin.i64)
+    return builtin.FloatAttr(float(number), builtin.f64)
+
+
+def numbers_attr(numbers: Sequence[float]) -> Attribute:
+    if any(map(is_beyond_f64, numbers)) and all(holds_integer("i64", number) for number in numbers):
+        return integers(map(int, numbers))
+    return builtin.DenseArrayBase.from_list(builtin.f64, list(map(float, numbers)))
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,8 @@ def _read_tensors(op: SystemOp, values: Mapping[str, int]) -> tuple[Tensor, ...]
         element = element_of(shaped.element_type)
         require(element in ex.ELEMENT_BYTES, f"'{name}' cannot hold {element}")
         fill = op.fills.data.get(name) if op.fills else None
-        require(fill is None or isinstance(fill, builtin.FloatAttr), f"the fill of '{name}' must be a number")
-        fill_value = fill.value.data if isinstance(fill, builtin.FloatAttr) else None
+        fill_value = fill.value.data if isinstance(fill, builtin.FloatAttr | builtin.IntegerAttr) else None
+        require(fill is None or fill_value is not None, f"the fill of '{name}' must be a number")
         require(
             fill_value is None or ex.is_float(element) or ex.holds_integer(element, fill_value),
             f"the fill of '{name}' must be an {element}",

@@ -12,7 +12,17 @@ from xdsl.rewriter import Rewriter
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, fresh_name
 from sure_ir.dialects.arithmetic import arithmetic_ops, constant_ops
-from sure_ir.dialects.builtin import TYPES, Scope, integers, location_attr, memref_type, named, strings
+from sure_ir.dialects.builtin import (
+    TYPES,
+    Scope,
+    integers,
+    location_attr,
+    memref_type,
+    named,
+    number_attr,
+    numbers_attr,
+    strings,
+)
 from sure_ir.dialects.model import Definition, Function, Storage, System
 from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, LookupOp, ReadOp, ReduceOp, TapOp, YieldOp
 from sure_ir.dialects.sure.definition_ops import EquationOp, InputOp, OutputOp, StorageOp
@@ -70,11 +80,9 @@ def build_system(system: System, tensors: Mapping[str, SSAValue], sizes: Mapping
     scope = Scope(system.indices, tuple(system.parameters))
     declared = system.inputs + system.outputs
     outs = [tensors[tensor.name] for tensor in system.outputs]
-    fills = {t.name: builtin.FloatAttr(t.fill, builtin.f64) for t in declared if t.fill is not None}
+    fills = {t.name: number_attr(t.fill) for t in declared if t.fill is not None}
     zeroed = [tensor.name for tensor in system.outputs if tensor.zeroed]
-    data = {
-        name: builtin.DenseArrayBase.from_list(builtin.f64, values) for name, values in system.data.items()
-    }
+    data = {name: numbers_attr(values) for name, values in system.data.items()}
     values = {n: builtin.IntegerAttr(v, builtin.i64) for n, v in system.parameters.items() if v is not None}
     typical = {
         n: builtin.IntegerAttr(v, builtin.i64) for n, v in system.typical.items() if n in system.symbols

@@ -34,7 +34,7 @@ class Declarations:
         if len(header.extents) > limits.RANK:
             raise SureError(f"a tensor may have at most {limits.RANK} extents", header.location)
         element = ELEMENTS.get(header.element or "", header.element or self.element)
-        fill = None if header.fill is None else self.real_number(header.fill)
+        fill = None if header.fill is None else self._element(header.fill, element)
         if fill is not None and not ex.is_float(element) and not ex.holds_integer(element, fill):
             wanted = "0 or 1" if element == "i1" else f"an {element}".replace("an u", "a u")
             raise SureError(f"the fill of '{header.name}' must be {wanted}, not {fill}", header.location)
@@ -46,7 +46,7 @@ class Declarations:
             raise SureError(
                 f"there is data for '{name}', but no such input", data.location, suggest(name, tensors)
             )
-        values = tuple(self.real_number(value) for value in data.values)
+        values = tuple(self._element(value, tensors[name].element) for value in data.values)
         if data.is_list and len(values) == 1 and self._size(tensors[name]) > 1:
             # One number alone would mean a fill; no values at all fit no better, and say so when used.
             return ()
@@ -58,6 +58,12 @@ class Declarations:
             for n, node in self._file.parameters.items()
         }
         return math.prod(extent.evaluate(sizes) for extent in tensor.extents)
+
+    def _element(self, node: syntax.Node, element: str) -> float:
+        """An i64 is kept as an integer, since a float would round it."""
+        number = self.real_number(node)
+        exact = self.parameters.number(node) if element == "i64" else number
+        return int(exact) if element == "i64" and ex.holds_integer(element, exact) else number
 
     def real_number(self, node: syntax.Node) -> float:
         if isinstance(node, syntax.Negation):

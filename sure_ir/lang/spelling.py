@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -28,6 +27,8 @@ _LOGICAL = {"and": "min", "or": "max", "xor": "ne"}
 
 def number(value: float, *systems: System) -> str:
     """`systems` are those whose names could hide the word `inf`."""
+    if isinstance(value, int):
+        return str(value)
     if math.isnan(value):
         return "(0.0/0)"
     if math.isinf(value) and any("inf" in (*s.parameters, *s.indices, *s.variables) for s in systems):
@@ -178,11 +179,17 @@ class Speller:
         return Text(otherwise)
 
     def _lookup(self, node: ex.Lookup) -> Text:
-        if not ex.wraps(replace(node, body=node.key)):
-            fills = {self._system.declared[read.source].fill is None for read in ex.reads(node.body)}
+        key, body = self._spelt[node.key], self._spelt[node.body].text
+        if (numerator := ex.wrapped_index(node.key, node.extent)) is not None:
+            key = Text(f"({_index(numerator)}) mod ({_index(node.extent)})", _PRODUCT)
+        else:
+            fills = {
+                self._system.declared[read.source].fill is None
+                for read in ex.reads(node.body)
+                if node.axis in read.names
+            }
             if fills != {node.fill is None}:
                 raise self._refusal("a .sure file gives a lookup the fill of its tensor, and no other")
-        key, body = self._spelt[node.key], self._spelt[node.body].text
         pattern = rf"(\[{node.axis}\])|\b{node.axis}\b(?![(\[])"
         return Text(re.sub(pattern, lambda found: f"[{key.text}]" if found[1] else key.within(_ATOM), body))
 

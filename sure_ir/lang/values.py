@@ -237,9 +237,11 @@ class Values:
             remaining = iter(forms)
             subscripts = [keys[s] if s in keys else next(remaining) for s in node.subscripts]
             fill = tensor.fill if keys else None
-            return ex.lookup(node.name, subscripts, tensor.extents, fill, tensor.element, node.location)
+            return self._promoted(
+                ex.lookup(node.name, subscripts, tensor.extents, fill, tensor.element, node.location)
+            )
 
-        return self._promoted(Subscripts(self.parameters, self.indices).cases(affine, element))
+        return Subscripts(self.parameters, self.indices).cases(affine, element)
 
     def _key(self, read: syntax.Subscripted, subscript: syntax.Node, kind: Kind) -> ex.Expr:
         value = self.of(subscript, kind)

@@ -5,8 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from support import DTYPES, assert_same_bits, parse_function
+from support import DTYPES, assert_same_bits, data_inputs, parse_function
 from support.roads import ROADS
+from support.upstream import lowered
+from sure_ir import parse
+from sure_ir.lang.printer import print_function
 from sure_ir.reference import evaluate
 
 INTEGERS = ("i8", "u8", "i16", "i32", "i64")
@@ -84,3 +87,15 @@ def test_a_parameter_may_call_any_function():
         output Y[LEVELS];
         Y[i] = SCALE * cos(PI) + WIDE + sigmoid(0) * abs(-2);""")
     assert evaluate(function, {})["Y"].tolist() == [1.875] * 7
+
+
+def test_the_data_and_the_fill_of_an_i64_are_exact():
+    function = parse_function(
+        f"input i64 X[1] fill {2**63 - 1}; output i64 Y[2]; Y[i] = X[i]; data X = {2**53 + 1};"
+    )
+    for copy in (
+        function,
+        parse(lowered(function), format="mlir").function,
+        parse_function(print_function(function)),
+    ):
+        assert evaluate(copy, data_inputs(copy))["Y"].tolist() == [2**53 + 1, 2**63 - 1]

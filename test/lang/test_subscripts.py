@@ -9,6 +9,7 @@ from support.roads import ROADS
 from support.upstream import run_upstream
 from sure_ir import SureError
 from sure_ir.api import Program
+from sure_ir.lang.printer import print_function
 from sure_ir.passes.lower_to_linalg import LowerToLinalg
 from sure_ir.reference import evaluate
 
@@ -35,12 +36,12 @@ def test_clamped_and_mirrored_borders(way):
 @pytest.mark.parametrize(("left", "right"), [(1, 2), (100, 41)])
 def test_a_remainder_of_a_symbolic_size(left, right):
     function = stencil(f"x((i - {left}) mod N) - x((i + {right}) mod N) + (i + 1) mod N", symbolic=["N"])
-    kernel = Program(function).compile()
+    kernel, printed = Program(function).compile(), parse_function(print_function(function), symbolic=["N"])
     for size in (1, 2, 3, 50):
         x = RANDOM.standard_normal(size)
         wanted = {"Y": np.roll(x, left) - np.roll(x, -right) + np.roll(np.arange(size), -1)}
         assert_same_bits(kernel(X=x), wanted)
-        assert_same_bits(evaluate(function, {"X": x}, {"N": size}), wanted)
+        assert_same_bits(evaluate(printed, {"X": x}, {"N": size}), wanted)
 
 
 SCORES = """type i32; M = 5; N = 35;
@@ -98,3 +99,9 @@ def test_an_automaton_looks_up_by_its_own_state(way):
     remainders = np.array([[0, 1], [2, 0], [1, 2]], np.uint8)
     wanted = [int("".join(map(str, bits[: t + 1] * 1)), 2) % 3 for t in range(40)]
     assert ROADS[way](function, {"X": bits, "Next": remainders})["Y"].tolist() == wanted
+
+
+def test_a_lookup_by_several_keys_with_a_fill_is_printed():
+    function = parse_function("type i32; input A[3][3] fill 7, K[3]; output Y[3]; Y[i] = A[K[i]][K[0]];")
+    inputs = {"A": np.arange(9, dtype="i4").reshape(3, 3), "K": np.array([1, 2, 3], "i4")}
+    assert ROADS["printed"](function, inputs)["Y"].tolist() == [4, 7, 7]
