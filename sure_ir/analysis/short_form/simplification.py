@@ -15,7 +15,7 @@ from sure_ir.analysis.sets import DIM, bounded
 from sure_ir.analysis.short_form.extraction import Extraction, shadow, terms_of
 from sure_ir.analysis.short_form.reductions import STEPS, identity, with_reduce_nodes
 from sure_ir.analysis.short_form.reuse import find_reuse
-from sure_ir.analysis.short_form.variables import with_variables
+from sure_ir.analysis.short_form.variables import with_direct_outputs, with_variables
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain
@@ -46,7 +46,7 @@ def expanded(system: System, has_f64: bool = True) -> System:
 
     A running sum or product of f32 is kept in f64, where the target has that, to stay accurate however long.
     """
-    return _simplified(system, has_f64)[0]
+    return with_direct_outputs(_simplified(system, has_f64)[0])
 
 
 def savings(system: System) -> list[Saving]:

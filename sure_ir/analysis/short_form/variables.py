@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import islpy as isl
+
+from sure_ir.analysis.accesses import sites
 from sure_ir.analysis.fills import guarded_read
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
@@ -34,6 +37,40 @@ def with_variables(system: System) -> System:
     return replace(system, short=None, outputs=outputs).with_definitions(
         sorted(definitions, key=lambda definition: definition.is_output)
     )
+
+
+def with_direct_outputs(system: System) -> System:
+    """After `with_variables`: the part of an output that no definition reads is written without a copy."""
+    polyhedra = Polyhedra.of(system)
+    copies = {d.target: d for d in system.of_kind("output") if d.target in system.variables}
+    tapped: dict[str, list[isl.Set]] = {name: [] for name in copies}
+    for reader in (d for d in system.definitions if d is not copies.get(d.target)):
+        if any(tap.source in copies for tap in ex.taps(reader.body)):
+            with bounded("analyse", reader.location):
+                for site in sites(polyhedra, reader):
+                    if isinstance(site.access, ex.Tap) and site.access.source in copies:
+                        tapped[site.access.source].append(site.touched.range())
+    definitions = []
+    for definition in system.definitions:
+        if definition.is_output or definition.target not in copies:
+            definitions.append(definition)
+            continue
+        copy = copies[definition.target]
+        with bounded("analyse", definition.location):
+            points = polyhedra.set(definition.indices, definition.domain)
+            # What taps stays with its variable, so that a recurrence remains in one piece.
+            if ex.taps(definition.body) or not all(
+                polyhedra.is_empty(points.intersect(at)) for at in tapped[copy.target]
+            ):
+                definitions.append(definition)
+                continue
+            rest = polyhedra.set(copy.indices, copy.domain).subtract(points)
+            copies[copy.target] = replace(copy, domain=polyhedra.domain(rest, copy.indices))
+        body, point = ex.convert(definition.body, copy.body.type), variables(definition.indices)
+        definitions.append(replace(definition, kind="output", body=body, subscripts=point))
+    definitions = [d for d in definitions if not (d.is_output and d.target in copies and ex.taps(d.body))]
+    kept = (copy for copy in copies.values() if copy.domain.pieces)
+    return system.with_definitions(sorted([*definitions, *kept], key=lambda definition: definition.is_output))
 
 
 def at_full_rank(system: System) -> list[Definition]:
