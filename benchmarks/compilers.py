@@ -1,6 +1,7 @@
 """The C loops of `peers.c`, as each installed compiler builds them."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 import tempfile
@@ -13,8 +14,10 @@ import numpy as np
 
 from benchmarks.harness import Peer
 
+_IS_HELD = os.environ.get("SURE_IR_CPU") == "avx2"
+_INSTRUCTIONS = ["-march=x86-64-v3"] if _IS_HELD else ["-march=native", "-mprefer-vector-width=512"]
 # Contraction is off so that the peers, like our exact mode, round every product.
-_FLAGS = ["-O3", "-march=native", "-mprefer-vector-width=512", "-ffp-contract=off", "-shared", "-fPIC"]
+_FLAGS = ["-O3", *_INSTRUCTIONS, "-ffp-contract=off", "-shared", "-fPIC"]
 _BUILDS = {
     "gcc": ["gcc", "-fopenmp"],
     "clang": ["clang-22", "-fopenmp=libomp"],

@@ -1,12 +1,15 @@
 """Linear algebra, against OpenBLAS and LAPACK."""
 
+import math
 from functools import cache, partial
 
 import numpy as np
+import torch
 from scipy.linalg import blas, lapack
 
 from benchmarks.compilers import compiled_peers
 from benchmarks.harness import Case, Peer, current_threads, example, random
+from sure_ir.ops import einsum_program
 
 _TOLERANCE = {"f32": 1e-5, "f64": 1e-13}
 _STREAM = 16 * 2**20
@@ -102,18 +105,48 @@ def cholesky() -> Case:
     return Case(example("cholesky", N=1024), True, {"A": a}, peers, 1024**3 / 3, _TOLERANCE["f64"])
 
 
-CASES = {
-    f"{make.__name__} {dtype} {m}x{n}x{k} {'fast' if fast_math else 'exact'}": partial(
-        make, dtype, m, n, k, fast_math
+def product(left: str, right: str, dtype: str = "f32", **extents: int) -> Case:
+    """Operands with the given subscripts, of which `k` is summed and `h` is a batch."""
+    a, b = (random(dtype, *(extents[letter] for letter in letters)) for letters in (left, right))
+    result = "hij" if "h" in left else "ij"
+    out = np.empty([extents[letter] for letter in result], a.dtype)
+    operands = (
+        a if left.endswith("k") else a.swapaxes(-1, -2),
+        b if right.endswith("j") else b.swapaxes(-1, -2),
     )
-    for fast_math in (True, False)
-    for make in (matmul, gemm)
+    tensors = [torch.from_numpy(array) for array in (*operands, out)]
+    peers = [
+        Peer("OpenBLAS", partial(np.matmul, *operands, out=out)),
+        Peer("torch", partial(torch.matmul, *tensors[:2], out=tensors[2])),
+    ]
+    program = einsum_program(f"{left},{right}->{result}", a.shape, b.shape, dtype=dtype)
+    return Case(program, True, {"A": a, "B": b}, peers, 2 * math.prod(extents.values()), _TOLERANCE[dtype])
+
+
+def total(subscripts: str, *shape: int) -> Case:
+    x = np.abs(random("f32", *shape))
+    letters, kept = subscripts.split("->")
+    axes = tuple(n for n, letter in enumerate(letters) if letter not in kept)
+    peer = Peer("torch", partial(torch.from_numpy(x).sum, axes))
+    return Case(einsum_program(subscripts, shape), False, {"A": x}, [peer], tolerance=_TOLERANCE["f32"])
+
+
+CASES = {
+    f"matmul {dtype} {m}x{n}x{k} fast": partial(matmul, dtype, m, n, k, True)
     for dtype in ("f32", "f64")
-    for m, n, k in ((1024, 1024, 1024), (1000, 1023, 517))
+    for m, n, k in ((1024, 1024, 1024), (1000, 1100, 1200))
 } | {
+    "matmul f32 1024x1024x1024 exact": partial(matmul, "f32", 1024, 1024, 1024, False),
+    "gemm f64 1000x1023x517 fast": partial(gemm, "f64", 1000, 1023, 517, True),
+    "gemm f64 1000x1023x517 exact": partial(gemm, "f64", 1000, 1023, 517, False),
+    "matmul f32 128x3072x768 fast": partial(product, "ik", "kj", i=128, j=3072, k=768),
+    "matmul f32 16x2304x768 fast": partial(product, "ik", "kj", i=16, j=2304, k=768),
+    "matmul f32 32x50257x768, B transposed, fast": partial(product, "ik", "jk", i=32, j=50257, k=768),
+    "4096 matmuls f32 16x16x16 fast": partial(product, "hik", "hkj", h=4096, i=16, j=16, k=16),
+    "sum f32 4096^2 exact": partial(total, "ij->", 4096, 4096),
+    "column sums f32 4096^2 exact": partial(total, "ij->j", 4096, 4096),
     "symbolic matmul f32 1024^3 fast": symbolic_matmul,
     "(max,+) f32 1024^3 exact": maxplus,
-    "copy f32 16M fast": partial(copy, "f32"),
     "copy f64 16M fast": partial(copy, "f64"),
     "axpy f64 16M fast": axpy,
     "dot f64 16M fast": dot,

@@ -11,14 +11,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import sure_ir
+from benchmarks.tables import Row
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-HEADER = (
-    "| Program | Threads | Ours, ms | Best peer | Peer, ms | Ratio | Of peak | Compile, s |\n"
-    "|---|--:|--:|---|--:|--:|--:|--:|"
-)
-_TURN_SECONDS = 0.1
-_QUIET_SECONDS = 0.15
+_TURN_SECONDS = 0.06
+_QUIET_SECONDS = 0.12
 """Thread pools spin for a while after their work, and would slow the next contender."""
 
 
@@ -39,26 +36,6 @@ class Case:
     flops: float = 0
     tolerance: float = 0
     """Of the largest magnitude. At 0 the first output must equal each peer's result."""
-
-
-@dataclass(frozen=True)
-class Row:
-    title: str
-    threads: int
-    seconds: float
-    peer: str
-    peer_seconds: float
-    load: float
-    """Operations a second on each core, an f64 one counting twice."""
-    compile_seconds: float
-
-    def spelt(self, peak: float) -> str:
-        share = f"{self.load / peak:.0%}" if self.load else ""
-        return (
-            f"| {self.title} | {self.threads} | {self.seconds * 1e3:.2f} | {self.peer} "
-            f"| {self.peer_seconds * 1e3:.2f} | {self.peer_seconds / self.seconds:.2f} | {share} "
-            f"| {self.compile_seconds:.1f} |"
-        )
 
 
 def example(
@@ -88,8 +65,7 @@ def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int) -
             for peer in case.peers:
                 _check(title, result, peer, case.tolerance)
             contenders = [Peer("ours", partial(kernel, **case.inputs, out=outputs)), *case.peers]
-            turns = [[_turn(contender) for contender in contenders] for _ in range(rounds)]
-        ours, *others = np.min(turns, axis=0)
+            ours, *others = best_times(contenders, rounds, rest_seconds=_QUIET_SECONDS * (threads > 1))
         best = int(np.argmin(others))
         load = case.flops * result.itemsize / 4 / ours / threads
         yield Row(title, threads, ours, case.peers[best].name, others[best], load, compile_seconds)
@@ -103,12 +79,17 @@ def _check(title: str, ours: np.ndarray, peer: Peer, tolerance: float) -> None:
         raise SystemExit(f"{title}: our result differs from that of {peer.name} by {error:.1e}")
 
 
-def _turn(peer: Peer) -> float:
-    sleep(_QUIET_SECONDS)
-    times: list[float] = []
-    while sum(times) < _TURN_SECONDS:
-        peer.reset()
-        start = perf_counter()
-        peer.run()
-        times.append(perf_counter() - start)
-    return min(times)
+def best_times(
+    contenders: Sequence[Peer], rounds: int, turn_seconds: float = _TURN_SECONDS, rest_seconds: float = 0
+) -> np.ndarray:
+    def turn(peer: Peer) -> float:
+        sleep(rest_seconds)
+        times: list[float] = []
+        while sum(times) < turn_seconds:
+            peer.reset()
+            start = perf_counter()
+            peer.run()
+            times.append(perf_counter() - start)
+        return min(times)
+
+    return np.min([[turn(contender) for contender in contenders] for _ in range(rounds)], axis=0)

@@ -14,6 +14,8 @@ class Tuning:
     """What an extent is taken to be when the program does not say."""
     trivial_work: int = 2**15
     """So few steps take no time, whatever the method."""
+    short_extent: int = 256
+    """A shorter dimension is merged with the one before it, where all accesses allow."""
 
     # Threads
     task_cycles: int = 20_000

@@ -31,9 +31,19 @@ _FIELDS = {
     "slab_rows": (4,),
     "sweep_tile_points": (1, 200),
     "shortest_diagonal": (2,),
+    "group_vectors": (1,),
+    "stage_cycles": (0,),
+    "run_bytes": (0,),
+    "repacking_cycles": (0,),
+    "enough_tiles": (2, 8),
+    "short_extent": (1, 256),
     "scan_chunk": (1, 8),
 }
 
 
-def lowered_for_a_small_processor(function, random, fast_math=False):
-    return Lowered(function, fast_math, **{name: random.choice(values) for name, values in _FIELDS.items()})
+def small_processor(random):
+    return {name: random.choice(values) for name, values in _FIELDS.items()}
+
+
+def lowered_for_a_small_processor(function, random, fast_math=False, edit=None):
+    return Lowered(function, fast_math, edit=edit, **small_processor(random))

@@ -12,7 +12,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import variables
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.operands import Operand, Product, with_reads
-from sure_ir.targets.cpu.methods.packing import RowCopy
+from sure_ir.targets.cpu.methods.row_copies import RowCopy
 from sure_ir.targets.cpu.methods.shapes import Costs, Shape
 from sure_ir.targets.cpu.methods.sizes import Estimate
 from sure_ir.targets.cpu.methods.tasks import imbalance
@@ -60,7 +60,7 @@ class ContractionCosts:
     def copies(self) -> list[RowCopy]:
         """Those that `copies_rows` makes."""
         definition, row = self._product.definition, self._product.row
-        found = (RowCopy.of(operand, definition, row) for operand in self._product.rows)
+        found = (RowCopy.of(self._machine, operand, definition, row) for operand in self._product.rows)
         return [copy for copy in found if copy and (copy.solved or self._repeats_little(copy.operand))]
 
     def blockings(self) -> Iterator[Blocking]:

@@ -12,27 +12,31 @@ from sure_ir.dialects.affine import Affine, fresh_name
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods.contraction import Packed
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.merging import with_merged_indices
 from sure_ir.targets.cpu.methods.parts import InParts
+from sure_ir.targets.cpu.methods.phases import in_phases
 from sure_ir.targets.cpu.methods.pointwise import Pointwise
 from sure_ir.targets.cpu.methods.ranges import Region
+from sure_ir.targets.cpu.methods.regrouping import with_sums_merged
 from sure_ir.targets.cpu.methods.streaming import Streamed
 
 METHODS: tuple[type[Method[Machine, Definition]], ...] = (Pointwise, Packed, Streamed, InParts)
 
 
-def prepared(assignment: Definition) -> Definition:
-    """The same assignment, in the form that the methods take."""
+def normalised(machine: Machine, assignment: Definition) -> Definition:
+    """The same convex assignment, in the form that the methods take. It is valid in the current block."""
     body = ex.rewrite(assignment.body, lambda node: _from_zero(_apart_from(assignment.indices, node)))
-    return replace(assignment, body=body)
+    body = with_sums_merged(body, machine.fast_math)
+    return with_merged_indices(machine, in_phases(replace(assignment, body=body)))
 
 
 def build_independent(machine: Machine, assignment: Definition) -> None:
     """Choose a method for each convex part of an assignment that is no stage of its own, and build it."""
 
     def build(part: Definition) -> None:
-        choose(METHODS, machine, part).method.emit(machine, part)
+        work = normalised(machine, part)
+        choose(METHODS, machine, work).method.emit(machine, work)
 
-    assignment = prepared(assignment)
     with bounded("generate code for", assignment.location):
         for part in Region(machine, assignment.indices, assignment.domain).convex_parts():
             has_points = Region(machine, assignment.indices, part).shadow([])
@@ -55,3 +59,8 @@ def _from_zero(node: ex.Expr) -> ex.Expr:
         return node
     step = ex.substitute(node.step, {node.axis: Affine.of(node.axis) + node.starts[0]})
     return replace(node, starts=(Affine(),), stops=stops, step=step)
+
+
+def prepared(assignment: Definition) -> Definition:
+    body = ex.rewrite(assignment.body, lambda node: _from_zero(_apart_from(assignment.indices, node)))
+    return replace(assignment, body=body)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from xdsl.dialects import arith, builtin, memref, scf
@@ -179,3 +179,25 @@ class Machine(Builder):
         yield name
         del self.arrays[name]
         self.add(memref.DeallocOp.get(buffer))
+
+    def collapsed(self, name: str, position: int) -> str:
+        """The name of a view, in which a dimension of constant extent joins the one at `position`."""
+        array = self.arrays[name]
+        outer, inner = array.extents[position : position + 2]
+        extents = (*array.extents[:position], outer * inner.constant, *array.extents[position + 2 :])
+        groups = [[n + (n > position)] + [n + 1] * (n == position) for n in range(len(extents))]
+
+        def build() -> SSAValue:
+            reassociation = builtin.ArrayAttr(
+                builtin.ArrayAttr(builtin.IntegerAttr(n, builtin.i64) for n in group) for group in groups
+            )
+            op = memref.CollapseShapeOp.build(
+                operands=[array.memref],
+                result_types=[memref_type(array.element, extents)],
+                properties={"reassociation": reassociation},
+            )
+            return self.value(op)
+
+        view = f"{name}/{position}"
+        self.arrays[view] = replace(array, memref=self.once((array.memref, position), build), extents=extents)
+        return view

@@ -158,10 +158,4 @@ def _regrouped(node: ex.Reduce, definition: Definition, column: str, row: str, f
         for name in read.names
     }
     term = grouped(nest.term, (set(definition.indices) - packed_with) | {row}) if fast_math else nest.term
-    rows: list[Sequence[Affine]] = [read.indices for read in ex.reads(term) if row in read.names]
-
-    def last_subscript(axis: str) -> float:
-        places = (n - len(forms) for forms in rows for n, form in enumerate(forms) if axis in form.names)
-        return max(places, default=float("-inf"))
-
-    return replace(nest, term=term).ordered(last_subscript).built()
+    return replace(nest, term=term).following([read for read in ex.reads(term) if row in read.names]).built()

@@ -1,4 +1,4 @@
-"""Copies of the operands of a contraction, laid out in the order in which a register tile loads them."""
+"""The operands of a contraction that a register tile loads as vectors, laid out in the order of its loads."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
-from sure_ir.targets.cpu.methods.arrays import enclosing, padded
+from sure_ir.targets.cpu.methods.arrays import enclosing
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.operands import Operand
 from sure_ir.targets.cpu.methods.pointwise import build_pointwise
-from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.transfers import stride_of
 from sure_ir.targets.cpu.methods.vectors import settled
 
@@ -84,59 +83,3 @@ def packed(
                     machine, replace(part, domain=part.domain & is_ragged).substitute({PANEL: panels.whole})
                 )
         yield ex.Read(array, cell, type=element)
-
-
-@dataclass(frozen=True)
-class RowCopy:
-    """An operand on the side of the rows as an array of its own: computed, widened, padded or transposed."""
-
-    operand: Operand
-    value: ex.Expr
-    """In terms of the keys of `cell`."""
-    cell: Mapping[str, Affine]
-    """Each index of the copy, and what the operand has in its place."""
-    solved: Mapping[str, Affine]
-    """The other way round, for the names that a window has replaced."""
-
-    @staticmethod
-    def of(operand: Operand, definition: Definition, row: str) -> RowCopy | None:
-        """A sliding window becomes one index, so that no element is copied twice. None if that fails."""
-        own, reads = operand.indices(definition), ex.reads(operand.value)
-        forms = list(dict.fromkeys(form for read in reads for form in read.indices if form.names & {*own}))
-        windows = {f"window{n}%": form for n, form in enumerate(forms) if len(form.names & {*own}) > 1}
-        if not windows:
-            names = sorted(own, key=lambda name: (name in operand.axes, name == row))
-            return RowCopy(operand, operand.value, dict(zip(names, variables(names), strict=True)), {})
-        solved = {}
-        for window, form in windows.items():
-            pivots = [name for name in own if abs(form.coefficient(name)) == 1]
-            if not pivots or not form.is_linear or sum(pivots[-1] in other.names for other in forms) > 1:
-                return None
-            rest = form.substitute({pivots[-1]: Affine()})
-            solved[pivots[-1]] = (Affine.of(window) - rest) * form.coefficient(pivots[-1])
-        value = ex.substitute(operand.value, solved)
-        if any(name in value.names for form in windows.values() for name in form.names & {*own}):
-            return None
-        cell = {name: Affine.of(name) for name in own if name in value.names} | windows
-        places = {
-            name: n for n, form in enumerate(forms) for name in cell if cell[name].names & form.names & {*own}
-        }
-        return RowCopy(
-            operand, value, dict(sorted(cell.items(), key=lambda item: places.get(item[0], -1))), solved
-        )
-
-    @contextmanager
-    def made(self, machine: Machine, definition: Definition) -> Iterator[ex.Read]:
-        names, element = tuple(self.cell), self.value.type
-        around = dict.fromkeys((*definition.indices, *self.operand.axes, *names))
-        indices = [name for name in around if name not in self.solved]
-        region = Region(machine, indices, self.operand.domain(definition).substitute(self.solved))
-        ends = [enclosing(region.bounds(name)) for name in names]
-        cell = tuple(Affine.of(name) - low for name, (low, _) in zip(names, ends, strict=True))
-        *outer, length = (high - low for low, high in ends)
-        with machine.scratch(
-            "copy", element, (*outer, length if self.solved else padded(length, element))
-        ) as array:
-            copy = replace(definition, target=array, indices=names, subscripts=cell, body=self.value)
-            build_pointwise(machine, replace(copy, domain=region.shadow(names)))
-            yield ex.Read(array, tuple(form.substitute(self.cell) for form in cell), type=element)

@@ -17,8 +17,8 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, variables
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.merging import with_merged_indices
 from sure_ir.targets.cpu.methods.ranges import Region
-from sure_ir.targets.cpu.methods.regrouping import with_sums_merged
 from sure_ir.targets.cpu.methods.shapes import Costs, Shape, shifted
 from sure_ir.targets.cpu.methods.sizes import estimate
 from sure_ir.targets.cpu.methods.structure import branches_little, folds_across, steers_linearly
@@ -74,8 +74,7 @@ class Pointwise(Method[Machine, Definition]):
         return model.cycles(self._shape)
 
     def emit(self, context: Machine, work: Definition, order: Sequence[str] = ()) -> None:
-        machine, shape = context, self._shape
-        definition = replace(work, body=with_sums_merged(work.body, machine.fast_math))
+        machine, definition, shape = context, work, self._shape
         machine.location = definition.location
         region, order = Region(machine, work.indices, work.domain), _loop_order(work, shape, order)
         sizes = self._sizes(work, order)
@@ -115,8 +114,10 @@ def build_pointwise(machine: Machine, definition: Definition, order: Sequence[st
     """The best tiles for each convex part. Other loops follow `order`, or else the stores."""
 
     def build(part: Definition) -> None:
-        model = _Model(machine, part, order)
-        Pointwise(*model.numbers(*model.ranked()[0])).emit(machine, part, order)
+        part = with_merged_indices(machine, part)
+        kept = [name for name in order if name in part.indices]
+        model = _Model(machine, part, kept)
+        Pointwise(*model.numbers(*model.ranked()[0])).emit(machine, part, kept)
 
     machine.location = definition.location
     for part in Region(machine, definition.indices, definition.domain).convex_parts():
@@ -175,7 +176,6 @@ def _loop_order(definition: Definition, shape: Shape, wanted: Sequence[str] = ()
 
 class _Model:
     def __init__(self, machine: Machine, definition: Definition, order: Sequence[str] = ()) -> None:
-        definition = replace(definition, body=with_sums_merged(definition.body, machine.fast_math))
         self._machine, self._definition, self._order = machine, definition, order
         self._estimate = estimate(machine, definition)
         self._costs = Costs(machine, definition, self._estimate.extents, self._estimate.values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -39,8 +39,15 @@ class Sum:
             return Sum((node, *inner.levels), op, inner.term)
         return Sum((node,), op, term)
 
-    def ordered(self, key: Callable[[str], float]) -> Sum:
-        """The levels sorted by their axes, unless the range of one depends on another."""
+    def following(self, reads: Sequence[ex.Read]) -> Sum:
+        """The levels in the order of these subscripts, unless the range of one depends on another."""
+
+        def key(axis: str) -> float:
+            places = (
+                n - len(r.indices) for r in reads for n, form in enumerate(r.indices) if axis in form.names
+            )
+            return max(places, default=float("-inf"))
+
         axes = {level.axis for level in self.levels}
         if any(level.bound_names & axes for level in self.levels):
             return self
@@ -74,10 +81,15 @@ def skipping_zeros(node: ex.Reduce, like: Sum, varying: Collection[str]) -> ex.R
 
 
 def with_sums_merged(body: ex.Expr, fast_math: bool) -> ex.Expr:
-    """One accumulator for each nest, which saves an addition for every inner sum."""
+    """One accumulator for each nest, which saves an addition for every inner sum.
+
+    A nest whose order is free follows memory.
+    """
     for node in outermost_reductions(body):
-        nest = Sum.of(node, fast_math)
-        if nest and len(nest.levels) > 1:
+        if (nest := Sum.of(node, fast_math)) and len(nest.levels) > 1:
+            axes = {level.axis for level in nest.levels}
+            walking = [read for read in ex.reads(nest.term) if axes <= read.names]
+            nest = nest.following(walking[:1]) if nest.is_free(fast_math) else nest
             body = replaced(body, node, nest.built())
     return body
 

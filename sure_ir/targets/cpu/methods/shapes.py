@@ -202,8 +202,8 @@ class Costs:
     def _operation(self, ports: Ports, node: ex.Expr, count: float, varies: bool, has_lanes: bool) -> None:
         op = node.op if isinstance(node, ex.Apply) else ""
         cost = _OPERATIONS.get(op, 1)
-        if op in ex.TRANSCENDENTALS and varies and has_lanes and not self._machine.fast_math:
-            cost *= self.width
+        if op in ex.TRANSCENDENTALS and not self._machine.fast_math:
+            cost *= 2
         _add(ports, count * cost, "arithmetic")
         _add(ports, count * (op == "mul" and varies and has_lanes), "multiplications")
         # A scalar that has been computed takes a shuffle to spread. One that is loaded does not.
