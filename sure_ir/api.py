@@ -161,23 +161,27 @@ class Program:
                 signature, run = backends.native(
                     self._key, lambda: self.function, bool(fast_math), threads, seconds
                 )
-                return Kernel(signature, run, self._constants(), remake)
+                return Kernel(signature, run, self.constants, remake)
             if backend == "reference":
                 run = backends.reference(self.function)
             else:
                 target = "trn2" if target is None else target
                 run = backends.simulated(self.function, self.signature, target, cores or 1)
             # These two find faults of the program as they run.
-            return Kernel(self.signature, self._reporting()(run), self._constants(), remake)
+            return Kernel(self.signature, self._reporting()(run), self.constants, remake)
 
-    def _constants(self) -> dict[str, NDArray[Any]]:
+    @property
+    def constants(self) -> dict[str, NDArray[Any]]:
+        """The inputs whose values the program holds, such as a model's weights. They are not copied.
+
+        Kernels fill them in. Emitted code takes them after the other inputs, in this order.
+        """
         if self._reading is not None and self._reading.format == "sure":
             return {}
-        data = self.function.data
         return {
-            tensor.name: np.array(data[tensor.name])
-            .astype(numpy_dtype(tensor.element))
-            .reshape([extent.constant for extent in tensor.extents])
+            tensor.name: np.frombuffer(
+                self.function.constants[tensor.name], numpy_dtype(tensor.element)
+            ).reshape([extent.constant for extent in tensor.extents])
             for tensor in (self.function.tensors[name] for name in self.function.constants)
         }
 

@@ -139,7 +139,10 @@ def made_up_inputs(
         if name in given:
             continue
         array = inputs[name] = new_array(name, shape_of(tensor, sizes), numpy_dtype(tensor.element))
-        if seed is not None and name not in function.constants:
+        if name in function.constants:
+            inputs[name] = np.frombuffer(function.constants[name], array.dtype).reshape(array.shape)
+            origins[name] = Origin("data")
+        elif seed is not None:
             # A stream for each tensor, so that giving one with --input leaves the others as they were.
             random = np.random.default_rng([seed, position])
             _fill_at_random(array.reshape(-1), tensor.element, random, _integer_bounds(function, sizes))

@@ -30,6 +30,7 @@ def solve_sizes(signature: Signature, given: Given, stated: Mapping[str, int]) -
         while found := _determined(_equations(given[:count], sizes)):
             for name, value in found.items():
                 sizes[name], origins[name] = value, f"the shape {shape} of '{tensor.name}'"
+                _check_margin(name, sizes, given)
                 _check_range(name, sizes, origins)
     for tensor, shape in given:
         known = ((e, n) for e, n in zip(tensor.extents, shape, strict=True) if e.names <= sizes.keys())
@@ -72,6 +73,23 @@ def _determined(equations: Iterable[Affine]) -> dict[str, int]:
 def _eliminate(name: str, equation: Affine, row: Affine) -> Affine:
     common = gcd(row.coefficient(name), equation.coefficient(name))
     return equation * (row.coefficient(name) // common) - row * (equation.coefficient(name) // common)
+
+
+def _check_margin(name: str, sizes: Mapping[str, int], given: Given) -> None:
+    """A size that is only ever part of an extent says how much room a tensor has to spare."""
+    uses = [(t, shape, axis) for t, shape in given for axis, e in enumerate(t.extents) if name in e.names]
+    if sizes[name] >= 1 or len(uses) != 1:
+        return
+    tensor, shape, axis = uses[0]
+    extent = tensor.extents[axis]
+    if extent.names <= sizes.keys() and len(extent.terms) + bool(extent.constant) > 1:
+        bound = extent.evaluate({**sizes, name: 1})
+        fault, side = ("short", "least") if bound > shape[axis] else ("long", "most")
+        raise UsageError(
+            f"'{tensor.name}' is too {fault}: axis {axis} has {shape[axis]} elements, "
+            f"and must have at {side} {bound}",
+            hint=f"its extent is {extent}, and the size '{name}' is at least 1",
+        )
 
 
 def _check_range(name: str, sizes: Mapping[str, int], origins: Mapping[str, str]) -> None:

@@ -38,8 +38,16 @@ def native(
     compiled = cache.load(key)
     if compiled is None:
         from sure_ir.driver.emitting import loadable_code
+        from sure_ir.driver.layers import LONGEST_KERNEL, compile_layers
+        from sure_ir.driver.loading import exact_signature
+        from sure_ir.driver.staged import StagedFunction
+
+        def compile_layer(text: str, layer: Function, count: int) -> Run:
+            return native(text, lambda: layer, fast_math, threads, tuning_seconds / count)[1]
 
         chosen = function()
+        if len(chosen.systems) > LONGEST_KERNEL and not isinstance(chosen, StagedFunction):
+            return exact_signature(chosen), compile_layers(chosen, compile_layer)
         if tuning_seconds:
             from sure_ir.driver.tuning import tuned
 

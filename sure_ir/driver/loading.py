@@ -113,11 +113,16 @@ def program_in(module: ModuleOp, name: str | None) -> FuncOp:
     """The function called `name`, or else the only one that holds a system."""
     from xdsl.dialects.func import FuncOp
 
+    from sure_ir.dialects.builtin import name_of
     from sure_ir.passes.staging import unlowered
 
-    return choose_function(
-        module, [op for op in module.walk() if isinstance(op, FuncOp) and unlowered(op)], name
-    )
+    candidates = [op for op in module.walk() if isinstance(op, FuncOp) and unlowered(op)]
+    chosen = choose_function(module, candidates, name) if candidates else module
+    if any(name_of(op).startswith(("linalg.", "tm_tensor.")) for op in chosen.walk()):
+        from sure_ir.passes.raise_linalg import require_raised
+
+        require_raised(chosen)
+    return choose_function(module, candidates, name)
 
 
 def choose_function(module: ModuleOp, candidates: Sequence[FuncOp], name: str | None) -> FuncOp:
@@ -125,8 +130,7 @@ def choose_function(module: ModuleOp, candidates: Sequence[FuncOp], name: str | 
 
     functions = {op.sym_name.data: op for op in candidates}
     if not functions:
-        has_linalg = any(op.name.startswith("linalg.") for op in module.walk())
-        hint = "apply --raise-linalg first" if has_linalg else "give the IR as it was before it was lowered"
+        hint = "give the IR as it was before it was lowered"
         raise SureError(
             "there is no program here: no function is made of sure.system ops", location_of(module), hint
         )
