@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from sure_ir.analysis.stages.canonical import canonical
 from sure_ir.analysis.stages.fusion import fuse_stages
 from sure_ir.analysis.stages.legality import check_groups
 from sure_ir.analysis.stages.methods import Decision
@@ -43,7 +44,7 @@ def for_machine(staged: Staged, machine: str | None, fast_math: bool) -> StagedP
     program = replace(
         program, target=machine or program.target or "host", fast_math=fast_math or program.fast_math
     )
-    return fused(program, program.target or "host") if staged.is_new else program
+    return (fused(program, program.target or "host") if staged.is_new else program).with_stages(canonical)
 
 
 def decisions_for(program: StagedProgram) -> Decisions:

@@ -1,1 +1,1 @@
-"""Random programs, and the checks that every road through the compiler treats them alike."""
+"""Random programs, and the checks that every route through the compiler treats them alike."""

@@ -18,25 +18,29 @@ from random import Random
 import pytest
 
 from fuzz.breakages import BREAKAGES, assert_refused
+from fuzz.filters import filter_case
 from fuzz.near_misses import near_miss
+from fuzz.pipelines import pipeline_case
 from fuzz.systems import random_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
-from fuzz.trial import ROADS, Trial, roads_for
+from fuzz.trial import ROUTES, Trial, routes_for
 from fuzz.verdicts import verdict
+from sure_ir.driver import isolation
 
 _BATCH = 50
-_GENERATORS = (near_miss, *[random_case] * 3, tight_case, near_miss, *[random_case] * 3, thin_case)
+_GENERATORS = (*[random_case] * 6, *[pipeline_case] * 3, *[near_miss] * 2, tight_case, thin_case, filter_case)
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
 _ON_EVERY_PROGRAM = ("lean", "native")
+_GRADIENT_SHARE = 0.05
 FAILS = "FAILS"
 
 
-def _attempt(seed, road, action, options, pipe):
-    """The road is announced first, so that the parent can tell which one crashed or hung."""
-    pipe.send((seed, road, None))
+def _attempt(seed, route, action, options, pipe):
+    """The route is announced first, so that the parent can tell which one crashed or hung."""
+    pipe.send((seed, route, None))
     signal.setitimer(signal.ITIMER_PROF, _PATIENCE_SECONDS)
     signal.alarm(10 * _PATIENCE_SECONDS)
     start = time.process_time()
@@ -44,12 +48,12 @@ def _attempt(seed, road, action, options, pipe):
         return action()
     except (Exception, pytest.fail.Exception) as error:
         brief = f"{type(error).__name__}: {str(error).strip()[:300]}"
-        print(f"seed {seed}, {road}: {traceback.format_exc() if options.show else brief}", flush=True)
-        pipe.send((seed, road, FAILS))
+        print(f"seed {seed}, {route}: {traceback.format_exc() if options.show else brief}", flush=True)
+        pipe.send((seed, route, FAILS))
         return None
     finally:
         if (seconds := time.process_time() - start) > _SLOW_SECONDS:
-            print(f"seed {seed}, {road}: slow, {seconds:.0f} s", flush=True)
+            print(f"seed {seed}, {route}: slow, {seconds:.0f} s", flush=True)
 
 
 def _try_seed(seed, options, pipe):
@@ -61,10 +65,11 @@ def _try_seed(seed, options, pipe):
     if not (trial := attempt("reference", partial(Trial, case.text, case.sizes, case.is_smooth, seed))):
         return
     pipe.send((seed, "reference", "runs"))
-    for road in roads_for(trial):
-        is_drawn = random.random() < options.share or road in _ON_EVERY_PROGRAM
-        if road in options.road if options.road else is_drawn:
-            pipe.send((seed, road, attempt(road, partial(verdict, trial, road))))
+    for route in routes_for(trial):
+        share = min(options.share, _GRADIENT_SHARE) if route == "gradient" else options.share
+        is_drawn = random.random() < share or route in _ON_EVERY_PROGRAM
+        if route in options.route if options.route else is_drawn:
+            pipe.send((seed, route, attempt(route, partial(verdict, trial, route))))
     for method in trial.methods:
         pipe.send((seed, "native code uses", method))
     is_broken = random.random() < options.share and generate is random_case
@@ -83,30 +88,31 @@ def _run_batch(seeds, options, counts):
     worker = multiprocessing.get_context("fork").Process(target=_try_seeds, args=(seeds, options, sender))
     worker.start()
     sender.close()
-    seed, road = seeds.start, "reference"
+    seed, route = seeds.start, "reference"
     try:
         while True:
-            seed, road, outcome = receiver.recv()
-            counts[road, outcome] += outcome is not None
+            seed, route, outcome = receiver.recv()
+            counts[route, outcome] += outcome is not None
     except EOFError:
         worker.join()
     if worker.exitcode:
-        print(f"seed {seed}, {road}: {signal.strsignal(abs(worker.exitcode))}", flush=True)
-        counts[road, FAILS] += 1
+        print(f"seed {seed}, {route}: {signal.strsignal(abs(worker.exitcode))}", flush=True)
+        counts[route, FAILS] += 1
     return seed + 1
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="make fuzz", description="Compare all roads on random programs.")
+    parser = argparse.ArgumentParser(prog="make fuzz", description="Compare all routes on random programs.")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=10_000, help="how many programs")
+    parser.add_argument("--count", type=int, default=5_000, help="how many programs")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no batch after this long")
-    parser.add_argument("--share", type=float, default=0.05, help="of the programs, for each dearer road")
-    parser.add_argument("--road", action="append", choices=ROADS, help="take only these, on every program")
+    parser.add_argument("--share", type=float, default=0.25, help="of the programs, for each dearer route")
+    parser.add_argument("--route", action="append", choices=ROUTES, help="take only these, on every program")
     parser.add_argument("--show", action="store_true", help="print programs and tracebacks")
     options = parser.parse_args()
     cache = tempfile.TemporaryDirectory(prefix="sure-ir-cache-")
     os.environ.update(SURE_IR_CACHE=cache.name, SURE_IR_VERIFY="1")
+    isolation.TASKS_IN_PROCESS = sys.maxsize
     warnings.simplefilter("ignore")
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
@@ -117,8 +123,8 @@ def main():
     while seed < stop and time.monotonic() < deadline:
         seed = _run_batch(range(seed, min(stop, seed + _BATCH)), options, counts)
     print(f"seeds {options.first} to {seed - 1}")
-    for (road, outcome), count in sorted((+counts).items()):
-        print(f"{count:8}  {road}: {outcome}")
+    for (route, outcome), count in sorted((+counts).items()):
+        print(f"{count:8}  {route}: {outcome}")
     return any(outcome == FAILS for _, outcome in counts)
 
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.near_misses import near_miss
+from fuzz.pipelines import pipeline_case
 from fuzz.systems import random_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
-from fuzz.trial import ROADS, Trial, roads_for
+from fuzz.trial import ROUTES, Trial, routes_for
 from fuzz.verdicts import AGREES, verdict
 from sure_ir import limits
 
@@ -32,10 +33,10 @@ def repeatable(examples):
     )
 
 
-def trials_for(road):
-    for seed in count(100 * list(ROADS).index(road)):
+def trials_for(route):
+    for seed in count(100 * list(ROUTES).index(route)):
         case = random_case(Random(seed))
-        if road in roads_for(trial := Trial(case.text, case.sizes, case.is_smooth, seed)):
+        if route in routes_for(trial := Trial(case.text, case.sizes, case.is_smooth, seed)):
             yield trial
 
 
@@ -48,13 +49,13 @@ def test_any_program_gives_the_same_bits_in_lean_form_and_as_native_code(case):
     trial.take("native")
 
 
-@pytest.mark.parametrize("road", ROADS)
-def test_a_road_gives_the_numbers_of_the_reference(road):
-    assert AGREES in [verdict(trial, road) for trial in islice(trials_for(road), 3)]
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_route_gives_the_numbers_of_the_reference(route):
+    assert AGREES in [verdict(trial, route) for trial in islice(trials_for(route), 3)]
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("generate", [near_miss, tight_case, thin_case])
+@pytest.mark.parametrize("generate", [near_miss, tight_case, thin_case, pipeline_case])
 def test_a_program_aimed_at_the_fast_paths_gives_the_same_bits_as_native_code(generate, seed):
     case = generate(Random(seed))
     Trial(case.text, case.sizes, case.is_smooth, seed).take("native")

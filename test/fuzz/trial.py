@@ -1,4 +1,4 @@
-"""One random program, sent down the roads of the compiler. Each must give the reference's numbers."""
+"""One random program, sent down the routes of the compiler. Each must give the reference's numbers."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,7 +7,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from fuzz.machines import lowered_for_a_small_processor
+from fuzz.gradients import assert_gradient_agrees
+from fuzz.machines import lowered_for_a_small_processor, small_processor
 from support import assert_same_bits, parse_function, random_inputs
 from support.guarded import GuardedKernel
 from support.upstream import BothLowerings, Upstream, lowered
@@ -17,14 +18,21 @@ from sure_ir.analysis.uniformity import uniformity
 from sure_ir.api import Program, parse
 from sure_ir.diagnostics import Source, SureError, handling
 from sure_ir.dialects.signature_attribute import signature_of
+from sure_ir.dialects.stage.model import Group
 from sure_ir.dialects.text import new_context, parse_mlir, print_mlir
 from sure_ir.lang.printer import print_function
+from sure_ir.machines.cpu import CPUS
+from sure_ir.passes.fuse_stages import FuseStages
 from sure_ir.passes.lean import make_lean
+from sure_ir.passes.lower_for_cpu import LowerForCpu
+from sure_ir.passes.lower_to_affine import LowerToAffine
 from sure_ir.passes.lower_to_linalg import LowerToLinalg
 from sure_ir.passes.lower_to_scf import LowerToScf
+from sure_ir.passes.machines import decisions_for
 from sure_ir.passes.pipeline import run_passes
 from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.raise_linalg import RaiseLinalg
+from sure_ir.passes.select_methods import SelectMethods
 from sure_ir.passes.uniformize import uniformize
 from sure_ir.reference import evaluate
 
@@ -34,6 +42,7 @@ _JUNK = 77
 
 class Trial:
     def __init__(self, text, sizes, is_smooth, seed):
+        self.text = text
         self.function = parse_function(text, symbolic=tuple(sizes))
         check_function(self.function)
         self.sizes, self.is_smooth, self.seed = sizes, is_smooth, seed
@@ -55,9 +64,9 @@ class Trial:
             for _ in range(min(2, array.size)):
                 array.flat[random.randrange(array.size)] = random.choice(specials)
 
-    def take(self, road):
-        """A road's choices do not depend on which others were taken."""
-        ROADS[road](self, Random(f"{self.seed} {road}"))
+    def take(self, route):
+        """A route's choices do not depend on which others were taken."""
+        ROUTES[route](self, Random(f"{self.seed} {route}"))
 
     @cached_property
     def lean(self):
@@ -77,12 +86,12 @@ class Trial:
             largest = np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(outputs[name].astype(np.float64), want, 0, tolerance * (1 + largest))
 
-    def natively(self, function, random, fast_math=False):
+    def natively(self, function, random, fast_math=False, edit=None):
         """Most often for a small processor and between guard pages, and otherwise as a user would."""
-        if random.random() < 0.25:
+        if not edit and random.random() < 0.25:
             kernel = Program(function).compile(threads=random.randint(1, 5), fast_math=fast_math)
             return kernel(self.inputs, sizes=self.sizes)
-        code = lowered_for_a_small_processor(function, random, fast_math)
+        code = lowered_for_a_small_processor(function, random, fast_math, edit)
         self.methods |= code.methods
         kernel = GuardedKernel(code.op, signature_of(code.op), code.target)
         one_thread, two_threads = kernel.runs(self.inputs, self.sizes)
@@ -130,6 +139,48 @@ def _planned_native(trial, random):
         return plan(system, tile) if is_tiled else _scheduled(system, random)
 
     assert_same_bits(trial.natively(trial.transformed(arranged), random), trial.wanted)
+
+
+def _with_any_choices(program, random):
+    """Other tile sizes, and for each stage any of its candidates, as a user or the tuner might choose."""
+
+    def resized(group):
+        axes = tuple(replace(axis, size=random.choice([1, 2, 3, 5, 8, axis.size])) for axis in group.axes)
+        return replace(group, axes=axes, parallel=random.random() < 0.5, task=random.choice([1, 3]))
+
+    program = replace(program, steps=tuple(resized(s) if isinstance(s, Group) else s for s in program.steps))
+    choices = (d and random.choice(d.candidates)[0].choice for d in decisions_for(program))
+    return program.with_stages(lambda stage: replace(stage, choice=next(choices)))
+
+
+def _any_choices(trial, random):
+    outputs = trial.natively(trial.function, random, edit=lambda program: _with_any_choices(program, random))
+    assert_same_bits(outputs, trial.wanted)
+
+
+def _through_text(text, *passes):
+    module = parse_mlir(Source("stages.mlir", text), context := new_context())
+    run_passes(passes, context, module)
+    return print_mlir(module, context)
+
+
+def _printed_stages(trial, random):
+    """The text of the stages holds every choice, so it gives the code of the direct route."""
+    fast_math = random.random() < 0.3
+    with patch.dict(CPUS, small=replace(CPUS["avx2"], **small_processor(random))):
+        text = lowered(trial.function, SelectMethods("small", fast_math), generic=random.random() < 0.2)
+        assert _through_text(text, LowerForCpu()) == lowered(trial.function, LowerForCpu(fast_math, "small"))
+    trial.assert_evaluates_alike(parse(text, format="mlir").function)
+
+
+def _fused_upstream(trial, random):
+    with patch.dict(CPUS, small=replace(CPUS["avx2"], **small_processor(random))):
+        text = lowered(trial.function, FuseStages("small"), random.choice([LowerToAffine, LowerToScf])())
+    assert_same_bits(Upstream(text).run(trial.function, trial.inputs, trial.sizes), trial.wanted)
+
+
+def _gradient(trial, random):
+    assert_gradient_agrees(trial.text, trial.sizes, trial.seed)
 
 
 def _upstream(trial, random):
@@ -183,23 +234,29 @@ def _printed(trial, random):
     trial.assert_evaluates_alike(function)
 
 
-ROADS = {
+ROUTES = {
     "lean": _lean,
     "native": _native,
     "native, fast math": _fast_math,
     "native, tiled or scheduled": _planned_native,
+    "native, any choices": _any_choices,
+    "stages, printed and read back": _printed_stages,
     "affine and scf": _upstream,
+    "affine and scf, fused": _fused_upstream,
     "affine and scf, tiled": _tiled,
     "affine and scf, scheduled": _scheduled_upstream,
     "uniformized": _uniformized,
     "nki": _simulated,
     "printed and read back": _printed,
     "linalg, and raised again": _linalg,
+    "gradient": _gradient,
 }
 
 
-def roads_for(trial):
+def routes_for(trial):
     """Those that regroup sums need a smooth program, and Trainium has no f64."""
     elements = {tensor.element for tensor in trial.function.tensors.values()}
-    closed = set() if trial.is_smooth else {"native, fast math", "nki", "linalg, and raised again"}
-    return [road for road in ROADS if road not in closed and not (road == "nki" and "f64" in elements)]
+    closed = (
+        set() if trial.is_smooth else {"native, fast math", "nki", "linalg, and raised again", "gradient"}
+    )
+    return [route for route in ROUTES if route not in closed and not (route == "nki" and "f64" in elements)]

@@ -1,4 +1,4 @@
-"""What came of one program on one road."""
+"""What came of one program on one route."""
 
 import re
 
@@ -13,20 +13,21 @@ _JUSTIFIED = {
     "uniformized": r"cannot make the tap .* uniform: ([^,;]*)",
     "nki": r"(?:cannot be mapped to Trainium:|(?=has 0 elements)) ?(.*)",
     "linalg, and raised again": r"is not lowered to linalg: (.*)",
+    "gradient": r"(too large for differences|no float output|no input to differentiate|too complex)",
 }
-"""The refusals that a road may make, each with a group that says what kind it is."""
+"""The refusals that a route may make, each with a group that says what kind it is."""
 
 
-def verdict(trial, road):
+def verdict(trial, route):
     """`AGREES`, or the kind of a justified refusal. Anything else is raised."""
     try:
-        trial.take(road)
+        trial.take(route)
     except SureError as error:
-        reason = road in _JUSTIFIED and re.search(_JUSTIFIED[road], error.diagnostic.message)
+        reason = route in _JUSTIFIED and re.search(_JUSTIFIED[route], error.diagnostic.message)
         # Only Trainium and linalg have limits that a uniform system can meet.
         is_uniform = all(uniformity(system) == "uniform" for system in trial.function.systems)
-        is_due = road in ("nki", "linalg, and raised again") or not is_uniform
-        if not (reason and is_due and error.diagnostic.location):
+        is_due = route in ("nki", "linalg, and raised again") or not is_uniform
+        if not (reason and (route == "gradient" or (is_due and error.diagnostic.location))):
             raise
         return "refused, " + re.sub(r"'\w+'|\d+", "_", reason[1])
     return AGREES
