@@ -22,6 +22,7 @@ from fuzz.filters import filter_case
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
 from fuzz.systems import random_case
+from fuzz.tables import table_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
 from fuzz.trial import ROUTES, Trial, routes_for
@@ -29,7 +30,15 @@ from fuzz.verdicts import verdict
 from sure_ir.driver import isolation
 
 _BATCH = 50
-_GENERATORS = (*[random_case] * 6, *[pipeline_case] * 3, *[near_miss] * 2, tight_case, thin_case, filter_case)
+_GENERATORS = (
+    *[random_case] * 6,
+    *[pipeline_case] * 3,
+    *[near_miss] * 2,
+    tight_case,
+    thin_case,
+    filter_case,
+    table_case,
+)
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""

@@ -58,9 +58,9 @@ class Trial:
     def _add_special_values(self):
         random = Random(self.seed)
         for array in self.inputs.values():
-            specials = (
-                [2**31 - 1, -(2**31)] if array.dtype == np.int32 else [np.nan, np.inf, -np.inf, 0.0, -0.0]
-            )
+            specials = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+            if array.dtype.kind in "iu":
+                specials = [np.iinfo(array.dtype).min, np.iinfo(array.dtype).max]
             for _ in range(min(2, array.size)):
                 array.flat[random.randrange(array.size)] = random.choice(specials)
 

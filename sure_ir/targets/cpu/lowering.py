@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 from xdsl.ir import Block, SSAValue
@@ -174,4 +173,6 @@ class _Walk:
                 self._action(position, machine, work)
             else:
                 has_points = Region(machine, work.indices, work.domain).shadow([])
-                machine.when(has_points, partial(self._action, position, machine, independent.prepared(work)))
+                machine.when(
+                    has_points, lambda: self._action(position, machine, independent.normalised(machine, work))
+                )
