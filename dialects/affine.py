@@ -55,6 +55,12 @@ class Affine:
     def __hash__(self) -> int:
         return hash(self._key)
 
+    def __index__(self) -> int:
+        """So that the extents of a signature can serve as a shape."""
+        if self.terms:
+            raise TypeError(f"{self} is not a fixed number: it depends on {', '.join(sorted(self.names))}")
+        return self.constant
+
     def __add__(self, other: Affine | int) -> Affine:
         if isinstance(other, int):
             return Affine(self.terms, self.constant + other)
