@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import (
     AffineSetAttr,
     ArrayAttr,
     FloatAttr,
+    IntegerAttr,
     StringAttr,
-    f64,
 )
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
@@ -28,7 +28,15 @@ from xdsl.utils.exceptions import VerifyException
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Domain
-from sure_ir.dialects.builtin import TYPES, Scope, element_of, location_attr, location_of, strings
+from sure_ir.dialects.builtin import (
+    TYPES,
+    Scope,
+    element_of,
+    location_attr,
+    location_of,
+    number_attr,
+    strings,
+)
 from sure_ir.dialects.model import Kind, Tensor
 from sure_ir.dialects.sure import syntax
 from sure_ir.dialects.sure.definition_ops import DefinitionOp
@@ -55,7 +63,7 @@ class LocalOp(IRDLOperation):
     tensor = prop_def(StringAttr)
     extents = prop_def(AffineMapAttr)
     element = prop_def()
-    fill = opt_prop_def(FloatAttr)
+    fill = opt_prop_def(FloatAttr | IntegerAttr)
 
     traits = traits_def(InShortForm())
 
@@ -66,7 +74,7 @@ class LocalOp(IRDLOperation):
                 "tensor": StringAttr(tensor.name),
                 "extents": scope.to_map(tensor.extents),
                 "element": TYPES[tensor.element],
-                "fill": None if tensor.fill is None else FloatAttr(tensor.fill, f64),
+                "fill": None if tensor.fill is None else number_attr(tensor.fill),
             }
         )
         op.location = location_attr(tensor.location)
@@ -81,7 +89,11 @@ class LocalOp(IRDLOperation):
         tensor = self.read()
         if not (tensor.name.isascii() and tensor.name.isidentifier()):
             raise VerifyException(f"{tensor.name!r} is not a valid name")
-        if not (tensor.fill is None or ex.is_float(tensor.element) or tensor.fill.is_integer()):
+        if not (
+            tensor.fill is None
+            or ex.is_float(tensor.element)
+            or ex.holds_integer(tensor.element, tensor.fill)
+        ):
             raise VerifyException(f"the fill of '{tensor.name}' must be an integer")
 
     def print(self, printer: Printer) -> None:
@@ -100,7 +112,7 @@ class LocalOp(IRDLOperation):
         parser.parse_punctuation(":")
         properties["element"] = parser.parse_type()
         if parser.parse_optional_keyword("fill"):
-            properties["fill"] = FloatAttr(syntax.parse_number(parser), f64)
+            properties["fill"] = number_attr(syntax.parse_number(parser))
         return cls.create(properties=properties, attributes=parser.parse_optional_attr_dict())
 
 

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 from xdsl.parser import Parser
 
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
-from sure_ir.dialects.builtin import Scope
+from sure_ir.dialects.builtin import Scope, is_beyond_f64
 from sure_ir.dialects.constraints import compare, comparisons, spell
 
 T = TypeVar("T")
@@ -52,13 +52,15 @@ def format_domain(domain: Domain, scope: Scope) -> str:
 
 def format_number(value: float) -> str:
     """As Python spells it, but whole numbers have no point, and MLIR's lexer wants one before an exponent."""
-    return re.sub(r"^(-?\d+)e", r"\1.0e", repr(float(value)).removesuffix(".0"))
+    return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value).removesuffix(".0"))
 
 
 def parse_number(parser: Parser) -> float:
-    sign = -1.0 if parser.parse_optional_punctuation("-") else 1.0
+    sign = -1 if parser.parse_optional_punctuation("-") else 1
     word = parser.parse_optional_keyword_in(("inf", "nan"))
-    return sign * float(word or str(parser.parse_number()))
+    number = word or parser.parse_number()
+    is_exact = isinstance(number, int) and is_beyond_f64(sign * number)
+    return sign * (int(number) if is_exact else float(str(number)))
 
 
 def parse_list(parser: Parser, item: Callable[[], T], brackets: str = "()") -> tuple[T, ...]:

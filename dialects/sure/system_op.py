@@ -17,7 +17,6 @@ from xdsl.dialects.builtin import (
     StringAttr,
     TensorType,
     UnitAttr,
-    f64,
     i64,
 )
 from xdsl.ir import Attribute, Dialect, SSAValue
@@ -37,7 +36,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from sure_ir.dialects.builtin import Scope, element_of, integers, strings
+from sure_ir.dialects.builtin import Scope, element_of, integers, number_attr, numbers_attr, strings
 from sure_ir.dialects.model import ShortForm
 from sure_ir.dialects.sure import syntax
 from sure_ir.dialects.sure.body_ops import IfOp, IndexOp, LookupOp, ReadOp, ReduceOp, TapOp, YieldOp
@@ -178,7 +177,9 @@ class SystemOp(IRDLOperation):
         printer.print_attribute(operand.type)
         extents = self.scope.with_dims(()).from_map(self.extents.data[position])
         printer.print_string(f" as {name.data}{syntax.format_forms(extents, '[]')}")
-        if self.fills is not None and isinstance(fill := self.fills.data.get(name.data), FloatAttr):
+        if self.fills is not None and isinstance(
+            fill := self.fills.data.get(name.data), FloatAttr | IntegerAttr
+        ):
             printer.print_string(f" fill {syntax.format_number(fill.value.data)}")
         if self.zeroed is not None and name in self.zeroed.data:
             printer.print_string(" zeroed")
@@ -211,9 +212,7 @@ def _format_data(entry: tuple[str, Attribute]) -> str:
 def _parse_data(parser: Parser) -> tuple[str, Attribute]:
     name = parser.parse_identifier()
     parser.parse_punctuation("=")
-    return name, DenseArrayBase.from_list(
-        f64, syntax.parse_list(parser, lambda: syntax.parse_number(parser), "[]")
-    )
+    return name, numbers_attr(syntax.parse_list(parser, lambda: syntax.parse_number(parser), "[]"))
 
 
 class _HeaderParser:
@@ -270,7 +269,7 @@ class _HeaderParser:
         self._names.append(name := parser.parse_identifier())
         self._extents.append(sizes.to_map(syntax.parse_forms(parser, sizes, "[]")))
         if parser.parse_optional_keyword("fill"):
-            self._fills[name] = FloatAttr(syntax.parse_number(parser), f64)
+            self._fills[name] = number_attr(syntax.parse_number(parser))
         if parser.parse_optional_keyword("zeroed"):
             self._zeroed.append(name)
         return operand
