@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Constraint, Domain
@@ -234,8 +234,8 @@ class Function:
     symbols: tuple[str, ...] = ()
     keeps_parameters: bool = field(default=False, compare=False)
     """Known to mean the same as its source at other values of the parameters, since none was frozen."""
-    constants: tuple[str, ...] = ()
-    """The inputs that stand for constants of an MLIR function. Callers need not pass them: see `data`."""
+    constants: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The inputs that callers need not pass, each with a buffer of its elements, row-major."""
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
