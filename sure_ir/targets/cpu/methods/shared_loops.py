@@ -27,18 +27,25 @@ _INDEX = "along%"
 
 def build_step(machine: Machine, assignments: Sequence[Definition]) -> None:
     """The same as each in turn. The points of each must be independent."""
-    run: list[Definition] = []
+    runs: list[list[Definition]] = []
     for assignment in assignments:
         line = _on_a_line(machine, assignment)
-        if run and not (line and _can_share(machine, run, line)):
-            _build_shared(machine, run)
-            run = []
-        if line:
-            run.append(_forwarded(run, line))
+        # What runs only at other steps, as a first row does, stands in no one's way.
+        last = next((run for run in reversed(runs) if line and _run_together(machine, run[0], line)), None)
+        if line and last and last[0].indices == line.indices and _can_share(machine, last, line):
+            last.append(_forwarded(last, line))
         else:
-            build_independent(machine, assignment)
-    if run:
-        _build_shared(machine, run)
+            runs.append([line or assignment])
+    for run in runs:
+        if run[0].indices == (_INDEX,):
+            _build_shared(machine, run)
+        else:
+            build_independent(machine, run[0])
+
+
+def _run_together(machine: Machine, *assignments: Definition) -> bool:
+    one, other = (Region(machine, own.indices, own.domain).shadow([]) for own in assignments)
+    return not Region(machine, (), one & other).is_empty
 
 
 def _on_a_line(machine: Machine, assignment: Definition) -> Definition | None:

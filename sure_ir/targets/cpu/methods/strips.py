@@ -160,7 +160,7 @@ def _cycles(table: Rebased, size: int) -> float:
     ]
     crossing = [cell for cell in cells if transfers.stride_of(cell, lane) is None]
     work += len(cells) + sum(
-        2 * log2(table.width) if crosses_rows(cell, lane, time) else 1.5 * table.width for cell in crossing
+        3 * log2(table.width) if crosses_rows(cell, lane, time) else 1.5 * table.width for cell in crossing
     )
     chain: dict[ex.Expr, float] = {}
     for node in nodes:

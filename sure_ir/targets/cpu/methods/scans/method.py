@@ -18,7 +18,6 @@ from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.scans.costs import batch_cycles, nest_cycles
 from sure_ir.targets.cpu.methods.scans.emission import build_scans
 from sure_ir.targets.cpu.methods.scans.plan import (
-    MOST_VECTORS,
     ScanPlan,
     axes_around,
     index_along,
@@ -132,29 +131,17 @@ def _plan(machine: Machine, nest: ScanNest, choices: Sequence[_Lanes]) -> ScanPl
 
 def _options(load: Workload, nest: ScanNest, batch: Batch) -> Iterator[_Lanes]:
     machine, definitions = load.machine, nest.flow.definitions
-    main, width = (
-        definitions[main_definition(nest, batch)],
-        machine.lanes_for(*(definitions[n].body for n in batch.members)),
-    )
-    along, rows = (
-        index_along(nest, batch, batch.scans[0].axis),
-        [index_along(nest, batch, axis) for axis in batch.rows],
-    )
-    options = [
-        (along, 1),
-        (along, width),
-        *((name, 1) for name in reversed(main.indices) if name != along and name not in rows),
-    ]
-    for name in rows:
-        sizes = [
-            width // 4,
-            width // 2,
-            width,
-            2 * width,
-            MOST_VECTORS * width,
-            *(width << n for n in (4, 6, 8)),
-        ]
-        options += [(name, size) for size in sizes if 1 < size < 2 * load.extents(main)[name]]
+    main = definitions[main_definition(nest, batch)]
+    along = index_along(nest, batch, batch.scans[0].axis)
+    if not all(scan.is_flat for scan in batch.scans):
+        yield along, 1
+        return
+    width = machine.lanes_for(*(definitions[n].body for n in batch.members))
+    rows = [index_along(nest, batch, axis) for axis in batch.rows]
+    inner = [name for name in reversed(main.indices) if name not in (along, *rows)]
+    options = [(along, 1), (along, width), *((name, 1) for name in inner)]
+    sizes = [width * quarters // 4 for quarters in (1, 2, 4, 8, 16, 64, 256, 1024)]
+    options += [(name, size) for name in rows for size in sizes if 1 < size < 2 * load.extents(main)[name]]
     for option in dict.fromkeys(options):
         with suppress(UnsuitableError):
             loops_for(machine, nest, batch, *option)
