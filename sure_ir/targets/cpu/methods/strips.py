@@ -172,7 +172,7 @@ def _cycles(table: Rebased, size: int) -> float:
     )
     rows = table.extents[-1]
     length = max(1, table.before.extents()[plan.basis.order[-1 if plan.basis.slope else 0]])
-    share = min(1, 2 * size / rows + (2 * size * max(1, plan.basis.slope) + target.scan_chunk) / length)
+    share = min(1, 2 * size / rows + (2 * size * max(1, plan.basis.slope)) / length)
     steps = points / size * (1 + size / rows) * (1 + size / length) * (1 + (_EDGE_FACTOR - 1) * share)
     return steps * step * stream_penalty(len(crossing), size) + table.load.tensor_cycles
 

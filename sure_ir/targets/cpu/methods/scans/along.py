@@ -6,8 +6,8 @@ else runs lane by lane. Steps that change nothing, as most do in a running maxim
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from xdsl.dialects import arith, builtin, vector
 from xdsl.ir import SSAValue
@@ -32,20 +32,13 @@ def build_along(steps: Steps, width: int) -> None:
     """With a `width` of 1 the steps are scalar."""
     machine, span, steady = steps.machine, steps.span, steps.steady()
     usual = steps.within(steps.statements, steady)
-    begin, end = machine.greatest(span.starts), machine.least(span.stops)
-    low = machine.least([machine.greatest(steady.starts), end])
-    high = machine.greatest([machine.least(steady.stops), low])
-    vectors = _Vectors(steps, usual, width) if width > 1 and _is_regular(steps, usual, width) else None
-    if vectors:
+    low, high = steps.split(span, steady)
+    run: Callable[[Range, Values], Values] = partial(steps.loop, usual)
+    if width > 1 and _is_regular(steps, usual, width):
+        vectors = _Vectors(steps, usual, width)
         low = machine.least([low + vectors.steps_to_boundary(low), high])
-        high = low + (high - low) // width * width
-    if not steady.condition.is_universe:
-        chosen = arith.SelectOp(machine.condition(steady.condition), machine.index(high), machine.index(low))
-        high = machine.named_index("stop", machine.value(chosen), [low, high])
-    values = steps.loop(steps.statements, Range(STEP, (begin,), (low,)), steps.initial())
-    middle = Range(STEP, (low,), (high,))
-    values = vectors.loop(middle, values) if vectors else steps.loop(usual, middle, values)
-    steps.loop(steps.statements, Range(STEP, (high,), (end,)), values)
+        high, run = low + (high - low) // width * width, vectors.loop
+    steps.around(steps.statements, span, (low, high), steps.initial(), run)
 
 
 def _is_regular(steps: Steps, statements: Sequence[Statement], width: int) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from sure_ir.analysis.bodies import simplified
@@ -108,6 +109,38 @@ class Steps:
 
     def initial(self) -> list[SSAValue]:
         return [filled(self.machine, 0, name.type, self.size) for name in self.history]
+
+    def split(self, steps: Range, steady: Range) -> tuple[Affine, Affine]:
+        """The start and the stop of the steady ones among `steps`. They are equal if there are none."""
+        machine = self.machine
+        low = machine.least([machine.greatest([*steps.starts, *steady.starts]), *steps.stops])
+        high = machine.greatest([machine.least([*steps.stops, *steady.stops]), low])
+        return low, high if steady.condition.is_universe else self._either(steady.condition, high, low)
+
+    def around(
+        self,
+        statements: Sequence[Statement],
+        steps: Range,
+        middle: tuple[Affine, Affine],
+        values: Values,
+        run: Callable[[Range, Values], Values],
+    ) -> Values:
+        """The `steps` in `middle` by `run`, and those on both sides by one loop with every test."""
+        machine, (low, high) = self.machine, middle
+        begin, end = machine.greatest(steps.starts), machine.least(steps.stops)
+        with machine.loop(name := machine.fresh("side"), [Affine()], [Affine.of(2)], 1, values) as carried:
+            is_first = Domain.where(Constraint(-Affine.of(name)))
+            start, stop, last = (
+                self._either(is_first, *forms) for forms in ((begin, high), (low, end), (high, low))
+            )
+            values = self.loop(statements, Range(STEP, (start, begin), (stop, end)), carried.values)
+            carried.values = run(Range(STEP, (low,), (last,)), values)
+        return carried.values
+
+    def _either(self, condition: Domain, then: Affine, otherwise: Affine) -> Affine:
+        machine = self.machine
+        chosen = arith.SelectOp(machine.condition(condition), machine.index(then), machine.index(otherwise))
+        return machine.named_index("bound", machine.value(chosen), [then, otherwise])
 
     def loop(self, statements: Sequence[Statement], steps: Range, values: Values) -> Values:
         """One step at a time."""
