@@ -10,6 +10,7 @@ import scipy.special
 
 import sure_ir
 from support import assert_same_bits
+from support.emulated import run_on_neon
 from support.native import function_of, kernel_of, tensor
 from sure_ir.arguments import numpy_dtype
 from sure_ir.dialects import expressions as ex
@@ -25,6 +26,10 @@ if platform.machine() == "x86_64":
 if has_feature(HOST, "avx2"):
     TARGETS["avx2"] = replace(cpu_target("avx2"), triple=HOST.triple)
 on_each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+on_the_host_and_slowly_on_each_target = pytest.mark.parametrize(
+    "target",
+    [pytest.param(t, id=name, marks=[pytest.mark.slow] * (t != HOST)) for name, t in TARGETS.items()],
+)
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.5, -7.0, np.inf, -np.inf, np.nan, 1e-40, -1e-310, 3e38]
 
 
@@ -162,7 +167,7 @@ def by_reference(name, element, *arrays):
     return operation(call)(*arrays)
 
 
-@on_each_target
+@on_the_host_and_slowly_on_each_target
 @pytest.mark.parametrize(
     "element, lanes, name",
     [("f32", 16, name) for name in ("exp", "log", "tanh", "erf", "expm1", "log1p", "sin", "cos", "powf")]
@@ -218,11 +223,11 @@ def test_a_fast_quotient_by_an_invariant_or_a_constant_changes_only_last_bits(el
         assert_close_and_as_finite(outputs[name], wanted)
 
 
-def assert_close_and_as_finite(result, wanted):
+def assert_close_and_as_finite(result, wanted, ulp=2):
     ordinary = np.isfinite(wanted)
     assert_same(result[~ordinary], wanted[~ordinary])
     assert np.isfinite(result[ordinary]).all()
-    np.testing.assert_array_max_ulp(result[ordinary], wanted[ordinary], maxulp=2)
+    np.testing.assert_array_max_ulp(result[ordinary], wanted[ordinary], maxulp=ulp)
 
 
 @on_each_target
@@ -235,3 +240,32 @@ def test_polynomials_are_within_a_few_ulp_everywhere(target, name, element):
     ordinary = np.isfinite(wanted) & (x != 0)
     assert_same(result[~ordinary], wanted[~ordinary])
     np.testing.assert_array_max_ulp(result[ordinary], wanted[ordinary], maxulp=4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("element", ["f32", "f64"])
+def test_neon_has_the_bits_of_the_reference_and_fast_math_stays_finite(element, tmp_path):
+    x = everywhere(numpy_dtype(element), 300)
+    values = [
+        "exp(X[i])",
+        "log(X[i])",
+        "tanh(X[i])",
+        "rsqrt(X[i])",
+        "1 / sqrt(X[i])",
+        "1 / X[i]",
+        "X[i] / X[10]",
+    ]
+    values += ["erf(X[i])", "pow(X[i], 3)"] * (element == "f32") + ["T[K[i]] div K[i] + (X[i] < 1)"]
+    definitions = "".join(f"output Y{n}[N]; Y{n}[i] = {value};" for n, value in enumerate(values))
+    program = sure_ir.parse(
+        f"N = {len(x)}; input X[N], i8 K[N], u8 T[3] fill 9; {definitions}", dtype=element
+    )
+    inputs = {
+        "X": x,
+        "K": np.resize(np.arange(-1, 5, dtype="i1"), len(x)),
+        "T": np.array([200, 7, 255], "u1"),
+    }
+    wanted = program.compile("reference")(inputs)
+    assert_same_bits(run_on_neon(program, inputs, tmp_path), wanted)
+    for name, result in run_on_neon(program, inputs, tmp_path, fast_math=True).items():
+        assert_close_and_as_finite(result, wanted[name], ulp=4)
