@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, i64
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 from sure_ir.analysis.schedule import (
     TIMINGS,
@@ -16,6 +17,7 @@ from sure_ir.analysis.schedule import (
     check_tau,
     find_schedule,
     latency_formula,
+    remark_on_flux,
     work_formula,
 )
 from sure_ir.diagnostics import SureError, UsageError
@@ -23,6 +25,7 @@ from sure_ir.dialects.builtin import integers
 from sure_ir.dialects.model import System
 from sure_ir.dialects.sure import SystemOp, read_system, replace_system
 from sure_ir.passes.base import system_ops
+from sure_ir.passes.uniformize import uniformize_short_forms
 
 
 def choose_schedule(
@@ -30,8 +33,20 @@ def choose_schedule(
 ) -> Schedule:
     """`tau` if it is legal, an error if it is not, and the best schedule without one."""
     if tau is None:
-        return find_schedule(system, timing, flux)
-    schedule = check_tau(system, tau, timing, flux)
+        schedule = find_schedule(system, timing, flux)
+        remark_on_flux(system, schedule, flux)
+        return schedule
+    return legal(check_tau(system, tau, timing, flux))
+
+
+def timing_named(name: str) -> Timing:
+    timing = next((known for known in TIMINGS if known == name), None)
+    if timing is None:
+        raise UsageError(f"timing is step or cell, not '{name}'", hint="for an array it may be broadcast")
+    return timing
+
+
+def legal(schedule: Schedule) -> Schedule:
     if fault := schedule.fault:
         raise SureError(fault.message, fault.location, fault.hint)
     return schedule
@@ -46,9 +61,27 @@ def record_schedule(op: SystemOp, system: System, schedule: Schedule) -> SystemO
     for child, time in zip(op.definitions, schedule.times, strict=True):
         child.time = None if time is None else child.scope.to_map(time)
     op.attributes["schedule"] = _summary(system, schedule)
-    # An array belongs to the schedule that it was made for.
-    op.attributes.pop("array", None)
+    forget_array(op)
     return op
+
+
+def design_of(op: SystemOp) -> Operation | None:
+    """The `array.design` that `--map-to-array` made for a system."""
+    report = op.attributes.get("array")
+    symbol = report.data.get("design") if isinstance(report, DictionaryAttr) else None
+    designs = (other for other in op.get_toplevel_object().walk() if other.name == "array.design")
+    return (
+        next((design for design in designs if design.properties["sym_name"] == symbol), None)
+        if symbol
+        else None
+    )
+
+
+def forget_array(op: SystemOp) -> None:
+    """An array belongs to the schedule that it was made for."""
+    if design := design_of(op):
+        Rewriter.erase_op(design)
+    op.attributes.pop("array", None)
 
 
 def _summary(system: System, schedule: Schedule) -> DictionaryAttr:
@@ -59,8 +92,8 @@ def _summary(system: System, schedule: Schedule) -> DictionaryAttr:
         entries["offsets"] = DictionaryAttr(
             {v: _figure(str(offset)) for v, offset in schedule.offsets.items()}
         )
-    if schedule.timing == "cell":
-        entries["timing"] = StringAttr("cell")
+    if schedule.timing != "step":
+        entries["timing"] = StringAttr(schedule.timing)
     latency = latency_formula(system, schedule) if schedule.latency is None else str(schedule.latency)
     figures = {"latency": latency, "work": work_formula(system)}
     return DictionaryAttr(
@@ -81,7 +114,8 @@ class AssignSchedule(ModulePass):
     with `search=true`, the best `tau` is found, with an offset for each variable; where there is none, an
     affine time for each equation, of several dimensions if need be.
 
-    `timing=cell` lets a tap read its own point in no time. `flux=false` ignores the direction of the faces.
+    `timing=cell` lets a tap read its own point in no time, and `timing=broadcast` a tap of a copy too.
+    `flux=false` ignores the direction of the faces.
 
     Records `schedule` on the system: its `kind`, `tau`, `offsets`, `latency` and `work`. With symbolic sizes
     the last two are formulas, and are left out where they are not polynomials.
@@ -95,11 +129,10 @@ class AssignSchedule(ModulePass):
     flux: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        timing = next((known for known in TIMINGS if known == self.timing), None)
-        if timing is None:
-            raise UsageError(f"timing is {' or '.join(TIMINGS)}, not '{self.timing}'")
+        timing = timing_named(self.timing)
         if self.search and self.tau is not None:
             raise UsageError("give either tau or search=true, not both")
+        uniformize_short_forms(op)
         for system_op in system_ops(op):
             system = read_system(system_op)
             tau = self.tau or (None if self.search else system.tau)

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Literal
 
 from sure_ir import limits
-from sure_ir.analysis.arrays import ProcessorArray, check_mappable, map_to_array, schedule_for_array
+from sure_ir.analysis.arrays import ArrayRequest, FixedArray, ProcessorArray, fixed_array, map_to_array
 from sure_ir.analysis.normals import face_normals
-from sure_ir.analysis.schedule import Schedule, Timing, check_tau, find_schedule
+from sure_ir.analysis.schedule import Schedule, Timing, check_tau, find_schedule, remark_on_flux
 from sure_ir.analysis.schedule.formulas import latency_formula, work_formula
 from sure_ir.analysis.uniformity import uniformity
 from sure_ir.diagnostics import UsageError, remark
@@ -18,6 +18,8 @@ from sure_ir.dialects.model import Definition, System
 from sure_ir.reference.figures import Figures, Timeline
 from sure_ir.reference.graph import Graph
 from sure_ir.reference.points import TooLarge
+
+_GIVE_A_TAU = "give one with --tau, or use --schedule auto"
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Assessment:
     """The values of the symbolic sizes, at which the figures are counted."""
     schedule: Schedule | None
     """None for the free schedule."""
-    array: ProcessorArray | None = None
+    array: ProcessorArray | FixedArray | None = None
+    simulated_cycles: int | None = None
 
     @property
     def kind(self) -> str:
@@ -98,29 +101,42 @@ class Assessment:
 def assess(system: System, request: ScheduleRequest, sizes: Mapping[str, int]) -> Assessment:
     if request.projection is None:
         return Assessment(system, sizes, _schedule(system, request))
-    direction = None if request.projection == "auto" else request.projection
-    check_mappable(system, direction)
-    if request.kind == "auto" or (request.kind is None and system.tau is None):
-        assessment = Assessment(
-            system, sizes, schedule_for_array(system, direction, request.timing, request.flux)
+    if request.kind == "linear" and not (request.tau or system.tau):
+        raise UsageError(
+            "a linear schedule needs a tau, and this system has none", system.location, _GIVE_A_TAU
         )
-    else:
-        assessment = Assessment(system, sizes, _schedule(system, request))
+    direction = None if request.projection == "auto" else request.projection
+    array = ArrayRequest(direction, None, request.tau, request.kind == "auto", request.timing, request.flux)
+    return assess_array(system, array, sizes, is_fixed=False)
+
+
+def assess_array(
+    system: System, request: ArrayRequest, sizes: Mapping[str, int], is_fixed: bool
+) -> Assessment:
+    """A fixed array is one to be built, with buffers and streams."""
+    from sure_ir.passes.map_to_array import mappable, with_projection
+
+    if not is_fixed:
+        system = system.with_definitions(replace(d, time=None) for d in system.definitions)
+    system = mappable(system, request, is_fixed)
+    request = with_projection(system.specialized(sizes), request)
+    assessment = Assessment(system, sizes, request.schedule(system))
     if assessment.verdict != "legal":
         return assessment
-    return replace(assessment, array=map_to_array(assessment.concrete, direction))
+    if is_fixed:
+        return replace(assessment, array=fixed_array("system", assessment.concrete, request))
+    return replace(assessment, array=map_to_array(assessment.concrete, request.projection))
 
 
 def _schedule(system: System, request: ScheduleRequest) -> Schedule | None:
     if request.kind == "free":
         return None
     if request.kind == "auto":
-        return find_schedule(system, request.timing, request.flux)
+        schedule = find_schedule(system, request.timing, request.flux)
+        remark_on_flux(system, schedule, request.flux)
+        return schedule
     tau = request.tau or system.tau
-    hint = "give one with --tau, or use --schedule auto"
-    if tau is None and request.projection is None:
-        remark("this system declares no tau, so its schedule is the free one", system.location, hint)
-        return None
     if tau is None:
-        raise UsageError("a linear schedule needs a tau, and this system has none", system.location, hint)
+        remark("this system declares no tau, so its schedule is the free one", system.location, _GIVE_A_TAU)
+        return None
     return check_tau(system, tau, request.timing, request.flux)

@@ -34,7 +34,8 @@ def stepped(path, projection, tau=None, params=None, **rules):
     assert (array.processors, array.busy) == (len(machine.processors), machine.busy)
     assert array.span == (min(machine.program), max(machine.program))
     for wires in machine.registers.values():
-        assert sum(map(len, wires.values())) == sum(array.registers.values())
+        common = {(link.variable, link.direction) for link in array.links if array.is_common(link)}
+        assert sum(len(wires[wire]) for wire in common) == sum(array.registers.values())
     assert_same_bits(machine.run(), evaluate(function, inputs))
     return array
 

@@ -4,6 +4,7 @@ A processor sees only the shift registers at the ends of its links, the input po
 cycle, and what it has itself computed in this cycle. The equations serve only as its program.
 """
 
+import math
 import operator
 from collections import defaultdict, deque
 from itertools import product
@@ -71,7 +72,14 @@ class Machine:
         self.busy = sum(map(len, self.program.values()))
         lengths = defaultdict(int)
         for link in array.links:
-            lengths[link.variable, link.direction] = max(lengths[link.variable, link.direction], link.delay)
+            wire = link.variable, link.direction
+            lengths[wire] = max(lengths[wire], math.ceil(link.delay / array.period))
+        self.phases = {
+            (processor, variable): cycle % array.period
+            for cycle, everywhere in self.program.items()
+            for processor, work in everywhere.items()
+            for variable in work
+        }
         self.registers = {
             processor: {wire: deque([None] * length, length) for wire, length in lengths.items()}
             for processor in self.processors
@@ -98,7 +106,8 @@ class Machine:
             for processor, wires in self.registers.items():
                 for (variable, direction), register in wires.items():
                     sender = tuple(map(operator.sub, processor, direction))
-                    register.appendleft(computed.get(sender, {}).get(variable))
+                    if self.phases.get((sender, variable)) == cycle % self.array.period:
+                        register.appendleft(computed.get(sender, {}).get(variable))
         return self._outputs(left)
 
     def _fire(self, cycle, processor):
@@ -123,7 +132,7 @@ class Machine:
             assert any(
                 (tap.source, direction, delay) == tuple(vars(link).values()) for link in self.array.links
             )
-            value = self.registers[processor][tap.source, direction][delay - 1]
+            value = self.registers[processor][tap.source, direction][(delay - 1) // self.array.period]
             assert value is not None, f"nothing has arrived for {tap} of '{equation.target}' at {point}"
             return value
 

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 
 from sure_ir import limits
+from sure_ir.analysis.arrays.obstacles import dependences_in_the_way, describe_conflict
 from sure_ir.analysis.arrays.placement import Placement
 from sure_ir.analysis.arrays.ports import input_ports, output_ports
 from sure_ir.analysis.arrays.result import ProcessorArray
 from sure_ir.analysis.geometry import Geometry, Point, spell, when
-from sure_ir.analysis.schedule import TIMINGS, Schedule, Timing, find_schedule
-from sure_ir.analysis.schedule.linear import Space
+from sure_ir.analysis.schedule import Schedule, Timing, find_schedule, remark_on_flux
+from sure_ir.analysis.schedule.linear import Space, copied_variables, linear_schedule
 from sure_ir.analysis.schedule.search import best_linear
 from sure_ir.analysis.sets import bounded
 from sure_ir.analysis.uniformity import classify_taps
 from sure_ir.analysis.vectors import dot, primitive
 from sure_ir.diagnostics import SureError, UsageError
-from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.dialects.model import System
+from sure_ir.dialects.model import Definition, System
 
 _NOMINAL_SIZE = 32
 """Directions are compared with each symbolic size at this value."""
@@ -64,12 +64,14 @@ def schedule_for_array(
 ) -> Schedule:
     """The best schedule that suits `projection`, or some projection. A `tau` of zeros suits none."""
     schedule = find_schedule(system, timing, flux, projection)
-    if schedule.tau is None or any(schedule.tau):
-        return schedule
-    return find_schedule(system, timing, flux, next(_candidates(system)))
+    if schedule.tau is not None and not any(schedule.tau):
+        projection = next(directions(system))
+        schedule = find_schedule(system, timing, flux, projection)
+    remark_on_flux(system, schedule, flux, projection)
+    return schedule
 
 
-def map_to_array(system: System, projection: Sequence[int] | None = None) -> ProcessorArray:
+def place(system: System, projection: Sequence[int] | None = None) -> Placement:
     """`system` has its times. Without a `projection`, take the one that needs the fewest processors."""
     check_mappable(system, projection)
     with bounded("map to an array", system.location):
@@ -80,13 +82,24 @@ def map_to_array(system: System, projection: Sequence[int] | None = None) -> Pro
         _check_delays(placement)
         if placement.period == 0 and geometry.equations:
             raise _collision(placement)
+        return placement
+
+
+def map_to_array(system: System, projection: Sequence[int] | None = None) -> ProcessorArray:
+    """With a processor for each line of points."""
+    return processor_array(place(system, projection))
+
+
+def processor_array(placement: Placement) -> ProcessorArray:
+    geometry = placement.geometry
+    with bounded("map to an array", geometry.system.location):
         spans = [
             span
             for variable, cover in geometry.equations.items()
             if (span := placement.span(placement.cycle(variable, placement.here), cover.points))
         ]
         return ProcessorArray(
-            direction,
+            placement.projection,
             placement.processor(placement.here),
             placement.period,
             placement.processors(),
@@ -95,7 +108,8 @@ def map_to_array(system: System, projection: Sequence[int] | None = None) -> Pro
             tuple(input_ports(placement)),
             tuple(output_ports(placement)),
             span=(min(first for first, _ in spans), max(last for _, last in spans)) if spans else None,
-            busy=None if system.symbols else placement.busy(),
+            busy=None if geometry.system.symbols else placement.busy(),
+            senders=None if geometry.system.symbols else placement.senders(),
         )
 
 
@@ -111,38 +125,41 @@ def _clock(geometry: Geometry) -> tuple[Point, dict[str, int]]:
             offset = offsets.setdefault(equation.target, time[0].constant)
             if time[0] == Affine.sum(zip(system.indices, taus[0], strict=True), offset):
                 continue
-        raise SureError(
-            "an array needs a linear schedule, one tau with an offset for each variable, but "
-            + (
-                f"'{equation.target}' has the time {spell(time)}"
-                if time
-                else f"'{equation.target}' has no time"
-            ),
-            equation.location,
-            _way_to_a_tau(system),
-        )
+        raise _not_linear(system, equation, time)
     return taus[0] if taus else (0,) * len(system.indices), offsets
 
 
-def _way_to_a_tau(system: System) -> str:
-    for timing in TIMINGS:
-        if found := best_linear(Space(system), timing, flux=False):
-            rules = " under cell timing (timing=cell, or --timing cell)" * (timing == "cell")
-            return f"the search{rules} finds one, such as tau = {list(found.tau or ())}"
-    seen: dict[Point, ex.Tap] = {}
-    for each in classify_taps(system):
-        if each.vector and any(each.vector) and each.tap.source == each.equation.target:
-            if other := seen.get(primitive([-entry for entry in each.vector])):
-                return f"there is none: the taps {other} and {each.tap} look opposite ways"
-            seen.setdefault(primitive(each.vector), each.tap)
-    return "there is none, as no one direction of time follows all the taps"
+def times_of(system: System) -> Schedule:
+    """The schedule that the equations already have, which must be linear."""
+    with bounded("map to an array", system.location):
+        space = Space(system)
+        tau, offsets = _clock(space)
+        return linear_schedule(space, tau, {name: Affine.of(n) for name, n in offsets.items()}, "step")
+
+
+def _not_linear(system: System, equation: Definition, time: Sequence[Affine]) -> SureError:
+    has = f"has the time {spell(time)}" if time else "has no time"
+    message = "an array needs a linear schedule, one tau with an offset for each variable, but "
+    if conflict := dependences_in_the_way(system):
+        last = conflict[-1]
+        return SureError(
+            f"{message}the tap {last.tap} in '{last.reader}' is in the way",
+            last.tap.location or last.equation.location,
+            f"there is none: {describe_conflict(conflict)}",
+        )
+    stepped = best_linear(Space(system), "step", flux=False)
+    found = stepped or best_linear(Space(system), "cell", flux=False)
+    rules = "" if stepped else " under cell timing (timing=cell, or --timing cell)"
+    hint = f"the search{rules} finds one, such as tau = {list((found and found.tau) or ())}"
+    return SureError(f"{message}'{equation.target}' {has}", equation.location, hint)
 
 
 def _check_delays(placement: Placement) -> None:
     """Times in IR may have been written by hand."""
+    copies = copied_variables(placement.geometry.system)
     for dependence in placement.geometry.dependences:
         delay = placement.link(dependence.reader, dependence.tap).delay
-        if delay < any(placement.vector(dependence.tap)):
+        if delay < (any(placement.vector(dependence.tap)) and dependence.source not in copies):
             raise SureError(
                 f"the times are not legal: the tap {dependence.tap} would need a link of delay {delay}",
                 dependence.tap.location or dependence.equation.location,
@@ -175,7 +192,7 @@ def _collision(placement: Placement) -> SureError:
 def _best(system: System, tau: Point, offsets: Mapping[str, int]) -> Point:
     """The fewest processors, then the shortest period, the shortest links and the fewest that move."""
     geometry = Geometry(system.specialized(dict.fromkeys(system.symbols, _NOMINAL_SIZE)))
-    directions = list(dict.fromkeys(_candidates(system)))
+    candidates = list(dict.fromkeys(directions(system)))
 
     def cost(direction: Point) -> tuple[int, ...]:
         placement = Placement(geometry, tau, offsets, direction)
@@ -184,10 +201,10 @@ def _best(system: System, tau: Point, offsets: Mapping[str, int]) -> Point:
             processors = int(placement.processors() or 0)
         return processors, placement.period, max(lengths, default=0), sum(map(bool, lengths))
 
-    return min((u for u in directions if dot(tau, u)), key=cost, default=directions[0])
+    return min((u for u in candidates if dot(tau, u)), key=cost, default=candidates[0])
 
 
-def _candidates(system: System) -> Iterator[Point]:
+def directions(system: System) -> Iterator[Point]:
     """The axes, the last first; the diagonals; and the dependence vectors."""
     rank = len(system.indices)
     for count in range(1, (rank if rank <= _ALL_DIAGONALS_RANK else 2) + 1):

@@ -32,7 +32,14 @@ class Placement:
 
     @cached_property
     def rows(self) -> list[Point]:
-        return _allocation(self.projection)
+        return _basis(self.projection)[0]
+
+    @cached_property
+    def along(self) -> Point:
+        """A row that grows by 1 from each point of a processor to its next."""
+        row = _basis(self.projection)[1]
+        is_forward = dot(row, self.projection) * dot(self.tau, self.projection) > 0
+        return row if is_forward else tuple(-entry for entry in row)
 
     @property
     def period(self) -> int:
@@ -55,18 +62,33 @@ class Placement:
         return Link(tap.source, tuple(dot(row, self.vector(tap)) for row in self.rows), delay.constant)
 
     def links(self) -> tuple[Link, ...]:
-        """A read that takes no time stays within its cell, and needs none."""
+        """A read that takes no time and stays within its cell needs none."""
         links = (self.link(dependence.reader, dependence.tap) for dependence in self.geometry.dependences)
         order = list(self.geometry.equations)
-        timed = dict.fromkeys(link for link in links if link.delay)
+        timed = dict.fromkeys(link for link in links if link.delay or any(link.direction))
         return tuple(sorted(timed, key=lambda link: order.index(link.variable)))
 
+    def senders(self) -> dict[Link, int]:
+        """For each link, the processors that send on it, or on a longer one of its variable and direction."""
+        sent: dict[Link, list[isl.Set]] = {link: [] for link in self.links()}
+        for dependence in self.geometry.dependences:
+            used = self.link(dependence.reader, dependence.tap)
+            for link in sent:
+                if (link.variable, link.direction) == (
+                    used.variable,
+                    used.direction,
+                ) and link.delay <= used.delay:
+                    sent[link].append(dependence.relation.range())
+        return {link: int(self._processors_of(self._union(sets)) or 0) for link, sets in sent.items()}
+
     def processors(self) -> int | str | None:
-        points = self._union(cover.points for cover in self.geometry.equations.values())
+        return self._processors_of(self._union(cover.points for cover in self.geometry.equations.values()))
+
+    def _processors_of(self, points: isl.Set) -> int | str | None:
         if points.n_basic_set() == 1 and not points.get_basic_sets()[0].dim(isl.dim_type.div):
             # Each line meets a convex set in one run. The first points have no strides, as the image may.
-            return self._count(points.subtract(self._shifted(points, 1)))
-        return self._count(points.apply(self._function(self.processor(self.here))))
+            return self.count(points.subtract(self._shifted(points, 1)))
+        return self.count(points.apply(self._function(self.processor(self.here))))
 
     def busy(self) -> int:
         """An offset of one period puts a value in the cycle of the next point along the projection."""
@@ -74,7 +96,7 @@ class Placement:
         for variable, cover in self.geometry.equations.items():
             steps, phase = divmod(self.offsets.get(variable, 0), dot(self.tau, self.projection))
             phases.setdefault(phase, []).append(self._shifted(cover.points, steps))
-        return sum(int(self._count(self._union(sets)) or 0) for sets in phases.values())
+        return sum(int(self.count(self._union(sets)) or 0) for sets in phases.values())
 
     def span(self, cycle: Affine, points: isl.Set) -> Span | None:
         if self.geometry.polyhedra.symbols or points.is_empty():
@@ -93,7 +115,7 @@ class Placement:
         nothing = self.geometry.set(self.geometry.system.indices, Domain(()))
         return reduce(lambda left, right: left.union(right).coalesce(), sets, nothing)
 
-    def _count(self, points: isl.Set) -> int | str | None:
+    def count(self, points: isl.Set) -> int | str | None:
         formula = count_formula(self.geometry.system, points)
         if self.geometry.polyhedra.symbols:
             return formula
@@ -104,8 +126,8 @@ def _combine(factors: Point, point: Sequence[Affine]) -> Affine:
     return sum((form * factor for form, factor in zip(point, factors, strict=True)), Affine())
 
 
-def _allocation(projection: Point) -> list[Point]:
-    """Rows that send just the multiples of `projection` to 0, and that reach every integer point.
+def _basis(projection: Point) -> tuple[list[Point], Point]:
+    """Rows that send just the multiples of `projection` to 0, and one more that makes them a basis.
 
     Euclid's algorithm takes `projection` to an axis. The same steps on the identity give the rows.
     """
@@ -115,7 +137,7 @@ def _allocation(projection: Point) -> list[Point]:
     while True:
         pivot, *others = sorted((axis for axis in axes if rest[axis]), key=lambda a: (abs(rest[a]), -a))
         if not others:
-            return rows[:pivot] + rows[pivot + 1 :]
+            return rows[:pivot] + rows[pivot + 1 :], rows[pivot]
         for axis in others:
             times, rest[axis] = divmod(rest[axis], rest[pivot])
             rows[axis] = tuple(a - times * b for a, b in zip(rows[axis], rows[pivot], strict=True))

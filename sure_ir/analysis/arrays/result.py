@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sure_ir.analysis.geometry import Point
@@ -43,7 +44,7 @@ class Port:
 
 @dataclass(frozen=True)
 class ProcessorArray:
-    """With symbolic sizes the spans and `busy` are None, and `processors` is a formula if there is one."""
+    """With symbolic sizes the spans, `busy` and `senders` are None, and `processors` may be a formula."""
 
     projection: Point
     allocation: Forms
@@ -58,6 +59,8 @@ class ProcessorArray:
     span: Span | None
     busy: int | None
     """The pairs of a processor and a cycle in which it computes something."""
+    senders: Mapping[Link, int] | None
+    """How many processors have the registers of each link."""
 
     @property
     def moving(self) -> list[str]:
@@ -69,15 +72,37 @@ class ProcessorArray:
         moving = set(self.moving)
         return [variable for variable in self.variables if variable not in moving]
 
+    def depth(self, link: Link) -> int:
+        """A processor sends one value in each period, and a register holds it for that long."""
+        return -(-link.delay // max(1, self.period))
+
+    def _added_registers(self) -> Iterator[tuple[Link, int]]:
+        """The links of one variable and direction are taps on one shift register, each past the last."""
+        reached: dict[tuple[str, Point], int] = {}
+        for link in sorted(self.links, key=lambda link: link.delay):
+            yield link, self.depth(link) - reached.get((link.variable, link.direction), 0)
+            reached[link.variable, link.direction] = self.depth(link)
+
+    def is_common(self, link: Link) -> bool:
+        """Whether it is part of the pattern, unlike a way back from the last processor to the first."""
+        if self.senders is None or not isinstance(self.processors, int):
+            return True
+        return max(map(abs, link.direction), default=0) <= 1 or 2 * self.senders[link] >= self.processors
+
     @property
     def registers(self) -> dict[str, int]:
-        """In each processor. The links of one variable and direction are taps on one shift register."""
-        by_delay = sorted(self.links, key=lambda link: link.delay)
-        lengths = {(link.variable, link.direction): link.delay for link in by_delay}
+        """In each processor, for the common links."""
         counts: Counter[str] = Counter()
-        for (variable, _), length in lengths.items():
-            counts[variable] += length
+        for link, added in self._added_registers():
+            counts[link.variable] += added * self.is_common(link)
         return {variable: counts[variable] for variable in self.variables if counts[variable]}
+
+    @property
+    def total_registers(self) -> int | None:
+        """In the whole array, with each link only where a value takes it."""
+        if self.senders is None:
+            return None
+        return sum(added * self.senders[link] for link, added in self._added_registers())
 
     @property
     def cycles(self) -> int | None:

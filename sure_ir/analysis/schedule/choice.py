@@ -19,6 +19,7 @@ from sure_ir.dialects.model import System
 
 _WITHOUT_FLUX = "with flux off (flux=false, or --no-flux)"
 _WITH_CELLS = "under cell timing (timing=cell, or --timing cell)"
+_WITH_WIRES = "where copies are wires (timing=broadcast, or --timing broadcast)"
 _SEARCH = "the search (search=true, or --schedule auto)"
 _REFERENCE = "the reference back end needs no schedule: use sure-run --backend reference"
 
@@ -65,6 +66,22 @@ def find_schedule(
     return schedule
 
 
+def remark_on_flux(system: System, schedule: Schedule, flux: bool, across: Point | None = None) -> None:
+    """Say what `schedule`, from the search, loses by following the faces."""
+    if not flux or schedule.latency is None:
+        return
+    with bounded("schedule", system.location):
+        free = best_linear(Space(system), schedule.timing, flux=False, across=across)
+    if free and free.latency is not None and free.latency < schedule.latency:
+        face = next(face for face in free.against_flux if face not in schedule.against_flux)
+        remark(
+            f"following the flux of {describe_face(face)} costs {schedule.latency - free.latency} of the "
+            f"{schedule.latency} steps of tau = {list(schedule.tau or ())}",
+            face.location,
+            f"tau = {list(free.tau or ())} takes {free.latency}, {_WITHOUT_FLUX}",
+        )
+
+
 def _best(space: Space, timing: Timing, flux: bool, across: Point | None = None) -> Schedule | None:
     try:
         linear = best_linear(space, timing, flux, across=across)
@@ -103,6 +120,8 @@ def _excuse(space: Space, tau: Point, timing: Timing, flux: bool) -> str:
         (timing, False, _WITHOUT_FLUX),
         ("cell", flux, _WITH_CELLS),
         ("cell", False, f"{_WITH_CELLS} {_WITHOUT_FLUX}"),
+        ("broadcast", flux, _WITH_WIRES),
+        ("broadcast", False, f"{_WITH_WIRES} {_WITHOUT_FLUX}"),
     ]
     passing = (rules for timing, flux, rules in looser if judge(space, tau, timing, flux).fault is None)
     return next((f"; yours is legal {rules}" for rules in passing), "")

@@ -16,6 +16,7 @@ from sure_ir.analysis.sets import DIM, PARAM, bounded
 from sure_ir.analysis.vectors import dot
 from sure_ir.diagnostics import Diagnostic
 from sure_ir.dialects.affine import Affine, Domain, variables
+from sure_ir.dialects.expressions import Tap
 from sure_ir.dialects.model import Definition, System
 
 
@@ -28,6 +29,7 @@ class Space(Geometry):
     def __init__(self, system: System) -> None:
         super().__init__(system)
         self.rank = len(system.indices)
+        self.copies = copied_variables(system)
 
     def position(self, variable: str, point: Sequence[Affine]) -> list[Affine]:
         named = dict(zip(self.indices_of(variable), point, strict=True))
@@ -66,6 +68,17 @@ class Space(Geometry):
     def flat(self, points: isl.Set) -> isl.Set:
         """With the symbolic sizes as the first dimensions."""
         return points.move_dims(DIM, 0, PARAM, 0, len(self.polyhedra.symbols))
+
+
+def copied_variables(system: System) -> set[str]:
+    """Those whose equations compute nothing, and only pass values on."""
+    equations = system.of_kind("equation")
+    return {e.target for e in equations} - {e.target for e in equations if not isinstance(e.body, Tap)}
+
+
+def least_steps(space: Space, timing: Timing, dependence: Dependence) -> int:
+    """For the reads of another point."""
+    return 0 if timing == "broadcast" and dependence.source in space.copies else 1
 
 
 def linear_schedule(space: Space, tau: Point, offsets: Mapping[str, Affine], timing: Timing) -> Schedule:
@@ -135,9 +148,9 @@ def _flux_fault(space: Space, tau: Point, face: Definition) -> Diagnostic:
 
 def _dependence_fault(space: Space, tau: Point, timing: Timing, dependence: Dependence) -> Diagnostic | None:
     distances = space.distances[dependence]
-    slack = linear_form(distances.get_space(), tau, -1)
+    slack = linear_form(distances.get_space(), tau, -least_steps(space, timing, dependence))
     too_short = distances.intersect(slack.neg_basic_set().to_set())
-    if timing == "cell":
+    if timing != "step":
         too_short = too_short.subtract(space.origin())
     if too_short.is_empty():
         return None

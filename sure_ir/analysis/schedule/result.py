@@ -10,8 +10,9 @@ from sure_ir.diagnostics import Diagnostic
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition, System
 
-Timing = Literal["step", "cell"]
-"""Under `step` every tap takes a step. Under `cell` a tap that reads its own point takes none."""
+Timing = Literal["step", "cell", "broadcast"]
+"""Under `step` every tap takes a step. Under `cell` a tap that reads its own point takes none.
+Under `broadcast`, nor need a tap of a variable that is only a copy: in an array that is a wire."""
 TIMINGS: tuple[Timing, ...] = get_args(Timing)
 Times = tuple[tuple[Affine, ...] | None, ...]
 """For each definition of a system, when its points fire; None unless it is an equation."""

@@ -16,7 +16,7 @@ import islpy as isl
 
 from sure_ir.analysis.geometry import Point
 from sure_ir.analysis.graphs import component_numbers
-from sure_ir.analysis.schedule.linear import Space, linear_schedule
+from sure_ir.analysis.schedule.linear import Space, least_steps, linear_schedule
 from sure_ir.analysis.schedule.program import ForAll, Program, Solution, rays, total
 from sure_ir.analysis.schedule.result import Schedule, Timing
 from sure_ir.analysis.sets import DIM, PARAM, bounded
@@ -155,10 +155,10 @@ class _Problem:
         for dependence in sorted(space.dependences, key=lambda d: depth[d.reader]):
             lead = self._offsets[dependence.reader] - self._offsets[dependence.source]
             distances = space.distances[dependence]
-            if timing == "cell":
+            if timing != "step":
                 yield lead.covers(space.flat(distances.intersect(space.origin())), self._tau)
                 distances = distances.subtract(space.origin())
-            yield lead.covers(space.flat(distances), self._tau, steps=1)
+            yield lead.covers(space.flat(distances), self._tau, least_steps(space, timing, dependence))
 
     def _demands(self, timing: Timing, first: _Lag, span: _Lag) -> Iterator[ForAll]:
         """Every value fires no earlier than `first`, after what it reads, and within `span` steps."""

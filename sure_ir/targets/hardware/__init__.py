@@ -1,0 +1,1 @@
+"""Fixed arrays as hardware: netlists, CIRCT's core dialects, Verilog, test benches and simulators."""
