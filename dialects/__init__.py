@@ -26,5 +26,11 @@ def _tile() -> Dialect:
     return Tile
 
 
-DIALECTS = {"sure": _sure, "stage": _stage, "tile": _tile}
+def _array() -> Dialect:
+    from sure_ir.dialects.array.ops import Array
+
+    return Array
+
+
+DIALECTS = {"sure": _sure, "stage": _stage, "tile": _tile, "array": _array}
 """Loaders, since the plain data must be usable without the cost of importing xDSL."""

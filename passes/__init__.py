@@ -14,6 +14,7 @@ PASSES = {
     "assign-schedule": "assign_schedule:AssignSchedule",
     "uniformize": "uniformize:Uniformize",
     "map-to-array": "map_to_array:MapToArray",
+    "lower-to-hw": "lower_to_hw:LowerToHw",
     "forward-flows": "forward_flows:ForwardFlows",
     "prune-slack": "prune_slack:PruneSlack",
     "detect-reductions": "detect_reductions:DetectReductions",

@@ -135,12 +135,16 @@ class Program:
         target: str | None = None,
         cores: int | None = None,
         tune: bool | float = False,
+        **array: Any,
     ) -> Kernel:
         """A kernel for `native` code, the `reference` evaluator or the Trainium simulator, `nki-sim`.
 
         Native code uses all cores unless `threads` says otherwise, and gives the reference's bits unless
         `fast_math` is set. `target` and `cores` say what `nki-sim` simulates. With `tune`, native code is
         the fastest of the candidates that can be timed in 30 seconds, or in as many as `tune` gives.
+
+        `rtl` simulates the Verilog of a processor array. It takes the options of `array`, a `simulator`, and
+        `stall`, the percentage of cycles in which each stream pauses.
         """
         _check_choice("backend", backend, backends.BACKENDS)
         threads, cores = _count("threads", threads), _count("cores", cores)
@@ -155,8 +159,19 @@ class Program:
         if tune and backend != "native":
             raise UsageError(f"the {backend} backend cannot be tuned", hint="tuning is for native code")
         seconds = backends.TUNING_SECONDS if tune is True else float(tune)
-        remake = partial(self.compile, backend, threads, fast_math, target=target, cores=cores, tune=tune)
+        if array and backend != "rtl":
+            hint = "the options of an array are for the rtl backend"
+            raise UsageError(f"the {backend} backend has no option '{min(array)}'", hint=hint)
+        options = {"target": target, "cores": cores, "tune": tune, **array}
+        remake = partial(self.compile, backend, threads, fast_math, **options)
         with self._reporting():
+            if backend == "rtl":
+                from sure_ir.driver.hardware import RtlRun
+
+                rtl = RtlRun(self.function, {key: _plain(option) for key, option in array.items()})
+                kernel = Kernel(self.signature, self._reporting()(rtl), self._constants(), remake)
+                kernel.cycles = rtl.cycles
+                return kernel
             if backend == "native":
                 signature, run = backends.native(
                     self._key, lambda: self.function, bool(fast_math), threads, seconds
@@ -194,6 +209,8 @@ class Program:
     def emit(self, format: str = "mlir", *, name: str | None = None, **options: Any) -> str | bytes:
         """The program as `mlir`, `affine`, `scf`, `linalg`, `sure`, `llvm`, `object`, `c-header` or `nki`.
 
+        As a processor array it is `hw`, `verilog` or a `testbench`.
+
         `name` renames the function. The options are those of the pass that lowers to that format, such as
         `tile=(32, 32, 32)`, `fast_math=True` or `target="trn3"`.
         """
@@ -216,6 +233,17 @@ class Program:
             from sure_ir.driver.explain import explain
 
             return isolated(partial(explain, self.function, target, bool(fast_math)))
+
+    def array(self, **options: Any) -> dict[str, Any]:
+        """The report of a processor array, as `sure-run --json` gives it.
+
+        The options are those of `--map-to-array`, such as `projection=(0, 0, 1)` and `size=(16, 16)`.
+        """
+        with self._reporting():
+            from sure_ir.driver.hardware import array_report, array_request
+
+            request = array_request({key: _plain(option) for key, option in options.items()}, "an array")
+            return isolated(partial(array_report, self.function, request))
 
     def gradient(self, wrt: str | Iterable[str] | None = None) -> Program:
         """The reverse-mode program: it takes the inputs, then `dY` for each float output `Y`, and gives `dA`
@@ -248,6 +276,8 @@ class Kernel:
         self._bind = Binder(signature).bind
         self._run = run
         self._remake = remake
+        self.cycles: list[int] = []
+        """For the rtl backend, the simulated cycles of each system's array in the latest call."""
 
     def __reduce__(self) -> tuple[Callable[[], Kernel], tuple[()]]:
         """Another process compiles the program again, for its own processor."""
@@ -334,6 +364,8 @@ def _plain(option: object) -> object:
     """NumPy's numbers and arrays as Python's. An empty list is no option."""
     if isinstance(option, np.ndarray | np.generic):
         option = option.tolist()
+    if isinstance(option, Mapping):
+        return ",".join(f"{key}:{value}" for key, value in option.items())
     return (tuple(map(_plain, option)) or None) if isinstance(option, list | tuple | range) else option
 
 

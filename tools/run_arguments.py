@@ -9,6 +9,7 @@ from functools import partial
 
 import sure_ir
 from sure_ir.diagnostics import warn
+from sure_ir.driver.backends import BACKENDS
 from sure_ir.driver.loading import FORMATS
 from sure_ir.machines.trainium import TRAINIUM_TARGETS
 from sure_ir.tools.catalogue import path_of
@@ -35,10 +36,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     _check_files(args)
     if args.explain and (dropped := [name for name in _NEED_A_RUN if getattr(args, name)]):
         parser.error(f"--explain runs nothing, so it cannot be given with --{dropped[0].replace('_', '-')}")
-    if args.projection is None:
+    _check_array_flags(parser, args)
+    if args.projection is None and not args.builds_array:
         args.schedule = args.schedule or "free"
     elif args.schedule == "free" and args.tau is None:
-        parser.error("--projection needs a linear schedule: leave out --schedule free")
+        flag = "--projection" if args.projection else "an array"
+        parser.error(f"{flag} needs a linear schedule: leave out --schedule free")
     if args.tau is not None:
         if args.schedule == "auto":
             parser.error("--schedule auto searches for a tau, so it cannot be given one with --tau")
@@ -46,6 +49,16 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     if args.schedule == "free" and (args.timing != "step" or args.no_flux):
         warn("--timing and --no-flux do not change the free schedule", hint="add --schedule linear or auto")
     return args
+
+
+def _check_array_flags(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    args.builds_array = bool(args.size or args.explore or args.backend == "rtl")
+    if args.explore and (dropped := [n for n in ("explain", "estimate", *_NEED_A_RUN) if getattr(args, n)]):
+        parser.error(f"--explore runs nothing, so it cannot be given with --{dropped[0].replace('_', '-')}")
+    if (args.latency or args.no_interleave) and not args.builds_array:
+        parser.error("--latency and --no-interleave are for an array of fixed size: add --size")
+    if (args.simulator or args.stall) and args.backend != "rtl":
+        parser.error("--simulator and --stall are for --backend rtl")
 
 
 def _check_files(args: argparse.Namespace) -> None:
@@ -83,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("running").add_argument
     switch = partial(add, action="store_true")
-    add("--backend", choices=("native", "reference", "nki-sim"), default="native", help="default: native")
+    add("--backend", choices=BACKENDS, default="native", help="default: native")
     add("--threads", metavar="N", type=_at_least(1), help="default: all cores")
     switch("--fast-math", help="allow FMA, reassociation and reciprocals")
     switch("--check", help="compare the outputs with the reference evaluator's")
@@ -100,7 +113,12 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("schedule").add_argument
     add("--schedule", choices=("free", "linear", "auto"), help="default: free; linear takes the file's tau")
     add("--tau", action=StoreOnce, metavar="1,-1", type=_vector, help="check this linear schedule")
-    add("--timing", choices=("step", "cell"), default="step", help="cell: same-point reads take no time")
+    add(
+        "--timing",
+        choices=("step", "cell", "broadcast"),
+        default="step",
+        help="cell: same-point reads take no time; broadcast: nor do copies",
+    )
     add("--no-flux", action="store_true", help="let tau go against the faces' normals")
     add(
         "--projection",
@@ -109,6 +127,14 @@ def _parser() -> argparse.ArgumentParser:
         type=_direction,
         help="map to a processor array along this line",
     )
+
+    add = parser.add_argument_group("arrays of a fixed size").add_argument
+    add("--size", action=StoreOnce, metavar="16,16", type=_vector, help="fold the array onto so many cells")
+    add("--explore", action="store_true", help="list the best arrays of as many cells as --size, or 256")
+    add("--latency", action=StoreOnce, metavar="add:4,mul:2", help="the cycles that operators take")
+    add("--no-interleave", action="store_true", help="let a cell wait for its operators")
+    add("--simulator", choices=("icarus", "verilator"), help="for --backend rtl; default: the quicker")
+    add("--stall", metavar="PERCENT", type=_at_least(0), help="for --backend rtl: pause streams at random")
 
     add = parser.add_argument_group("report").add_argument
     add("--quiet", action="store_true", help="leave out the values")

@@ -21,7 +21,7 @@ from sure_ir.driver.assessment import ScheduleRequest, assess
 from sure_ir.lang import syntax
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
-from sure_ir.tools import run_outputs, run_results, run_tensors
+from sure_ir.tools import run_arrays, run_outputs, run_results, run_tensors
 from sure_ir.tools.console import write_outputs, writing
 from sure_ir.tools.report import exports
 from sure_ir.tools.report.findings import Findings, Origin, Times
@@ -41,6 +41,10 @@ def run(args: argparse.Namespace) -> bool:
         _explain(program, args)
         return True
     with program.source.quoting():
+        if args.explore:
+            systems = _systems_to_assess(program.function, args)
+            write_outputs({"-": run_arrays.exploration(systems, _sizes(program, {}, args), args).encode()})
+            return True
         findings = _findings(program, args)
         files = _files(findings, args)
         if "-" in files:
@@ -71,13 +75,20 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     systems = _systems_to_assess(function, args)
     _refuse_early(program, systems, sizes, args)
     request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux, args.projection)
-    findings = Findings(function.name, [assess(system, request, sizes) for system in systems], sizes)
+    assessments = [
+        run_arrays.assess_fixed(system, sizes, args) if args.builds_array else assess(system, request, sizes)
+        for system in systems
+    ]
+    findings = Findings(function.name, assessments, sizes)
+    if args.backend == "rtl" and not findings.succeeded:
+        return findings
     if args.estimate:
         findings.estimate = _estimate(program, sizes, args)
     try:
         made_up, origins = run_tensors.made_up_inputs(given, function, signature, sizes, args.random)
     except run_tensors.MissingInput as error:
-        if not args.estimate or args.check or args.time or args.output:
+        needs_run = args.check or args.time or args.output or args.backend == "rtl"
+        if needs_run or not (args.estimate or args.size):
             raise
         remark(f"the program was not run, as {error.diagnostic.message}", hint=error.diagnostic.hint)
     else:
@@ -166,15 +177,20 @@ def _execute(
     sizes = findings.sizes
     start = time.perf_counter()
     target = args.estimate if args.backend == "nki-sim" else None
-    kernel = program.compile(args.backend, args.threads, args.fast_math, target=target, tune=args.tune)
+    array = run_arrays.rtl_options(args) if args.backend == "rtl" else {}
+    kernel = program.compile(
+        args.backend, args.threads, args.fast_math, target=target, tune=args.tune, **array
+    )
     compile_seconds = time.perf_counter() - start
     findings.outputs = kernel(inputs, sizes=sizes)
+    for position, cycles in enumerate(kernel.cycles):
+        findings.assessments[position] = replace(findings.assessments[position], simulated_cycles=cycles)
     run_results.warn_of_non_finite(findings.outputs, program.function)
     if args.check:
         # The reference would always agree with itself.
         against = "native" if args.backend == "reference" else "reference"
         wanted = program.compile(against, args.threads)(inputs, sizes=sizes)
-        is_exact = args.backend == "reference" or (args.backend == "native" and not args.fast_math)
+        is_exact = args.backend in ("reference", "rtl") or (args.backend == "native" and not args.fast_math)
         is_exact = is_exact and run_results.fixes_every_order(program.function)
         tolerance = 0.0 if is_exact else run_results.tolerance_for(program.function)
         findings.comparison = run_results.compare(findings.outputs, wanted, against, tolerance)

@@ -15,7 +15,7 @@ from sure_ir.driver.isolation import isolated
 if TYPE_CHECKING:
     from sure_ir.dialects.model import Function
 
-BACKENDS = ("native", "reference", "nki-sim")
+BACKENDS = ("native", "reference", "nki-sim", "rtl")
 TUNING_SECONDS = 30.0
 Run = Callable[[Call], None]
 

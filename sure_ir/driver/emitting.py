@@ -35,6 +35,9 @@ LOWERINGS = {
     "object": "lower-for-cpu",
     "c-header": "lower-for-cpu",
     "nki": "lower-to-tiles",
+    "hw": "lower-to-hw",
+    "verilog": "lower-to-hw",
+    "testbench": "lower-to-hw",
 }
 """Each format, with the pass that leads to it."""
 
@@ -56,6 +59,11 @@ def emit_module(
     module: ModuleOp, context: Context, passes: Iterable[ModulePass], target: str, name: str | None = None
 ) -> str | bytes:
     """Run `passes`, and lower what systems remain. `name` picks one of several functions."""
+    if target == "testbench":
+        from sure_ir.driver.hardware import design_arrays
+
+        design_arrays(module, context, passes)
+        return EMITTERS[target](module, name)
     lowering = LOWERINGS[target]
     for each in passes:
         # Any pass may be the one that lowers the systems, after which it would be too late.
@@ -161,10 +169,24 @@ def _nki(module: ModuleOp, name: str | None) -> str:
     return emit_nki(module)
 
 
+def _verilog(module: ModuleOp, name: str | None) -> str:
+    from sure_ir.driver.hardware import emit_verilog
+
+    return emit_verilog(module)
+
+
+def _testbench(module: ModuleOp, name: str | None) -> str:
+    from sure_ir.driver.hardware import emit_testbench
+
+    return emit_testbench(module, name)
+
+
 EMITTERS: dict[str, Callable[[ModuleOp, str | None], str | bytes]] = {
     "sure": _sure,
     "llvm": _llvm,
     "object": _object,
     "c-header": _c_header,
     "nki": _nki,
+    "verilog": _verilog,
+    "testbench": _testbench,
 }

@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from sure_ir.analysis.arrays import describe
 from sure_ir.analysis.uniformity import TapClass
 from sure_ir.arguments.arrays import Array
 from sure_ir.driver.assessment import Assessment
+from sure_ir.tools.report.arrays import array_summary
 from sure_ir.tools.report.findings import Findings, counts, left_out
 
 Json = dict[str, Any]
@@ -55,7 +55,7 @@ def _system(assessment: Assessment) -> Json:
         "input_normals": [normal for face, normal in assessment.normals if not face.is_output],
         "output_normals": [normal for face, normal in assessment.normals if face.is_output],
         "schedule": schedule_header(assessment) | {"verdict": assessment.verdict} | _outcome(assessment),
-    } | ({"array": describe(assessment.array)} if assessment.array else {})
+    } | ({"array": array_summary(array, assessment.simulated_cycles)} if (array := assessment.array) else {})
 
 
 def _outcome(assessment: Assessment) -> Json:

@@ -51,7 +51,7 @@ def describe_schedule(assessment: Assessment) -> str:
     parts = [f"linear, tau = [{','.join(map(str, schedule.tau))}]"]
     if schedule.offsets:
         parts.append("offsets " + " ".join(f"{name}={offset}" for name, offset in schedule.offsets.items()))
-    return ", ".join(parts + ["cell timing"] * (schedule.timing == "cell"))
+    return ", ".join(parts + [f"{schedule.timing} timing"] * (schedule.timing != "step"))
 
 
 def _system(assessment: Assessment, function: str) -> Iterator[str]:
@@ -115,7 +115,7 @@ def _schedule(assessment: Assessment) -> Iterator[str]:
     if missing := left_out(assessment):
         yield f"Figures left out (the limit is {limits.FIGURE_VALUES:,} values): {', '.join(missing)}"
     if assessment.array:
-        yield from array_lines(assessment.array)
+        yield from array_lines(assessment.array, assessment.simulated_cycles)
 
 
 def _comparison(comparison: Comparison) -> str:
