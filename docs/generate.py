@@ -19,7 +19,7 @@ from sure_ir.tools import opt
 ROOT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- Written by `make docs` from the docstrings and lit tests. Change those, not this page. -->"
 # The formatter removes the indent of a sample that stands alone in a docstring.
-_SAMPLE = re.compile(r"    |[%!]|(sure|tile)\.\w+ ")
+_SAMPLE = re.compile(r"    |[%!]|(sure|stage|tile|array)\.\w+ ")
 
 DIALECTS_PREFACE = """\
 Maps and sets are builtin `affine_map`s and `affine_set`s. In a `sure.system` their dimensions are the

@@ -169,7 +169,7 @@ class Program:
                 from sure_ir.driver.hardware import RtlRun
 
                 rtl = RtlRun(self.function, {key: _plain(option) for key, option in array.items()})
-                kernel = Kernel(self.signature, self._reporting()(rtl), self._constants(), remake)
+                kernel = Kernel(self.signature, self._reporting()(rtl), self.constants, remake)
                 kernel.cycles = rtl.cycles
                 return kernel
             if backend == "native":

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
 # xDSL has an `llvm` target of its own, and its targets write text, which rules out object files.
-_TARGETS = {"sure": "sure", "sure-llvm": "llvm", "nki": "nki", "c-header": "c-header"}
+_TARGETS = {"sure": "sure", "sure-llvm": "llvm", "nki": "nki", "c-header": "c-header", "verilog": "verilog"}
 
 
 @contextmanager
