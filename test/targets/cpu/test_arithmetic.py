@@ -60,7 +60,7 @@ def pairs(values, dtype):
 
 
 @on_each_target
-@pytest.mark.parametrize("element, lanes", [("f32", None), ("f32", 5), ("f32", 16), ("f64", 2), ("f64", 8)])
+@pytest.mark.parametrize("element, lanes", [("f32", None), ("f32", 5), ("f32", 16), ("f64", 2), ("f64", 16)])
 @pytest.mark.parametrize("flags", ["none", "nnan"])
 def test_extrema_propagate_nan_and_order_zeros(target, element, lanes, flags):
     x, y = pairs([v for v in SPECIAL if flags == "none" or v == v], numpy_dtype(element))
