@@ -77,7 +77,7 @@ class _Generator:
             role = "output" if tensor.name == "Y" or random.random() < 0.4 else "local"
             lines.append(f"{role} {tensor.declaration()};")
         symbolic = {name: size for name, size in sizes.items() if random.random() < 0.2}
-        return Written("\n".join([*lines, *definitions, ""]), sizes=symbolic)
+        return Written("\n".join([*lines, *definitions, ""]), random.random() < 0.6, symbolic)
 
     def definitions(self, tensor):
         random, indices = self.random, list("ijl"[: len(tensor.extents)])

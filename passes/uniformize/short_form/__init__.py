@@ -23,13 +23,13 @@ def uniform_systems(system: System) -> list[System]:
     """Systems that give the same outputs when run in order. Some locals pass between them as tensors."""
     check_system(system)
     with bounded("make uniform", system.location):
-        systems = [_uniform(frame, assembly) for frame, assembly in Partition(system).parts()]
+        systems = [_uniform(system, frame, assembly) for frame, assembly in Partition(system).parts()]
         for each in systems:
             check_system(each)
         return systems if system.tau is None else [_with_tau(systems, system, system.tau)]
 
 
-def _uniform(frame: System, assembly: Assembly) -> System:
+def _uniform(original: System, frame: System, assembly: Assembly) -> System:
     failure = None
     polyhedra = assembly.layout.polyhedra
     for domain in assembly.domains():
@@ -41,7 +41,7 @@ def _uniform(frame: System, assembly: Assembly) -> System:
         assembly.reserve(piped.variables)
         return with_tidy_faces(Family(with_flows(Family(piped, polyhedra), assembly.name_for), polyhedra))
     assert failure is not None
-    raise _in_the_way(failure, assembly)
+    raise _in_the_way(failure, original, assembly)
 
 
 def _piped(family: Family) -> System:
@@ -59,16 +59,18 @@ def _piped(family: Family) -> System:
     return candidates[0]
 
 
-def _in_the_way(failure: NoRoute, assembly: Assembly) -> SureError:
+def _in_the_way(failure: NoRoute, original: System, assembly: Assembly) -> SureError:
     origin = assembly.origins.get(failure.tap)
-    if origin is None:
-        what, example = "the result of this reduction", ""
+    written = {read.location: read.source for read in ex.reads(*(d.body for d in original.definitions))}
+    if origin is None or origin.read.location not in written:
+        what, example = "the result of a reduction here", ""
     else:
         values = dict(zip(assembly.indices, failure.point, strict=True))
         point = {index: values[name] for index, name in origin.indices.items()}
         element = [form.evaluate(failure.sizes | point) for form in origin.read.indices]
-        what = f"the read {origin.read}"
-        example = f"; at {spell_at(list(point), tuple(point.values()))} it is {origin.read.source}"
+        source = written[origin.read.location]
+        what = f"the read {replace(origin.read, source=source)}"
+        example = f"; at {spell_at(list(point), tuple(point.values()))} it is {source}"
         example += "".join(f"[{subscript}]" for subscript in element) + when(failure.sizes)
     return SureError(
         f"found no uniform system, because of {what}: {failure.reason}{example}",

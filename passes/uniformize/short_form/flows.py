@@ -78,7 +78,11 @@ def with_flows(family: Family, name_for: Callable[[str], str]) -> System:
 
 
 def is_operand(node: ex.Expr) -> bool:
-    """Whether it is a read, perhaps converted."""
+    """Whether it is a read, perhaps converted, or one whose subscripts wrap round a symbolic size."""
+    if isinstance(node, ex.Lookup):
+        return not any(isinstance(part, ex.Access) for part in ex.walk(node.key)) and is_operand(node.body)
+    if isinstance(node, ex.If):
+        return all(map(is_operand, node.children))
     if isinstance(node, ex.Apply) and node.op == "select" and isinstance(node.operands[0], ex.Read):
         return node == ex.convert(node.operands[0], node.type)
     is_conversion = isinstance(node, ex.Apply) and node.op == "convert"
@@ -93,7 +97,7 @@ def _operands(body: ex.Expr, place: Place) -> Iterator[ex.Expr]:
             continue
         seen.add(node)
         can_travel = is_operand(node) and is_affine_at(node.names, place)
-        if can_travel and (node.type in ex.COMPUTED or isinstance(node, ex.Read)):
+        if can_travel and (node.type in ex.COMPUTED or isinstance(node, ex.Read | ex.Lookup)):
             yield node
         else:
             pending += reversed(node.children)
@@ -145,6 +149,8 @@ class _Flows:
     def _ways_back(self, operand: _Operand) -> list[Point]:
         """Steps against the flow. Those along which points share the element come first."""
         family, subscripts = self._family, operand.read.indices
+        if any(isinstance(node, ex.Lookup) for node in ex.walk(operand.value)):
+            return []
         found = lines(family, operand.points, subscripts, range(len(family.indices)))
 
         def is_shared(line: Point) -> bool:
