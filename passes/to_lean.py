@@ -13,8 +13,9 @@ from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.dependences import Dataflow, effort
 from sure_ir.analysis.fills import as_stored, guarded_read
 from sure_ir.analysis.planning.ordering import order_loops
-from sure_ir.analysis.sets import OUT, Polyhedra, bounded
+from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.analysis.short_form.simplification import expanded
+from sure_ir.analysis.writers import last_writers
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System, Tensor
@@ -106,7 +107,7 @@ def _disjoint(system: System, polyhedra: Polyhedra, definitions: list[Definition
 def _single_writers(system: System, polyhedra: Polyhedra, tensor: Tensor) -> Iterator[Definition]:
     faces = [face for face in system.of_kind("output") if face.target == tensor.name]
     writes = [polyhedra.map(face.indices, face.subscripts, system.domain_of(face)) for face in faces]
-    winners = [write.domain() for write in writes] if system.is_lean else _last_writers(writes)
+    winners = [write.domain() for write in writes] if system.is_lean else last_writers(writes)
     for face, points in zip(faces, winners, strict=True):
         yield from _on(polyhedra, face, points)
     if not tensor.zeroed:
@@ -124,23 +125,6 @@ def _single_writers(system: System, polyhedra: Polyhedra, tensor: Tensor) -> Ite
         "output", tensor.name, tuple(names), Domain(), zero, variables(names), location=location
     )
     yield from _on(polyhedra, zeroing, unwritten)
-
-
-def _last_writers(writes: list[isl.Map]) -> list[isl.Set]:
-    """Of the points that write one element, the lexicographically last; of two faces there, the later."""
-    if not writes:
-        return []
-    rank = writes[0].dim(isl.dim_type.in_)
-    tagged = [
-        write.reverse().add_dims(OUT, 1).fix_val(OUT, rank, isl.Val(n)) for n, write in enumerate(writes)
-    ]
-    writers = tagged[0]
-    for more in tagged[1:]:
-        writers = writers.union(more)
-    if writers.is_single_valued():
-        return [write.domain() for write in writes]
-    last = writers.lexmax()
-    return [last.intersect(own).project_out(OUT, rank, 1).range() for own in tagged]
 
 
 def _explicit(system: System, body: ex.Expr) -> ex.Expr:
