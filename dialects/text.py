@@ -71,13 +71,14 @@ def verify(module: builtin.ModuleOp, preamble: str = "") -> None:
 
 
 def _check_order_of_uses(module: builtin.ModuleOp) -> None:
-    """xDSL leaves this out. A module, an unknown op and a region of several blocks may have any order."""
+    """xDSL leaves this out. A module, a circuit, an unknown op and several blocks may have any order."""
     done: set[Operation] = set()
     for op in module.walk(region_first=True):
         for owner in (operand.owner for operand in op.operands):
             if not isinstance(owner, Operation) or owner in done or not (region := owner.parent_region()):
                 continue
             is_graph = isinstance(region.parent, builtin.ModuleOp | builtin.UnregisteredOp)
+            is_graph = is_graph or (region.parent is not None and region.parent.name == "hw.module")
             if not is_graph and region.first_block is region.last_block:
                 raise SureError(
                     f"'{op.name}' uses the result of '{owner.name}' before it is computed", location_of(op)
