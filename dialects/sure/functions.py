@@ -24,6 +24,8 @@ from sure_ir.dialects.sure.sizes import FunctionSizes, uncast
 from sure_ir.dialects.sure.system_op import SystemOp
 
 MIXED = "a function of other ops than systems can go through --lower-to-scf, to be run with upstream MLIR"
+_LARGEST_DATA = 1024
+"""The most elements of a constant that a program prints with its text. Weights are only ever passed."""
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
@@ -31,7 +33,7 @@ def read_function(op: func.FuncOp) -> Function:
     """A function that holds nothing but systems, and the buffers and sizes between them.
 
     The tensors that it returns become outputs, in that order, after the memrefs that it writes. Constant
-    tensors become its last inputs, with their values as data.
+    tensors become its last inputs, and it holds their values.
     """
     if len(op.body.blocks) != 1:
         raise SureError(f"'{op.sym_name.data}' must be a single block", location_of(op))
@@ -174,14 +176,14 @@ class _FunctionReader:
             self._add_filling(tensor, None, op, bool(number) if tensor.element == "i1" else number)
 
     def _completed(self, system: System) -> System:
-        """With the values of its constants, and without the sizes that have turned out to equal others."""
+        """With its small constants as data, and without the sizes that have turned out to equal others."""
         system = with_sizes(system, {name: self._sizes.resolved(Affine.of(name)) for name in system.symbols})
-        data = {
-            t.name: tuple(map(float, TYPES[t.element].iter_unpack(self._constants[t.name])))
-            for t in system.inputs
-            if t.name in self._constants
-        }
-        return replace(system, data={**system.data, **data}) if data else system
+        data = dict(system.data)
+        for tensor in (each for each in system.inputs if each.name in self._constants):
+            packed = self._constants[tensor.name]
+            if len(packed) <= _LARGEST_DATA * ex.ELEMENT_BYTES[tensor.element]:
+                data[tensor.name] = tuple(map(float, TYPES[tensor.element].iter_unpack(packed)))
+        return replace(system, data=data)
 
     def _destination(
         self, initial: SSAValue, result: SSAValue, tensor: Tensor, system: System, op: SystemOp
