@@ -18,7 +18,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         """Each part is imported on first use, so that `sure-opt` never waits for NumPy."""
-        if name in ("nki", "ops"):
+        if name in ("nki", "ops", "torch"):
             return import_module(f"{__name__}.{name}")
         if name in __all__:
             return getattr(import_module(f"{__name__}.api"), name)

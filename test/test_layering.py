@@ -12,7 +12,7 @@ FLOORS = [
     ["lang", "analysis", "reference", "nki", "view", "arguments"],
     ["targets"],
     ["passes"],
-    ["api", "ops", "driver"],
+    ["api", "ops", "driver", "torch"],
     ["tools"],
 ]
 FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}
