@@ -324,8 +324,13 @@ class Lookup(Expr):
         return (self.key,) if self.fill is None else (self.key, self.fill)
 
     @property
+    def reads(self) -> list[Read]:
+        """Those that the key steers."""
+        return [read for read in reads(self.body) if self.axis in read.names]
+
+    @property
     def failure(self) -> str:
-        sources = dict.fromkeys(f"'{read.source}'" for read in reads(self.body))
+        sources = dict.fromkeys(f"'{read.source}'" for read in self.reads)
         return f"a subscript of {', '.join(sources) or 'an input'} that comes from data is out of range"
 
     def renamed(self, axis: str) -> Lookup:

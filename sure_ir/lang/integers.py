@@ -100,7 +100,7 @@ def _check_integer_operands(definition: Definition, wholes: _Wholes) -> None:
 
     for node in ex.walk(definition.body):
         if isinstance(node, ex.Lookup) and is_fractional(node.key):
-            read = ex.reads(node.body)[0]
+            read = node.reads[0]
             raise fractional_subscript(read.source, read.location)
         if (
             isinstance(node, ex.Apply)

@@ -183,11 +183,7 @@ class Speller:
         if (numerator := ex.wrapped_index(node.key, node.extent)) is not None:
             key = Text(f"({_index(numerator)}) mod ({_index(node.extent)})", _PRODUCT)
         else:
-            fills = {
-                self._system.declared[read.source].fill is None
-                for read in ex.reads(node.body)
-                if node.axis in read.names
-            }
+            fills = {self._system.declared[read.source].fill is None for read in node.reads}
             if fills != {node.fill is None}:
                 raise self._refusal("a .sure file gives a lookup the fill of its tensor, and no other")
         pattern = rf"(\[{node.axis}\])|\b{node.axis}\b(?![(\[])"

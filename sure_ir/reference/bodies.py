@@ -140,7 +140,7 @@ class Body:
             if node.fill is None and not inside.all():
                 raise SureError(
                     f"{node.failure}: it is {keys[np.argmin(inside)]}, and the extent is {extent}",
-                    next((read.location for read in ex.reads(node.body)), None),
+                    next((read.location for read in node.reads), None),
                     "correct the data, or declare a fill value for reads outside the extents",
                 )
             values = np.full(len(positions), fill(positions, names), DTYPES[node.type])
