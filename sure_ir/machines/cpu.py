@@ -52,9 +52,11 @@ class Tuning:
     # Contractions
     strip_rows: int = 256
     """The most rows that are reduced before any is finished, when the result must be transposed."""
-    task_rows: tuple[int, ...] = (64, 256, 1024)
+    unrolled_vectors: int = 48
+    """The multiply-adds in one iteration of a tile's loop, beside which its counting costs little."""
+    task_rows: tuple[int, ...] = (64, 256, 1152)
     """The numbers of rows, for one block of columns, that are tried as a task."""
-    block_steps: tuple[int, ...] = (192, 384)
+    block_steps: tuple[int, ...] = (256, 512)
     """The same for the steps that a register tile takes at once."""
 
     # Groups
@@ -112,10 +114,10 @@ class CpuTarget(Tuning):
     l1_bytes: int = 2**15
     l1_ways: int = 8
     l2_bytes: int
-    l3_bytes: int = 2**24
+    l3_bytes: int = 2**23
     """The part that one core can count on."""
     l2_bytes_per_cycle: float = 32
-    l3_bytes_per_cycle: float = 16
+    l3_bytes_per_cycle: float = 12
     memory_bytes_per_cycle: float = 5
     kept_scratch_bytes: int = 2**26
     """The runtime maps a larger temporary array afresh in each call."""

@@ -25,6 +25,8 @@ from sure_ir.targets.loops.builder import Values
 
 _SUMS_IN_FLIGHT = 4
 """Enough independent accumulators to hide the latency of an addition."""
+_F64_CHAINS = 4
+"""How much longer a chain may be in f64."""
 _NO_NAN = arith.FastMathFlagsAttr([FastMathFlag.NO_NANS])
 
 
@@ -44,9 +46,8 @@ def sum_in_blocks(
     if not is_free_sum(node, machine.fast_math and element == "f32"):
         return take(starts, stops, seeds)
     steps = most_trips(replace(node, starts=starts, stops=stops))
-    size = max(
-        1, int(target.longest_chain * lanes // min(most_work(node.step), target.longest_chain * lanes))
-    )
+    chain = target.longest_chain * lanes * (_F64_CHAINS if element == "f64" else 1)
+    size = int(chain // min(most_work(node.step), chain))
     if steps <= size:
         return take(starts, stops, seeds)
     count = steps if steps == inf else -(-steps // size)

@@ -26,6 +26,7 @@ from sure_ir.targets.cpu.methods.operands import Product, heaviest_reduction, wi
 from sure_ir.targets.cpu.methods.packing import COLUMN, PANEL, Panels, packed
 from sure_ir.targets.cpu.methods.partial_sums import PartialSums, StepBlock, step_blocks, steps_of
 from sure_ir.targets.cpu.methods.pointwise import (
+    MOST_ACCUMULATORS,
     block_of,
     build_pointwise,
     check_block,
@@ -62,6 +63,8 @@ class Packed(Method[Machine, Definition]):
     """How many values of each index a task takes. That of the column is rounded up to whole panels."""
     steps: int
     """How many steps of the outermost reduction a tile takes at once, or 0 for all."""
+    unroll: int
+    """The steps in one iteration of the innermost loop, if that is long."""
     packs_ahead: bool
     """Whether all the panels are packed first, or else each task packs its own."""
     copies_rows: bool
@@ -98,13 +101,25 @@ class Packed(Method[Machine, Definition]):
     def _of(cls, product: Product, b: Blocking) -> Self:
         block = tuple(b.block[name] for name in product.definition.indices)
         return cls(
-            product.column, b.vectors, product.row, b.rows, block, b.steps, b.packs_ahead, b.copies_rows
+            product.column,
+            b.vectors,
+            product.row,
+            b.rows,
+            block,
+            b.steps,
+            b.unroll,
+            b.packs_ahead,
+            b.copies_rows,
         )
 
     def check(self, context: Machine, work: Definition) -> float:
         check_tile(work, self.column, self.vectors, self.row, self.rows)
         check_block(work, self.block, least=1)
         check_steps(self.steps, least=0)
+        if not 1 <= self.unroll <= MOST_ACCUMULATORS // (self.vectors * self.rows):
+            raise UnsuitableError(
+                f"'unroll' must be from 1 to {MOST_ACCUMULATORS // (self.vectors * self.rows)}"
+            )
         product = self._product(context, work)
         costs, sizes = _costs(context, product, estimate(context, work)), self._sizes(context, product)
         if self.copies_rows and not costs.copies:
@@ -113,7 +128,9 @@ class Packed(Method[Machine, Definition]):
         if held * sizes[self.column] * ex.ELEMENT_BYTES[product.reduction.type] > _MOST_SCRATCH_BYTES:
             raise UnsuitableError("one block would take more than a GiB")
         return costs.cycles(
-            Blocking(self.vectors, self.rows, sizes, self.steps, self.packs_ahead, self.copies_rows)
+            Blocking(
+                self.vectors, self.rows, sizes, self.steps, self.unroll, self.packs_ahead, self.copies_rows
+            )
         )
 
     def emit(self, context: Machine, work: Definition) -> None:
@@ -329,7 +346,10 @@ class _Loops:
         own_first, own_stop = self._own_panels
 
         def tile(panel: Affine, vectors: int, lane: Affine) -> None:
-            loops = TileLoops(machine, kernel.substitute({PANEL: panel}), shape, width, unrolls=False)
+            steps = method.unroll if (rows, vectors) == (method.rows, method.vectors) else 1
+            loops = TileLoops(
+                machine, kernel.substitute({PANEL: panel}), shape, width, unrolls=False, steps_at_once=steps
+            )
             loops.tile({method.row: top, COLUMN: lane}, rows, vectors, Lanes(width))
 
         # The last panel is taken whole if it needs all its vectors.

@@ -21,8 +21,10 @@ from sure_ir.targets.cpu.methods.transfers import stride_of
 
 _MOST_VECTORS = 4
 _TALLEST_TILE = 14
-_EXPOSED = 0.5
-"""The share of the wait for rows and sums that the multiplications do not hide."""
+_EXPOSED = 0.4
+"""The share of the wait for rows and results that the multiplications do not hide."""
+_SUMS_PENALTY = 2
+"""A tile waits out the whole latency of its sums so far."""
 _STREAM_EXPOSED = 0.125
 """The same for the panels, which the prefetchers follow well."""
 _BRANCH_CYCLES = 1
@@ -36,6 +38,7 @@ class Blocking:
     rows: int
     block: Mapping[str, int]
     steps: int
+    unroll: int
     packs_ahead: bool
     copies_rows: bool
 
@@ -70,10 +73,11 @@ class ContractionCosts:
         )
         for copies_rows in (False,) if is_plain else (False, True):
             for vectors, rows in self._best_tiles(copies_rows):
+                unroll = max(1, min(4, self._target.unrolled_vectors // (vectors * rows)))
                 for steps, task_rows in combinations(self._step_counts(), self._target.task_rows):
                     for block in self._blocks(vectors, rows, steps, task_rows):
                         for packs_ahead in (False, True) if can_pack_ahead else (False,):
-                            yield Blocking(vectors, rows, block, steps, packs_ahead, copies_rows)
+                            yield Blocking(vectors, rows, block, steps, unroll, packs_ahead, copies_rows)
 
     def cycles(self, blocking: Blocking) -> float:
         extents = self._extents
@@ -250,7 +254,7 @@ class ContractionCosts:
             return storing
         held = prod(sizes[name] for name in (*product.sharing, product.column)) * self._sum_bytes
         rate = target.bytes_per_cycle(held + target.l2_bytes * 0.6)
-        return storing + self._step_blocks(blocking) * 2 * result_bytes / rate * _EXPOSED
+        return storing + self._step_blocks(blocking) * 2 * result_bytes / rate * _SUMS_PENALTY
 
     def _copy_cycles(self, value: ex.Expr, lane: str, others: Sequence[str]) -> float:
         """For each element, when the stores run along `lane`."""

@@ -49,6 +49,8 @@ class Evaluator(ABC):
     """Whether the steps of associative reductions may be the lanes."""
     unrolls: bool = True
     """Whether short reductions are written out."""
+    steps_at_once: int = 1
+    """In each iteration of a long innermost loop."""
     reads_ahead: bool = True
     """Whether some instance takes each step, so that what it reads of a packed array lies within that."""
     identity: object = field(default_factory=object)

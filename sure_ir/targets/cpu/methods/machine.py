@@ -39,10 +39,15 @@ class Array:
     """Whether whole vectors may be read from it, whatever the lanes and conditions."""
 
     @property
+    def known_bytes(self) -> int:
+        """0 if that depends on a symbolic size."""
+        count = prod(extent.constant if extent.is_constant else 0 for extent in self.extents)
+        return count * ex.ELEMENT_BYTES[self.element]
+
+    @property
     def is_huge(self) -> bool:
         """Whether it is known to be larger than any cache."""
-        count = prod(extent.constant if extent.is_constant else 0 for extent in self.extents)
-        return count * ex.ELEMENT_BYTES[self.element] >= _HUGE_BYTES
+        return self.known_bytes >= _HUGE_BYTES
 
 
 class Machine(Builder):

@@ -233,9 +233,7 @@ class _Model:
             and self._estimate.extents[lane or ""] >= target.vectors_worth_aligning * self._costs.width
             and not self._costs.reductions
         )
-        is_large = all(extent.is_constant for extent in array.extents) and (
-            self._estimate.points * ex.ELEMENT_BYTES[array.element] >= target.streamed_bytes
-        )
+        is_large = array.known_bytes >= target.streamed_bytes
         block = tuple(sizes.get(name, 0) for name in self._definition.indices)
         nontemporal = aligned and is_large and array.is_result and shape.rows == 1
         return lane, shape.vectors, shape.row_index, shape.rows, shape.across, block, aligned, nontemporal

@@ -136,6 +136,9 @@ class Costs:
             # Where a condition cuts through the lanes, both of its arms are evaluated.
             times /= 2 ** sum(lane not in names for names in use.choices)
             is_vector = lane in use.names
+            if lane and not is_vector and not use.within and not isinstance(node, ex.Reduce):
+                # It is computed once, before the loop along the lanes.
+                times *= min(1, shape.vectors * self.width / self._extents[lane])
             count = times * (shape.vectors if is_vector else 1)
             copies = shape.rows if shape.row_index in use.names else 1
             if isinstance(node, ex.Read):

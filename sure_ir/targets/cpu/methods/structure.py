@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import inf, prod
 
-from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.targets.cpu.methods.ranges import USUAL_EXTENT
@@ -143,6 +142,3 @@ def work_of(body: ex.Expr, values: Mapping[str, int] | None = None) -> int:
     """The steps of the longest nest of reductions, or 1."""
     nests = (max(1, trips(node, values)) * work_of(node.step, values) for node in outermost_reductions(body))
     return max(nests, default=1)
-
-
-neutral = identity

@@ -12,27 +12,7 @@ from sure_ir.dialects.affine import Affine
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 
-TASK_CYCLES = 20_000
-"""The least work that repays handing a task to another thread."""
-ENOUGH_TASKS = 64
-_ONE_TASK_PENALTY = 0.2
-
-
-def task_sizes(
-    order: Sequence[str], extents: Mapping[str, int], units: Mapping[str, int], cycles: float
-) -> dict[str, int]:
-    """How many values of each outer index one task takes, a multiple of its unit. Nothing for small work."""
-    wanted = min(ENOUGH_TASKS, int(cycles / TASK_CYCLES))
-    sizes: dict[str, int] = {}
-    for name in order:
-        if wanted < 2:
-            break
-        unit = units.get(name, 1)
-        count = -(-extents[name] // unit)
-        if count > 1:
-            sizes[name] = unit * -(-count // min(count, wanted))
-            wanted //= count
-    return sizes
+_ONE_TASK_PENALTY = 0.1
 
 
 def block_sizes(

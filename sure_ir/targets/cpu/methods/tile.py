@@ -131,11 +131,11 @@ class Tile(Evaluator):
             return build
 
         # A transposed load takes a whole run, though the condition may hold for only a part of it.
-        is_settled = condition.is_universe or not condition.pieces
+        is_constant = condition.is_universe or not condition.pieces
         runs = {
             name: first
             for name, first in self.runs.items()
-            if is_settled and name not in node.condition.names
+            if is_constant and name not in node.condition.names
         }
         return replace(self, runs=runs)._choose(node, condition, arm(node.then), arm(node.otherwise))
 
@@ -232,20 +232,34 @@ class Tile(Evaluator):
             return self._unrolled(node, max(starts, key=lambda start: start.constant), count, values)
         lanes = {name for name, form in self.instances[0].forms.items() if LANE in form.names}
         if self.lanes and any(transposes_along(node, name, self.lanes.width) for name in lanes):
-            machine, width = self.machine, self.lanes.width
-            first, stop = machine.greatest(starts), machine.least(stops)
-            whole = first + (stop - first) // width * width
-            with machine.loop(name := machine.fresh(node.axis), [first], [whole], width, values) as carried:
-                in_run = replace(self, runs={node.axis: Affine.of(name)})
-                carried.values = in_run._unrolled(node, Affine.of(name), width, carried.values)
-            starts, values = (first, whole), carried.values
+            starts, values = self._in_runs(node, starts, stops, values, self.lanes.width, is_transposed=True)
         op, _ = node.split_step() or ("", None)
         is_extreme = op in ("min", "max") and ex.is_float(node.type) and is_innermost
         is_long = trips(node) >= target.unchecked_extreme_steps and len(values) >= _UNCHECKED_INSTANCES
         if is_extreme and is_long and all(map(vectors.width_of, values)):
             careful = partial(self._loop, node, starts, stops, values)
             return extremes_unless_nan(self, node, (starts, stops), values, careful)
+        if is_innermost and self.steps_at_once > 1 and trips(node) >= 8 * self.steps_at_once:
+            starts, values = self._in_runs(node, starts, stops, values, self.steps_at_once)
         return self._loop(node, starts, stops, values)
+
+    def _in_runs(
+        self,
+        node: ex.Reduce,
+        starts: Forms,
+        stops: Forms,
+        values: Values,
+        size: int,
+        is_transposed: bool = False,
+    ) -> tuple[Forms, Values]:
+        """Take the steps `size` at a time. Gives the starts of those that are left, and the values so far."""
+        machine = self.machine
+        first, stop = machine.greatest(starts), machine.least(stops)
+        whole = first + (stop - first) // size * size
+        with machine.loop(name := machine.fresh(node.axis), [first], [whole], size, values) as carried:
+            tile = replace(self, runs={node.axis: Affine.of(name)}) if is_transposed else self
+            carried.values = tile._unrolled(node, Affine.of(name), size, carried.values)
+        return (first, whole), carried.values
 
     def _unrolled(self, node: ex.Reduce, first: Affine, count: int, values: Values) -> Values:
         for offset in range(count):

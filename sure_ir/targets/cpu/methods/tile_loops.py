@@ -62,6 +62,7 @@ class TileLoops:
     """Whether each row starts with a short vector, so that the other stores are aligned."""
     streams: bool = False
     unrolls: bool = True
+    steps_at_once: int = 1
     spare_rows: int | None = None
     """The `rest` of the rows, as `cover` takes it."""
 
@@ -136,7 +137,13 @@ class TileLoops:
 
         def assign(body: ex.Expr) -> None:
             tile = Tile(
-                machine, [Instance(forms) for forms in instances], lanes, runs, shape.across, self.unrolls
+                machine,
+                [Instance(forms) for forms in instances],
+                lanes,
+                runs,
+                shape.across,
+                self.unrolls,
+                self.steps_at_once,
             )
             array = machine.arrays[definition.target]
             for instance in tile.instances:

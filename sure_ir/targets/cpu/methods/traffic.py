@@ -93,19 +93,16 @@ class Traffic:
             depth = 0
             while depth < len(loops) and _occupied(target, touched[depth], capacity) <= capacity * 0.75:
                 depth += 1
-            is_near = capacity == target.l1_bytes
             moved = sum(
-                runs[0] * self._bytes_of_run([each[n] for each in touched[: depth + 1]], is_near)
+                runs[0] * self._bytes_of_run([each[n] for each in touched[: depth + 1]])
                 for n, runs in enumerate(touched[depth])
             )
             slowest = max(slowest, moved * prod(counts[: len(loops) - depth]) / rate)
         return slowest
 
-    def _bytes_of_run(self, nested: Sequence[tuple[float, float, int | None]], is_near: bool) -> float:
+    def _bytes_of_run(self, nested: Sequence[tuple[float, float, int | None]]) -> float:
         """With the price of lines that no prefetcher foresees. `nested` is the touch of ever more loops."""
         line, (_, length, _) = self._target.line_bytes, nested[-1]
-        if is_near:
-            return max(length, line)
         # A run is broken off where the loops turn to more runs than can be followed at once.
         piece = next((own for count, own, _ in nested if count > _STREAMS), length)
         return max(length, line) * run_penalty(self._target, piece)
