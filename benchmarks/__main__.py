@@ -16,6 +16,7 @@ _TABLES = {
     "dense": "Linear algebra",
     "convolutions": "Convolutions",
     "recurrences": "Recurrences",
+    "short_form": "The short form",
 }
 """Each module with `CASES`, and the heading of its table."""
 _HELD_TO_AVX2 = {

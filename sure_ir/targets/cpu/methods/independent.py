@@ -59,8 +59,3 @@ def _from_zero(node: ex.Expr) -> ex.Expr:
         return node
     step = ex.substitute(node.step, {node.axis: Affine.of(node.axis) + node.starts[0]})
     return replace(node, starts=(Affine(),), stops=stops, step=step)
-
-
-def prepared(assignment: Definition) -> Definition:
-    body = ex.rewrite(assignment.body, lambda node: _from_zero(_apart_from(assignment.indices, node)))
-    return replace(assignment, body=body)

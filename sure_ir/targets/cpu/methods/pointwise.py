@@ -21,7 +21,7 @@ from sure_ir.targets.cpu.methods.merging import with_merged_indices
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.shapes import Costs, Shape, shifted
 from sure_ir.targets.cpu.methods.sizes import estimate
-from sure_ir.targets.cpu.methods.structure import branches_little, folds_across, steers_linearly
+from sure_ir.targets.cpu.methods.structure import branches_little, steers_linearly
 from sure_ir.targets.cpu.methods.tasks import block_numbers, block_sizes, imbalance, number_along, tasks
 from sure_ir.targets.cpu.methods.tile_loops import TileLoops, Values, spare_rows
 from sure_ir.targets.cpu.methods.traffic import Loop, Traffic, overlapped
@@ -190,7 +190,7 @@ class _Model:
             and all(form.is_linear for form in self._forms if name in form.names)
         ]
         self.lane_indices = [name for name in self._linear if branches_little(definition.body, name)]
-        self.folds = any(folds_across(node, machine.fast_math) for node in self._costs.reductions)
+        self.folds = bool(self._costs.folded)
 
     def row_indices(self, lane: str | None) -> list[str]:
         tied = {name for form in self._forms if lane in form.names for name in form.names}
@@ -216,9 +216,14 @@ class _Model:
     def cycles(self, shape: Shape) -> float:
         extents, units = self._estimate.extents, self._units(shape)
         order = _loop_order(self._definition, shape, self._order)
-        axes = {node.axis: max(1, self._estimate.trips(node)) for node in self._costs.reductions}
         loops = [Loop(name, extents[name], min(extents[name], units.get(name, 1))) for name in order]
-        waiting = self._traffic.cycles([*loops, *(Loop(axis, count) for axis, count in axes.items())])
+        for node in {node.axis: node for node in self._costs.reductions}.values():
+            steps = max(1, self._estimate.trips(node))
+            is_wide = self._costs.turns(node, shape.lane_index) or (
+                shape.across and node in self._costs.folded
+            )
+            loops.append(Loop(node.axis, steps, min(steps, self._costs.width) if is_wide else 1))
+        waiting = self._traffic.cycles(loops)
         cycles = overlapped(self._costs.cycles(shape), waiting)
         return cycles * imbalance(self._machine, extents, self._blocks(shape, cycles), cycles)
 

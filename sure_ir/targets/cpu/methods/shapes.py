@@ -67,7 +67,7 @@ class Costs:
         self.width = machine.lanes_for(definition.body)
         self._uses = list(self._uses_in(definition.body, 1, {}, None))
         self.reductions = [use.node for use in self._uses if isinstance(use.node, ex.Reduce)]
-        self._folded = {node for node in self.reductions if folds_across(node, machine.fast_math)}
+        self.folded = {node for node in self.reductions if folds_across(node, machine.fast_math)}
         self._known: dict[tuple[str | None, int, str | None, int, bool], float] = {}
         self._turned: dict[tuple[ex.Reduce, str], bool] = {}
 
@@ -129,7 +129,7 @@ class Costs:
             node, lane, times, ports = use.node, shape.lane_index, use.times, loops[use.within]
             if use.within:
                 steps = max(1, trips(use.within, self._values))
-                if shape.across and use.within in self._folded:
+                if shape.across and use.within in self.folded:
                     lane, times = use.within.axis, times / steps * -(-steps // self.width)
                 else:
                     times *= 1 + self._uneven_steps(use.within, shape) / steps
@@ -173,7 +173,7 @@ class Costs:
         self, node: ex.Reduce, shape: Shape, times: float, count: float, outer: Ports, own: Ports
     ) -> None:
         target, steps = self._machine.target, times * trips(node, self._values)
-        if shape.across and node in self._folded:
+        if shape.across and node in self.folded:
             _add(outer, count * (log2(self.width) + 3), "arithmetic", "shuffles")
             _add(outer, times * target.fma_latency * log2(self.width), "latency")
             return

@@ -94,17 +94,17 @@ class Traffic:
             while depth < len(loops) and _occupied(target, touched[depth], capacity) <= capacity * 0.75:
                 depth += 1
             moved = sum(
-                runs[0] * self._bytes_of_run([each[n] for each in touched[: depth + 1]])
+                runs[0] * self._bytes_of_run(runs[1], [each[n] for each in touched])
                 for n, runs in enumerate(touched[depth])
             )
             slowest = max(slowest, moved * prod(counts[: len(loops) - depth]) / rate)
         return slowest
 
-    def _bytes_of_run(self, nested: Sequence[tuple[float, float, int | None]]) -> float:
+    def _bytes_of_run(self, length: float, nested: Sequence[tuple[float, float, int | None]]) -> float:
         """With the price of lines that no prefetcher foresees. `nested` is the touch of ever more loops."""
-        line, (_, length, _) = self._target.line_bytes, nested[-1]
+        line = self._target.line_bytes
         # A run is broken off where the loops turn to more runs than can be followed at once.
-        piece = next((own for count, own, _ in nested if count > _STREAMS), length)
+        piece = next((own for count, own, _ in nested if count > _STREAMS), nested[-1][1])
         return max(length, line) * run_penalty(self._target, piece)
 
 
