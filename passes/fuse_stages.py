@@ -16,11 +16,11 @@ from sure_ir.passes.staging import record_signatures, staged_programs
 class FuseStages(ModulePass):
     """Fuse producers with their consumers, where the cost model of `target=` says that it pays.
 
-    Runs `--form-stages` first. Costly work that is the same along a row gets a stage of its own. A cheap map
-    is computed again wherever it is read, and a map that takes each result of a reduction once becomes its
-    epilogue. Then runs of stages become a `stage.group`, with a halo where a consumer reads its neighbours.
-    No value changes. A stage that names a method is left alone, and so is a program that has a group. `fast-
-    math=true` marks the program, and so allows smaller tiles.
+    Runs `--form-stages` first. Costly work that is the same along a row, and a product inside a recurrence,
+    get stages of their own. A cheap map is computed again wherever it is read, and a map that takes each
+    result of a reduction once becomes its epilogue. Then runs of stages become a `stage.group`, with a halo
+    where a consumer reads its neighbours. No value changes. A stage that names a method is left alone, and so
+    is a program that has a group. `fast- math=true` marks the program, and so allows smaller tiles.
     """
 
     name = "fuse-stages"

@@ -10,7 +10,7 @@ from sure_ir.analysis.stages.canonical import canonical
 from sure_ir.analysis.stages.fusion import fuse_stages
 from sure_ir.analysis.stages.legality import check_groups
 from sure_ir.analysis.stages.methods import Decision
-from sure_ir.diagnostics import UsageError
+from sure_ir.diagnostics import Location, UsageError
 from sure_ir.dialects.stage.model import Stage, StagedProgram
 from sure_ir.machines.cpu import CPUS
 from sure_ir.machines.trainium import TRAINIUM_TARGETS
@@ -22,13 +22,12 @@ Decisions = Sequence[Decision[Any, Any] | None]
 """One for each stage, or None where it has no points."""
 
 
-def check_machine(name: str) -> None:
+def check_machine(name: str, location: Location | None = None) -> None:
     if name not in (known := ("host", *CPUS, *_TRAINIUM)):
-        raise UsageError(f"unknown target '{name}'", hint=f"use one of {', '.join(known)}")
+        raise UsageError(f"unknown target '{name}'", location, f"use one of {', '.join(known)}")
 
 
 def is_cpu(name: str) -> bool:
-    check_machine(name)
     return name not in _TRAINIUM
 
 
@@ -41,10 +40,12 @@ def fused(program: StagedProgram, machine: str) -> StagedProgram:
 def for_machine(staged: Staged, machine: str | None, fast_math: bool) -> StagedProgram:
     """Systems are fused too. Stages that are IR already keep their groups, and by default their machine."""
     program = staged.program
+    check_machine(program.target or "host", program.location)
     program = replace(
         program, target=machine or program.target or "host", fast_math=fast_math or program.fast_math
     )
-    return (fused(program, program.target or "host") if staged.is_new else program).with_stages(canonical)
+    program = fused(program, program.target or "host") if staged.is_new else program
+    return program.with_stages(lambda stage: replace(stage, system=canonical(stage.system)))
 
 
 def decisions_for(program: StagedProgram) -> Decisions:

@@ -7,8 +7,9 @@ from itertools import groupby
 from math import prod
 from typing import Any
 
+from sure_ir.analysis.short_form.simplification import savings
 from sure_ir.analysis.stages.methods import Decision
-from sure_ir.analysis.stages.tiles import GroupTile, tile_count
+from sure_ir.analysis.stages.tiles import shared_storage, tile_buffers, tile_count
 from sure_ir.analysis.stages.workload import typical_sizes
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Function, Tensor
@@ -46,12 +47,13 @@ def explain(function: Function, target: str | None = None, fast_math: bool = Fal
     mode = "fast math" if program.fast_math else "exact"
     at = "".join(f", {name} = {size}" for name, size in sizes.items())
     title = f"{function.name} for {program.target} ({mode}{at}): {_time(total)} modelled on one core"
-    return "\n".join([title, *_aligned(rows)]) + "\n"
+    simplified = (str(saving) for system in function.systems for saving in savings(system))
+    return "\n".join([title, *_aligned(rows), *simplified]) + "\n"
 
 
 def _group_line(group: Group, first: int, program: StagedProgram) -> str:
     sizes = typical_sizes(program)
-    held = sum(_bytes(t, sizes) for t in GroupTile(group, tuple(axis.start for axis in group.axes)).buffers)
+    held = sum(_bytes(tensor, sizes) for tensor, *_ in shared_storage(group))
     axes = ", ".join(f"{axis.name} by {axis.size}" for axis in group.axes)
     count = tile_count(group, sizes)
     tiles = f"{count} {'parallel ' if group.parallel else ''}tile{'s' * (count != 1)}"
@@ -102,7 +104,7 @@ def _method_cells(stage: Stage, decision: Decision[Any, Any] | None) -> tuple[st
 
 def _buffers(stage: Stage, group: Group | None) -> str:
     """What it reads and writes. A buffer of the group shows the extents of one tile."""
-    local = GroupTile(group, tuple(axis.start for axis in group.axes)).buffers if group else ()
+    local = tile_buffers(group) if group else ()
     tensors = stage.system.tensors | {tensor.name: tensor for tensor in local}
     written = (
         f"{name}[{','.join(map(str, tensors[name].extents))}]".replace(" ", "") for name in stage.writes

@@ -7,15 +7,12 @@ from dataclasses import replace
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
-from sure_ir.dialects.model import Definition
-from sure_ir.dialects.stage.model import Stage
+from sure_ir.dialects.model import Definition, System
 
 
-def canonical(stage: Stage) -> Stage:
+def canonical(system: System) -> System:
     """Printing moves terms across comparisons, and renames an axis that hides an index."""
-    symbols = stage.system.symbols
-    definitions = tuple(_definition(definition, symbols) for definition in stage.system.definitions)
-    return replace(stage, system=replace(stage.system, definitions=definitions))
+    return replace(system, definitions=tuple(_definition(own, system.symbols) for own in system.definitions))
 
 
 def _definition(definition: Definition, symbols: tuple[str, ...]) -> Definition:

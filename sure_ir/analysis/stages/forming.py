@@ -14,6 +14,7 @@ from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.sets import Forms, Polyhedra, bounded
 from sure_ir.analysis.stages.bounds import bounding_box, convex_parts
+from sure_ir.analysis.stages.canonical import canonical
 from sure_ir.analysis.stages.structure import independent_structure, recurrence_structure, reductions_in
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import fresh_name, variables
@@ -35,7 +36,7 @@ def form_stages(
     symbols = tuple(dict.fromkeys(name for system in systems for name in system.symbols))
     buffers, stages = Buffers(symbols, tensors.values()), []
     for system in systems:
-        if whole or _stays_whole(system):
+        if whole or stays_whole(system):
             stages += [Stage(Structure("plan"), buffers.around(system))] if system.definitions else []
         else:
             with effort(_TASK, system):
@@ -55,7 +56,8 @@ def form_stages(
 
 def independent_stage(buffers: Buffers, definition: Definition) -> Stage:
     system = System((), {}, None, (), (), (definition,), location=definition.location)
-    return Stage(independent_structure(definition), buffers.around(system))
+    system = canonical(buffers.around(system))
+    return Stage(independent_structure(*system.definitions), system)
 
 
 def with_steps(program: StagedProgram, stages: Iterable[Stage]) -> StagedProgram:
@@ -74,7 +76,7 @@ def polyhedra_of(program: StagedProgram) -> Polyhedra:
     return Polyhedra.of(System((), dict.fromkeys(program.symbols), None, tensors, (), ()))
 
 
-def _stays_whole(system: System) -> bool:
+def stays_whole(system: System) -> bool:
     """Whether the order is given, or an output may overwrite an initial value that is still needed."""
     if system.is_planned or system.is_scheduled:
         return True
@@ -100,7 +102,7 @@ class _Cutter:
         rest = [self._reading(d) for d in system.definitions if d.is_output or d.target not in self._homes]
         for part in _connected([d for d in rest if not d.is_output or ex.taps(d.body)]):
             if any(definition.is_output for definition in part):
-                recurrence = self._buffers.around(system.with_definitions(part))
+                recurrence = canonical(self._buffers.around(system.with_definitions(part)))
                 yield Stage(recurrence_structure(recurrence), recurrence)
         # These go last, since a recurrence may use the rest of an output as its workspace.
         for tensor in system.outputs:

@@ -33,6 +33,8 @@ class FusionModel:
     """The most that a group's own buffers may hold, unless a tile has only `rows` rows."""
     rows: int
     """A reduction takes as long for fewer rows."""
+    latency: float
+    """From one step of a reduction to the next."""
     run_bytes: int
     """Starting on another contiguous run of a large buffer costs as much as this many more bytes."""
     repacking_cycles: float
@@ -116,7 +118,9 @@ class _Tilings:
 
     def _work(self, stage: Stage, workload: Workload) -> float:
         width = max(4, self._element[stage.writes[0]]) / 4
-        return workload.operations * width / self._model.operations_per_cycle
+        # A contraction keeps its operands in registers.
+        loads = 0 if stage.structure.kind == "contraction" else sum(use.times for use in workload.uses)
+        return (workload.operations + loads + 2 * workload.points) * width / self._model.operations_per_cycle
 
     def _tile_bytes(self, name: str, sizes: Sequence[int]) -> tuple[int, int]:
         """What one tile has of a buffer, and in how many contiguous runs."""
@@ -144,8 +148,7 @@ class _Tilings:
         for (stage, workload), passes in zip(self._members, self._passes, strict=True):
             target = stage.writes[0]
             repeats = max(1, count * tiles[target][0] / self._bytes[target])
-            idle = max(1, self._rows_needed(stage) / rows)
-            cycles += self._work(stage, workload) * repeats * idle
+            cycles += self._tiled_work(stage, workload, rows) * repeats
             for name, share in passes.items():
                 moved = count * tiles[name][0] * share
                 if name in outer and name not in fetched:
@@ -157,15 +160,21 @@ class _Tilings:
                     if stage.structure.kind == "contraction":
                         cycles += moved / self._element[name] * model.repacking_cycles
                 cycles += moved / max(near, self._far_rate(name))
+        if all(stage.structure.kind == "map" for stage, _ in self._members):
+            return cycles + waiting
+        # Memory stands idle while a reduction goes over a tile again, unless the next is being prefetched.
         streamed = sum(size for name, (size, _) in tiles.items() if name in outer and size < outer[name])
         return cycles + waiting - min(cycles, waiting) * min(1, model.prefetch_bytes / max(1, streamed))
 
-    def _rows_needed(self, stage: Stage) -> int:
-        """Lanes run across the rows, unless the steps of each reduction may be the lanes."""
-        if stage.structure.kind == "map":
-            return 1
-        are_free = all(may_regroup(node, self._fast_math) for node in reductions_in(stage.definition.body))
-        return 1 if are_free and stage.structure.kind == "reduction" else self._model.rows
+    def _tiled_work(self, stage: Stage, workload: Workload, rows: int) -> float:
+        """Lanes run across the rows of a tile, unless the steps of each reduction may be the lanes."""
+        model, work = self._model, self._work(stage, workload)
+        if stage.structure.kind == "contraction":
+            return work * max(1, model.rows / rows)
+        if all(may_regroup(node, self._fast_math) for node in reductions_in(stage.definition.body)):
+            return work
+        steps = max((use.times for use in workload.uses), default=0)
+        return work + steps * model.latency * max(0, 1 / rows - 1 / model.rows)
 
     def _group(self, sizes: Sequence[int], cycles: float) -> Group:
         model, count = self._model, self._count(sizes)

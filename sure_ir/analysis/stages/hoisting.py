@@ -1,13 +1,20 @@
-"""Gives costly work that is the same along a row, such as the `rsqrt` of a norm, a stage of its own."""
+"""Gives a stage of its own to work that is better done ahead.
+
+That is costly work that is the same along a row, such as the `rsqrt` of a norm, and a product of inputs
+inside a recurrence, such as the projection that feeds a recurrent layer.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
-from sure_ir.analysis.sets import Polyhedra, bounded
+from sure_ir.analysis.accesses import unconditional
+from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.stages.bounds import bounding_box
-from sure_ir.analysis.stages.forming import independent_stage, polyhedra_of, with_steps
+from sure_ir.analysis.stages.forming import independent_stage, polyhedra_of, stays_whole, with_steps
+from sure_ir.analysis.stages.structure import independent_structure
 from sure_ir.analysis.stages.workload import Workload, slots, typical_sizes
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import fresh_name, variables
@@ -16,41 +23,78 @@ from sure_ir.dialects.stage.model import Buffers, Stage, StagedProgram
 
 _COSTLY_SLOTS = 8
 _LEAST_REPEATS = 8
+_MOST_GROWTH = 4
 
 
 def hoist_invariants(program: StagedProgram) -> StagedProgram:
-    """For a program without groups. Inlining may then make the new stage the epilogue of a reduction."""
-    buffers, polyhedra = Buffers(program.symbols, program.tensors.values()), polyhedra_of(program)
-    stages: list[Stage] = []
-    for stage in program.stages:
-        if stage.is_independent and not stage.choice:
-            with bounded("fuse", stage.location):
-                parts = list(_split(stage.definition, buffers, polyhedra, typical_sizes(program)))
-            stages += [independent_stage(buffers, part) for part in parts] if len(parts) > 1 else [stage]
-        else:
-            stages.append(stage)
-    added = (tensor for name, tensor in buffers.items() if name not in program.tensors)
+    """For a program without groups. Inlining may then make a new stage the epilogue of a reduction."""
+    hoister = _Hoister(program)
+    stages = [part for stage in program.stages for part in hoister.split(stage)]
+    added = (tensor for name, tensor in hoister.buffers.items() if name not in program.tensors)
     return with_steps(replace(program, buffers=(*program.buffers, *added)), stages)
 
 
-def _split(
-    definition: Definition, buffers: Buffers, polyhedra: Polyhedra, sizes: Mapping[str, int]
-) -> Iterator[Definition]:
-    """The hoisted parts, each with a new entry in `buffers`, and then what is left."""
-    done: dict[ex.Expr, ex.Expr] = {}
-    for node in _invariants(definition):
-        indices = tuple(name for name in definition.indices if name in node.names)
-        points = polyhedra.map(definition.indices, variables(indices), definition.domain).range()
+class _Hoister:
+    def __init__(self, program: StagedProgram) -> None:
+        self.buffers = Buffers(program.symbols, program.tensors.values())
+        self._polyhedra, self._sizes = polyhedra_of(program), typical_sizes(program)
+
+    def split(self, stage: Stage) -> list[Stage]:
+        """The hoisted parts, and then what is left."""
+        if stage.choice or (not stage.is_independent and stays_whole(stage.system)):
+            return [stage]
+        parts: list[Definition] = []
+        with effort("fuse", stage.system):
+            rest = [self._without_parts(stage, own, parts) for own in stage.system.definitions]
+        if not parts:
+            return [stage]
+        if stage.is_independent:
+            last = independent_stage(self.buffers, *rest)
+        else:
+            last = replace(stage, system=self.buffers.around(stage.system.with_definitions(rest)))
+        return [*(independent_stage(self.buffers, part) for part in parts), last]
+
+    def _without_parts(self, stage: Stage, definition: Definition, parts: list[Definition]) -> Definition:
+        done: dict[ex.Expr, ex.Expr] = {}
+        for node in _invariants(definition) if stage.is_independent else _sums_of_inputs(definition):
+            if (found := self._part(definition, node)) and self._pays(stage, definition, *found):
+                part, self.buffers[found[0].target] = found
+                done[node] = ex.Read(part.target, part.subscripts, type=node.type)
+                parts.append(part)
+        return replace(definition, body=ex.rewrite(definition.body, lambda node: done.get(node, node)))
+
+    def _part(self, owner: Definition, node: ex.Expr) -> tuple[Definition, Tensor] | None:
+        """`node` at just the points at which `owner` evaluates it, if those are convex, and its buffer."""
+        polyhedra, indices = self._polyhedra, tuple(name for name in owner.indices if name in node.names)
+        points = polyhedra.map(owner.indices, variables(indices), owner.domain).range()
         if len((domain := polyhedra.domain(points, indices)).pieces) != 1:
-            continue
-        box, name = bounding_box(polyhedra, points), fresh_name(f"{definition.target}_row", buffers)
+            return None
+        box, name = bounding_box(polyhedra, points), fresh_name(f"{owner.target}_part", self.buffers)
         cell = tuple(index - start for index, (start, _) in zip(variables(indices), box, strict=True))
-        part = Definition("output", name, indices, domain, node, cell, location=definition.location)
-        if Workload(definition, sizes).points >= _LEAST_REPEATS * Workload(part, sizes).points:
-            buffers[name] = Tensor(name, node.type, tuple(stop - start for start, stop in box))
-            done[node] = ex.Read(name, cell, type=node.type)
-            yield part
-    yield replace(definition, body=ex.rewrite(definition.body, lambda node: done.get(node, node)))
+        part = Definition("output", name, indices, domain, node, cell, location=owner.location)
+        return part, Tensor(name, node.type, tuple(stop - start for start, stop in box))
+
+    def _pays(self, stage: Stage, owner: Definition, part: Definition, buffer: Tensor) -> bool:
+        """A recurrence that keeps little, as over a table of distances, must not get a far larger buffer."""
+        points = Workload(part, self._sizes).points
+        if Workload(owner, self._sizes).points >= _LEAST_REPEATS * points:
+            return True
+        if stage.is_independent or independent_structure(part).kind != "contraction":
+            return False
+        tensors = stage.system.tensors.values()
+        elements = sum(prod(extent.evaluate(self._sizes) for extent in t.extents) for t in tensors)
+        return points <= _MOST_GROWTH * elements and _open_extents(buffer) <= max(map(_open_extents, tensors))
+
+
+def _open_extents(tensor: Tensor) -> int:
+    return sum(not extent.is_constant for extent in tensor.extents)
+
+
+def _sums_of_inputs(definition: Definition) -> list[ex.Expr]:
+    """The reductions that every point of a recurrence evaluates, and that wait for none of its values."""
+    return [
+        node for node in unconditional(definition.body) if isinstance(node, ex.Reduce) and not ex.taps(node)
+    ]
 
 
 def _invariants(definition: Definition) -> Iterator[ex.Expr]:

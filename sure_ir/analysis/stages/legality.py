@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sure_ir.analysis.accesses import sites
-from sure_ir.analysis.checks import check_system
+from sure_ir.analysis.checks import check_function
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.analysis.stages.forming import polyhedra_of
 from sure_ir.analysis.stages.structure import independent_structure, recurrence_structure
@@ -14,6 +14,7 @@ from sure_ir.analysis.stages.tiles import GroupTile
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain
+from sure_ir.dialects.model import Function
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 
 _FUSE_AGAIN = "widen the slices or the axes, or remove the group and let --fuse-stages form it"
@@ -21,8 +22,9 @@ _FUSE_AGAIN = "widen the slices or the axes, or remove the group and let --fuse-
 
 def check_program(program: StagedProgram) -> None:
     """Raise a `SureError` for the first fault of a program that someone may have edited."""
+    inputs, outputs = (tuple(t.name for t in tensors) for tensors in (program.inputs, program.outputs))
+    check_function(Function("", tuple(s.system for s in program.stages), inputs, outputs, program.symbols))
     for stage in program.stages:
-        check_system(stage.system)
         _check_structure(stage)
     check_groups(program)
 

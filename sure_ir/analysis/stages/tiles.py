@@ -65,12 +65,9 @@ class GroupTile:
         return tuple(form - origin.get(n, 0) for n, form in enumerate(subscripts))
 
     def definition(self, stage: Stage) -> Definition:
-        """The points of a stage in this tile, on tile-sized buffers. An index with one value is dropped."""
+        """The points of a stage in this tile, on tile-sized buffers."""
         whole = stage.definition
-        fixed = self._single_values(whole)
-        domain = whole.domain & self.holds(whole.target, whole.subscripts)
-        indices = tuple(name for name in whole.indices if name not in fixed)
-        part = replace(whole, indices=indices, domain=domain).substitute(fixed)
+        part = replace(whole, domain=whole.domain & self.holds(whole.target, whole.subscripts))
 
         def rebased(node: ex.Expr) -> ex.Expr:
             if not isinstance(node, ex.Read):
@@ -80,18 +77,6 @@ class GroupTile:
         return replace(
             part, body=ex.rewrite(part.body, rebased), subscripts=self._cell(part.target, part.subscripts)
         )
-
-    def _single_values(self, definition: Definition) -> Mapping[str, Affine]:
-        fixed = {}
-        windows = self.group.slices[definition.target]
-        for window, axis, first in zip(windows, self.group.axes, self.corner, strict=True):
-            form = definition.subscripts[window.dimension]
-            if (
-                axis.size + window.overlap == 1
-                and (name := (form - form.constant).name) in definition.indices
-            ):
-                fixed[name] = first - window.before - form.constant
-        return fixed
 
     def within_axes(self) -> list[Constraint]:
         pairs = zip(self.corner, self.group.axes, strict=True)

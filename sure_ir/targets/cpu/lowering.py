@@ -41,6 +41,7 @@ def fusion_model(target: CpuTarget) -> FusionModel:
         cache_bytes=target.l2_bytes,
         tile_bytes=target.group_bytes,
         rows=target.group_vectors * lanes,
+        latency=target.fma_latency,
         run_bytes=target.run_bytes,
         repacking_cycles=target.repacking_cycles,
         stage_cycles=target.stage_cycles,
