@@ -21,6 +21,7 @@ from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.filters import filter_case
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
+from fuzz.short_form import short_case
 from fuzz.systems import random_case
 from fuzz.tables import table_case
 from fuzz.thin import thin_case
@@ -34,6 +35,7 @@ _GENERATORS = (
     *[random_case] * 6,
     *[pipeline_case] * 3,
     *[near_miss] * 2,
+    *[short_case] * 3,
     tight_case,
     thin_case,
     filter_case,

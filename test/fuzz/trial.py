@@ -33,7 +33,7 @@ from sure_ir.passes.pipeline import run_passes
 from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.raise_linalg import RaiseLinalg
 from sure_ir.passes.select_methods import SelectMethods
-from sure_ir.passes.uniformize import uniformize
+from sure_ir.passes.uniformize import uniform_function, uniformize
 from sure_ir.reference import evaluate
 
 _TOLERANCE = {"f64": 1e-3, "f32": 1e-3, "f16": 1e-2, "bf16": 5e-2}
@@ -47,6 +47,9 @@ class Trial:
         check_function(self.function)
         self.sizes, self.is_smooth, self.seed = sizes, is_smooth, seed
         self.inputs = random_inputs(self.function, seed, sizes)
+        if self.function.systems[0].is_short:
+            # Sums of whole numbers have the same bits in any order.
+            self.inputs = {n: np.asarray((2 * x).round() + 0, x.dtype) for n, x in self.inputs.items()}
         if not is_smooth and seed % 3 == 0:
             self._add_special_values()
         self.wanted = evaluate(self.function, self.inputs, sizes)
@@ -81,7 +84,7 @@ class Trial:
 
     def assert_close(self, outputs):
         for name, wanted in self.wanted.items():
-            tolerance = max(_TOLERANCE[tensor.element] for tensor in self.function.tensors.values())
+            tolerance = max(_TOLERANCE.get(tensor.element, 0) for tensor in self.function.tensors.values())
             want = wanted.astype(np.float64)
             largest = np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(outputs[name].astype(np.float64), want, 0, tolerance * (1 + largest))
@@ -199,7 +202,8 @@ def _scheduled_upstream(trial, random):
 
 
 def _uniformized(trial, random):
-    function = trial.transformed(uniformize)
+    function = uniform_function(trial.function)
+    function = replace(function, systems=tuple(map(uniformize, function.systems)))
     check_function(function)
     assert {uniformity(system) for system in function.systems} == {"uniform"}
     trial.assert_evaluates_alike(function)
@@ -259,4 +263,7 @@ def routes_for(trial):
     closed = (
         set() if trial.is_smooth else {"native, fast math", "nki", "linalg, and raised again", "gradient"}
     )
+    if trial.function.systems[0].is_short:
+        # Tiles and schedules are given in the indices of a system, and whole numbers tie in a maximum.
+        closed |= {route for route in ROUTES if "tiled" in route or "scheduled" in route} | {"gradient"}
     return [route for route in ROUTES if route not in closed and not (route == "nki" and "f64" in elements)]

@@ -10,7 +10,8 @@ _UNTILED = r"cannot tile .* and (no reversal or skew was found)"
 _JUSTIFIED = {
     "affine and scf, tiled": _UNTILED,
     "native, tiled or scheduled": _UNTILED,
-    "uniformized": r"cannot make the tap .* uniform: ([^,;]*)",
+    "uniformized": r"(?:the tap .* uniform:|no uniform system[^:]*:"
+    r"|(?=too complex to make|wraps round|offsets the tap)) ?([^,;]*)",
     "nki": r"(?:cannot be mapped to Trainium:|(?=has 0 elements)) ?(.*)",
     "linalg, and raised again": r"is not lowered to linalg: (.*)",
     "gradient": r"(too large for differences|no float output|no input to differentiate|too complex)",
@@ -25,7 +26,7 @@ def verdict(trial, route):
     except SureError as error:
         reason = route in _JUSTIFIED and re.search(_JUSTIFIED[route], error.diagnostic.message)
         # Only Trainium and linalg have limits that a uniform system can meet.
-        is_uniform = all(uniformity(system) == "uniform" for system in trial.function.systems)
+        is_uniform = all(not s.is_short and uniformity(s) == "uniform" for s in trial.function.systems)
         is_due = route in ("nki", "linalg, and raised again") or not is_uniform
         if not (reason and (route == "gradient" or (is_due and error.diagnostic.location))):
             raise

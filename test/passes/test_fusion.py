@@ -118,6 +118,10 @@ MATRICES = "input A[N][N], B[N][N]; local T[N][N]; output Y[N][N];"
     [
         ("T[i][j] = sum(k : A[i][k] * B[k][j]); Y[i][j] = max(0, T[i][j]);", ["contraction Y"]),
         ("T[i][j] = sum(k : A[i][k] * B[k][j]); Y[i][j] = T[i][j] + T[j][i];", ["contraction T", "map Y"]),
+        (
+            "T[i][j] = sum(k : A[i][k] * B[k][j]); Y[i][j] = T[i][j] * sum(k : B[i][k] * A[k][j]);",
+            ["contraction Y_part", "contraction Y"],
+        ),
         ("T[i][j] = exp(A[i][j]); Y[i][j] = sum(k : T[i][k] * B[k][j]);", ["map T", "contraction Y"]),
         ("T[i][j] = exp(A[i][j]); Y[i][j] = T[i][j] * T[j][i] + B[i][j];", ["map T", "map Y"]),
     ],
@@ -144,7 +148,7 @@ def test_a_reduction_down_the_columns_keeps_the_rows_from_being_tiled():
 
 
 def test_a_symbolic_size_is_costed_at_its_declared_value():
-    small, large = (fused(parse_function(NORM, {"N": n}, symbolic=["N"])) for n in (16, 2**16))
+    small, large = (fused(load_example("softmax", {"M": 4096, "N": n}, symbolic=["N"])) for n in (16, 2**16))
     assert (small.typical, large.typical) == ({"N": 16}, {"N": 2**16})
     assert small.steps[0].axes[0].size > large.steps[0].axes[0].size
 

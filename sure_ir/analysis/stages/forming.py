@@ -170,10 +170,13 @@ def _buffered_variables(system: System) -> list[str]:
         *(tapped for tapped in outputs if not tapped.issubset(plain)),
         *(sources[name] for name in sources if name not in plain),
     )
+    rank = min((len(system.variables[name][0].indices) for name in sources if name not in plain), default=0)
     buffered: set[str] = set()
     for name in reversed(plain):
         reduces = any(reductions_in(definition.body) for definition in system.variables[name])
-        if name in buffered or name not in feeding or reduces:
+        # With fewer indices than the recurrence, it has no one place in those loops.
+        is_shared = len(system.variables[name][0].indices) < rank
+        if name in buffered or name not in feeding or reduces or is_shared:
             buffered |= {name, *sources[name]}
         else:
             feeding |= sources[name]

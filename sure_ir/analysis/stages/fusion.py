@@ -15,6 +15,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 
 _BUFFERS_IN_FLIGHT = 3
+_ROWS_FOR_A_HALO = 16
 _LONGEST_GROUP = 16
 """Each stage is tried in at most so many groups, which keeps the search linear."""
 
@@ -104,13 +105,16 @@ class _Tilings:
         ]
 
     def _sizes(self) -> Iterator[list[int]]:
-        for depth, (_, whole) in enumerate(self._axes):
+        """An outer axis with a halo is taken in blocks too, or most of the work would be done again."""
+        outer: list[int] = []
+        for slicing, whole in self._axes:
             for size in (2**n for n in range((whole.size - 1).bit_length())):
-                sizes = [1] * depth + [size]
-                held = sum(self._tile_bytes(name, sizes)[0] for name in self._local)
-                is_least = depth == len(self._axes) - 1 and size <= self._model.rows
+                held = sum(self._tile_bytes(name, [*outer, size])[0] for name in self._local)
+                is_least = len(outer) == len(self._axes) - 1 and size <= self._model.rows
                 if held <= self._model.tile_bytes or is_least:
-                    yield sizes
+                    yield [*outer, size]
+            overlap = max(window.overlap for window in slicing.written.values())
+            outer.append(min(whole.size, max(1, _ROWS_FOR_A_HALO * overlap)))
 
     def _far_rate(self, name: str) -> float:
         """Between two passes over a whole buffer, a stage goes through a few others of its size."""

@@ -1,12 +1,12 @@
 """Gives a stage of its own to work that is better done ahead.
 
 That is costly work that is the same along a row, such as the `rsqrt` of a norm, and a product of inputs
-inside a recurrence, such as the projection that feeds a recurrent layer.
+that stands beside another, or inside a recurrence, like the projection that feeds a recurrent layer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import prod
 
@@ -14,7 +14,7 @@ from sure_ir.analysis.accesses import unconditional
 from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.stages.bounds import bounding_box
 from sure_ir.analysis.stages.forming import independent_stage, polyhedra_of, stays_whole, with_steps
-from sure_ir.analysis.stages.structure import independent_structure
+from sure_ir.analysis.stages.structure import contraction_roles, independent_structure
 from sure_ir.analysis.stages.workload import Workload, slots, typical_sizes
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import fresh_name, variables
@@ -24,6 +24,8 @@ from sure_ir.dialects.stage.model import Buffers, Stage, StagedProgram
 _COSTLY_SLOTS = 8
 _LEAST_REPEATS = 8
 _MOST_GROWTH = 4
+_LEAST_PRODUCT = 2**14
+"""Operations. A smaller one does not repay packing."""
 
 
 def hoist_invariants(program: StagedProgram) -> StagedProgram:
@@ -55,8 +57,15 @@ class _Hoister:
         return [*(independent_stage(self.buffers, part) for part in parts), last]
 
     def _without_parts(self, stage: Stage, definition: Definition, parts: list[Definition]) -> Definition:
+        for candidates in (_invariants, _products):
+            definition = self._without(stage, definition, candidates(definition, stage), parts)
+        return definition
+
+    def _without(
+        self, stage: Stage, definition: Definition, nodes: Iterable[ex.Expr], parts: list[Definition]
+    ) -> Definition:
         done: dict[ex.Expr, ex.Expr] = {}
-        for node in _invariants(definition) if stage.is_independent else _sums_of_inputs(definition):
+        for node in nodes:
             if (found := self._part(definition, node)) and self._pays(stage, definition, *found):
                 part, self.buffers[found[0].target] = found
                 done[node] = ex.Read(part.target, part.subscripts, type=node.type)
@@ -76,10 +85,11 @@ class _Hoister:
 
     def _pays(self, stage: Stage, owner: Definition, part: Definition, buffer: Tensor) -> bool:
         """A recurrence that keeps little, as over a table of distances, must not get a far larger buffer."""
-        points = Workload(part, self._sizes).points
+        workload = Workload(part, self._sizes)
+        points = workload.points
         if Workload(owner, self._sizes).points >= _LEAST_REPEATS * points:
             return True
-        if stage.is_independent or independent_structure(part).kind != "contraction":
+        if independent_structure(part).kind != "contraction" or workload.operations < _LEAST_PRODUCT:
             return False
         tensors = stage.system.tensors.values()
         elements = sum(prod(extent.evaluate(self._sizes) for extent in t.extents) for t in tensors)
@@ -90,27 +100,39 @@ def _open_extents(tensor: Tensor) -> int:
     return sum(not extent.is_constant for extent in tensor.extents)
 
 
-def _sums_of_inputs(definition: Definition) -> list[ex.Expr]:
-    """The reductions that every point of a recurrence evaluates, and that wait for none of its values."""
-    return [
+def _products(definition: Definition, stage: Stage) -> list[ex.Expr]:
+    """The reductions that every point evaluates and that tap nothing, but for the one that is the stage."""
+    nodes = [
         node for node in unconditional(definition.body) if isinstance(node, ex.Reduce) and not ex.taps(node)
     ]
+    if stage.is_independent:
+        nodes = [node for node in nodes if contraction_roles(definition, node)][:-1]
+    return [node for node in nodes if all(read.source not in stage.writes for read in ex.reads(node))]
 
 
-def _invariants(definition: Definition) -> Iterator[ex.Expr]:
-    """The largest parts that every point evaluates, that read something, and that cost enough."""
+def _invariants(definition: Definition, stage: Stage) -> Iterator[ex.Expr]:
+    """The largest parts that every point evaluates, that are the same along a row, and that cost enough.
+
+    A recurrence has no one row, so there they are those without a tap that lack an index of the body.
+    """
+    indices = definition.body.names.intersection(definition.indices)
     row = definition.subscripts[-1].names.intersection(definition.indices) if definition.subscripts else None
-    pending, seen = [definition.body] if row else [], set()
-    while row and pending:
+
+    def varies(node: ex.Expr) -> bool:
+        if stage.is_independent:
+            return not row or not row.isdisjoint(node.names)
+        return node.names >= indices or bool(ex.taps(node))
+
+    pending, seen = [definition.body], set()
+    while pending:
         if (node := pending.pop()) in seen:
             continue
         seen.add(node)
-        if not row.isdisjoint(node.names) or node.type == "i1":
+        if varies(node) or node.type == "i1":
             pending += node.operands if isinstance(node, ex.Apply) else ()
-        elif node is not definition.body and not node.names.isdisjoint(definition.indices):
-            sources = {read.source for read in ex.reads(node)}
+        elif node is not definition.body and not node.names.isdisjoint(indices):
             cost = sum(
                 _COSTLY_SLOTS if isinstance(part, ex.Reduce) else slots(part) for part in ex.walk(node)
             )
-            if sources and definition.target not in sources and cost >= _COSTLY_SLOTS:
+            if cost >= _COSTLY_SLOTS and all(read.source not in stage.writes for read in ex.reads(node)):
                 yield node

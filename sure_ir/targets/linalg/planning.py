@@ -190,6 +190,8 @@ class _Planner:
                 return self._padded(node, generic) or node
             if isinstance(node, ex.Reduce):
                 return self._kept(node, generic)
+            if isinstance(node, ex.Lookup):
+                return node.with_children((*map(visit, node.unconditional), node.body))
             return node.with_children(tuple(map(visit, node.children)))
 
         return visit(root)

@@ -54,7 +54,12 @@ def test_the_text_survives_both_syntaxes_and_upstream(stem):
         ("vectors = 2", "vectors = 0", CONSUMER, "illegal here: 'vectors' must be at least 1"),
         ("vectors = 2", "vectors = 2, vectors = 3", CONSUMER, "'vectors' is given twice"),
         ("lane = j", "lane = k", CONSUMER, "'k' is none of its indices"),
-        ("pointwise(lane = j, vectors = 2, rows = 1)", "packed", CONSUMER, "'packed' is illegal here"),
+        (
+            "pointwise(lane = j, vectors = 2, rows = 1, aligned = false)",
+            "packed",
+            CONSUMER,
+            "'packed' is illegal here",
+        ),
         ("by 16", "by 0", GROUP, "a size is from 1 to"),
         ("halo(0, 1)", "halo(0, 0)", NEXT, "Y[15][0] reads T[16][0], which lies outside its tile's slice"),
         ("halo(0, 1)", "halo(0, -1)", GROUP, "leaves gaps between tiles"),
