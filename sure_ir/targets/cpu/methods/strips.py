@@ -40,7 +40,7 @@ from sure_ir.targets.cpu.methods.wavefront_method import (
     shared_problems,
 )
 
-_MOST_VECTORS = 4
+_MOST_VECTORS = 8
 _LARGEST = 2**30
 _SHIFT_CYCLES = 9
 _EDGE_FACTOR = 3
@@ -74,7 +74,7 @@ class Strips(WavefrontMethod):
                 raise UnsuitableError("it is no large table whose taps all reach to one side")
             found = []
             for table in tables[:2]:
-                for size in (table.width * n for n in (1, 2, _MOST_VECTORS)):
+                for size in (table.width * n for n in (1, 2, 4, _MOST_VECTORS)):
                     cycles, target = _cycles(table, size), context.target
                     is_shared = cycles > target.enough_tasks * target.task_cycles and not table.plan.free
                     side = int(target.sweep_tile_points**0.5)
