@@ -156,7 +156,9 @@ def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int
             )
             for node, lead in steps.splits[position]:
                 early = replace(rest, body=replace(node, stops=(*node.stops, first - lead)))
-                so_far = arrays.enter_context(_computed(machine, homes, early, time - first, size))
+                so_far = arrays.enter_context(
+                    _computed(machine, homes, definitions[position], early, time - first, size)
+                )
                 rest = replace(
                     rest,
                     body=replaced(
@@ -183,10 +185,10 @@ def simplified_here(machine: Machine, definition: Definition) -> Definition:
 
 @contextmanager
 def _computed(
-    machine: Machine, homes: Homes, early: Definition, place: Affine, size: int
+    machine: Machine, homes: Homes, whole: Definition, early: Definition, place: Affine, size: int
 ) -> Iterator[ex.Read]:
     """Compute the early part of a reduction for a block, where a point is at `place`. Gives its `Read`."""
-    region = Region(machine, early.indices, early.domain)
+    region = Region(machine, whole.indices, whole.domain)
     cell, extents = [], []
     for name in early.indices:
         start, stop = enclosing(region.bounds(name))

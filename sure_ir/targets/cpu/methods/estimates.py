@@ -23,12 +23,29 @@ _LENGTH = "length%"
 
 
 class Workload:
-    """The sizes of a system's definitions, which isl is asked for once."""
+    """The sizes of a system's definitions, at the declared values of its symbolic sizes."""
 
     def __init__(self, machine: Machine, system: System) -> None:
         self.machine, self.system = machine, system
-        self._extents = {d: Region(machine, d.indices, d.domain).extents() for d in system.definitions}
+        self._sizes = dict(machine.typical)
+        self._extents = {d: self.extents_of(d.indices, d.domain) for d in system.definitions}
+        if (
+            self._sizes
+            and max(prod(own.values()) for own in self._extents.values()) < machine.target.trivial_work
+        ):
+            # Declared sizes that leave no work to speak of are samples.
+            self._sizes = {name: max(size, machine.target.usual_extent) for name, size in self._sizes.items()}
+            self._extents = {d: self.extents_of(d.indices, d.domain) for d in system.definitions}
         self._trips: dict[tuple[Definition, ex.Reduce], float] = {}
+
+    def extents_of(self, indices: Sequence[str], domain: Domain) -> dict[str, int]:
+        region = Region(
+            self.machine, indices, domain.substitute({n: Affine.of(size) for n, size in self._sizes.items()})
+        )
+        return {
+            name: region.span(name) or (1 if region.is_empty else self.machine.target.usual_extent)
+            for name in indices
+        }
 
     def extents(self, definition: Definition) -> Mapping[str, int]:
         return self._extents[definition]
@@ -50,15 +67,13 @@ class Workload:
     def trips(self, definition: Definition, node: ex.Reduce) -> float:
         """The mean number of steps, taken to be half the greatest where they vary."""
         if node.trip_count is not None or not node.bound_names <= {*definition.indices, *self.system.symbols}:
-            return trips(node)
+            return trips(node, self._sizes)
         if (definition, node) not in self._trips:
             length = Affine.of(_LENGTH)
             within = Domain.where(
                 Constraint(length), *(Constraint(b - a - 1 - length) for a in node.starts for b in node.stops)
             )
-            longest = Region(
-                self.machine, (_LENGTH, *definition.indices), definition.domain & within
-            ).extents()[_LENGTH]
+            longest = self.extents_of((_LENGTH, *definition.indices), definition.domain & within)[_LENGTH]
             self._trips[definition, node] = longest / (1 + bool(node.bound_names & set(definition.indices)))
         return self._trips[definition, node]
 

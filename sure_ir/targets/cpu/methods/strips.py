@@ -144,8 +144,7 @@ def _obstacle(plan: Wavefronts) -> str | None:
 
 def _cycles(table: Rebased, size: int) -> float:
     machine, plan, (time, lane) = table.machine, table.plan, table.plan.indices[-2:]
-    target, points = machine.target, max(count for _, count in table.weighted)
-    steady = [own for own, count in table.weighted if 5 * count > points]
+    target, (steady, points) = machine.target, table.steady
     nodes = list(ex.walk(*(own.body for own in steady)))
     shifts = len(
         {
@@ -167,11 +166,13 @@ def _cycles(table: Rebased, size: int) -> float:
         chain[node] = max((chain[child] for child in node.children), default=0) + latency(machine, node)
     vectors = max(1, size // table.width)
     registers = vectors * (len(steady) + shifts + len(cells)) + 4
-    step = max(
-        _SHIFT_CYCLES + max(chain.values()), vectors * work * max(1, registers / target.vector_registers)
+    waiting, working = (
+        _SHIFT_CYCLES + max(chain.values()),
+        vectors * work * max(1, registers / target.vector_registers),
     )
+    step = max(waiting, working) + min(waiting, working) / 4
     rows = table.extents[-1]
-    length = max(1, table.before.extents()[plan.basis.order[-1 if plan.basis.slope else 0]])
+    length = table.lengths[plan.basis.order[-1 if plan.basis.slope else 0]]
     share = min(1, 2 * size / rows + (2 * size * max(1, plan.basis.slope)) / length)
     steps = points / size * (1 + size / rows) * (1 + size / length) * (1 + (_EDGE_FACTOR - 1) * share)
     return steps * step * stream_penalty(len(crossing), size) + table.load.tensor_cycles

@@ -9,11 +9,11 @@ from typing import ClassVar, Self
 
 from sure_ir.analysis.stages.methods import UnsuitableError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, variables
 from sure_ir.dialects.model import Definition, System
 from sure_ir.targets.cpu.methods.arrays import enclosing
 from sure_ir.targets.cpu.methods.edges import copied_edges
-from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES
+from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, operations
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.suitability import analysing
 from sure_ir.targets.cpu.methods.time_tiles import (
@@ -28,6 +28,10 @@ from sure_ir.targets.cpu.methods.transfers import stride_of
 from sure_ir.targets.cpu.methods.wavefront_method import Rebased, WavefrontMethod, rebasings
 
 _LARGEST = 2**20
+_SPLIT_LOADS = 1.5
+"""Loads of neighbours straddle cache lines."""
+_GATHERED_CYCLES = 4
+"""For an element of a tensor that the lanes cross diagonally."""
 
 
 @dataclass(frozen=True)
@@ -149,22 +153,26 @@ class _Sweep:
         return Tiling(steps, sizes, max(slabs, 1 if len(sizes) == 1 else thin))
 
     def cycles(self, tiling: Tiling | None) -> float:
-        load, lane, total = self.rebased.load, self.plan.indices[-1], 0.0
-        length = tiling.sizes[0] if tiling and len(self.rebased.extents) == 2 else self.rebased.extents[-1]
-        length = min(length, self.rebased.extents[-1])
-        longest = 0.0
-        width = self.rebased.width
-        for definition, points in self.rebased.weighted:
-            each = load.vector_cycles(
-                definition, lane, width, lambda access, name: stride_of(access.indices, name)
-            )
-            cells = [definition.subscripts, *(read.indices for read in ex.reads(definition.body))]
-            diagonal = sum(stride_of(cell, lane) is None for cell in cells)
-            total += points * (each / min(width, length) + 4 * diagonal + STEP_CYCLES / length)
-            longest = max(longest, points)
+        """The definitions of a step share their loads, and hand on their values in registers."""
+        load, target, lane = self.rebased.load, self.machine.target, self.plan.indices[-1]
+        (steady, points), (_, *space), width = self.rebased.steady, self.rebased.extents, self.rebased.width
+        length = min(space[-1], tiling.sizes[0]) if tiling and len(space) == 1 else space[-1]
+        uses = {node: times for own in steady for node, times, _ in load.uses(own)}
+        accesses = {
+            node: times for node, times in uses.items() if isinstance(node, ex.Access) and lane in node.names
+        }
+        loads = sum(times for node, times in accesses.items() if node.indices != variables(self.plan.indices))
+        cells = [*(own.subscripts for own in steady), *(node.indices for node in accesses)]
+        arithmetic = sum(times * operations(node) for node, times in uses.items()) / target.arithmetic_ports
+        stores = len(steady) / target.store_ports
+        vector = max(arithmetic, _SPLIT_LOADS * loads / target.load_ports, stores) + stores / 4
+        diagonal = sum(stride_of(cell, lane) is None for cell in cells)
+        total = points * (
+            vector / min(width, length) + _GATHERED_CYCLES * diagonal + (STEP_CYCLES + vector) / length
+        )
         footprint = prod(self.rebased.extents[1:]) * self._point_bytes
         reuse = tiling.steps if tiling else 1
-        return total + load.traffic(longest * self._point_bytes / reuse, footprint) + load.tensor_cycles
+        return total + load.traffic(points * self._point_bytes / reuse, footprint) + load.tensor_cycles
 
 
 def _shares_one_set(machine: Machine, definition: Definition, name: str) -> bool:

@@ -48,20 +48,31 @@ class Rebased:
         return Region(self.machine, self.uniform.indices, union_of(self.uniform.definitions))
 
     @cached_property
+    def lengths(self) -> dict[str, int]:
+        """Along the old indices."""
+        return self.load.extents_of(self.uniform.indices, union_of(self.uniform.definitions))
+
+    @cached_property
     def extents(self) -> list[int]:
         """Of time and space."""
-        extents = Region(self.machine, self.plan.indices, union_of(self.plan.definitions)).extents()
+        extents = self.load.extents_of(self.plan.indices, union_of(self.plan.definitions))
         return [extents[name] for name in self.plan.indices[self.plan.free :]]
 
     @cached_property
     def load(self) -> Workload:
         return Workload(self.machine, self.edges.system)
 
-    @property
+    @cached_property
     def weighted(self) -> list[tuple[Definition, float]]:
         """Each definition with the number of its points."""
         pairs = zip(self.plan.definitions, self.plan.positions, strict=True)
         return [(own, self.load.points(self.edges.system.definitions[n])) for own, n in pairs]
+
+    @property
+    def steady(self) -> tuple[list[Definition], float]:
+        """The definitions that run at most points, and the number of those."""
+        points = max(count for _, count in self.weighted)
+        return [own for own, count in self.weighted if 5 * count > points], points
 
     @property
     def is_narrow(self) -> bool:
@@ -76,8 +87,10 @@ class Rebased:
 
     @property
     def has_long_diagonals(self) -> bool:
-        shortest = self.machine.target.shortest_diagonal
-        return all((self.before.span(name) or shortest) >= shortest for name in self.plan.basis.order[-2:])
+        return (
+            min(self.lengths[name] for name in self.plan.basis.order[-2:])
+            >= self.machine.target.shortest_diagonal
+        )
 
     def numbers(self, cycles: float) -> tuple[Any, ...]:
         """The fields of a `WavefrontMethod` that takes so long."""

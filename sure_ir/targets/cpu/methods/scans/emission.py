@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import groupby
 
+from sure_ir.analysis.recurrences.axes import Axis
 from sure_ir.analysis.recurrences.scans import Batch, Scan
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.scans.across import build_across
 from sure_ir.targets.cpu.methods.scans.along import build_along
 from sure_ir.targets.cpu.methods.scans.plan import ScanPlan
@@ -16,6 +18,9 @@ from sure_ir.targets.cpu.methods.scans.registers import steps_of
 from sure_ir.targets.cpu.methods.scans.scope import STEP, Middles, Scope
 from sure_ir.targets.cpu.methods.shared_loops import build_step
 from sure_ir.targets.cpu.methods.tasks import block_sizes, tasks
+
+_FEWEST_LANES = 5
+"""A strip pays if more than one lane in so many has a row."""
 
 
 def build_scans(plan: ScanPlan, task_counts: Sequence[int], chunk: int) -> None:
@@ -73,13 +78,33 @@ class _Emitter:
                 first = corner.get(span.name) or machine.greatest(region.bounds(span.name).starts)
                 count = (machine.least(span.stops) - first + loops.strip - 1) // loops.strip
                 number = stack.enter_context(machine.each("strip", [Affine()], [count]))
-                scope = scope.in_strip(axis, whole, first + number * loops.strip, loops.strip)
-            self.parts(scope, batch.parts, batch)
+                self._strip(scope, batch, axis, whole, first + number * loops.strip)
+            if loops.row is None:
+                self.parts(scope, batch.parts, batch)
+
+    def _strip(self, scope: Scope, batch: Batch, axis: Axis, rows: Range, first: Affine) -> None:
+        """A strip takes as long for one row as for all, so a last few go one by one."""
+        machine, loops = self._machine, self._plan.of(batch)
+        scope = scope.with_strip_at(first)
+
+        def together() -> None:
+            self.parts(scope.in_strip(axis, rows, first, loops.strip), batch.parts, batch)
+
+        def singly() -> None:
+            with machine.each("row", [first, *rows.starts], [first + loops.strip, *rows.stops]) as row:
+                self.parts(scope.at(axis, row, rows), batch.parts, batch)
+
+        left = [stop - first for stop in rows.stops]
+        is_short = Domain(tuple((Constraint(-count + loops.strip // _FEWEST_LANES),) for count in left))
+        if loops.style == "across" and not Region(machine, (), is_short).is_empty:
+            machine.when(is_short, singly, together)
+        else:
+            together()
 
     def _scan(self, scope: Scope, batch: Batch, scan: Scan) -> None:
         loops, held = self._plan.of(batch), self._plan.in_registers(batch, scan)
-        if loops.style == "along":
-            build_along(steps_of(scope, scan, held), loops.strip)
+        if loops.style != "points" and not scope.strip:
+            build_along(steps_of(scope, scan, held), loops.strip if loops.style == "along" else 1)
         elif loops.style == "across":
             in_strip = [name for name in held if self._plan.lifetimes[name].batch is batch]
             steps = steps_of(scope, scan, held, in_strip)

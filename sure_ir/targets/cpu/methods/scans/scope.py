@@ -52,13 +52,16 @@ class Scope:
         middles = self.middles.within(value.name, span) if span and value.name else self.middles
         return replace(self, values=(*self.values, (axis, value)), middles=middles)
 
-    def in_strip(self, axis: Axis, span: Range, first: Affine, size: int) -> Scope:
+    def with_strip_at(self, first: Affine) -> Scope:
         homes = {
             name: replace(home, cell=tuple(form.substitute({FIRST_ROW: first}) for form in home.cell))
             for name, home in self.homes.items()
         }
+        return replace(self, homes=homes)
+
+    def in_strip(self, axis: Axis, span: Range, first: Affine, size: int) -> Scope:
         strip = Range(ROW, (first,), (first + size,))
-        return replace(self.at(axis, Affine.of(ROW), span), homes=homes, strip=strip)
+        return replace(self.at(axis, Affine.of(ROW), span), strip=strip)
 
     def assignment(self, position: int, definition: Definition | None = None) -> Definition:
         """The points here of the definition at `position`, or of a changed copy of it, as an assignment."""
