@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from sure_ir.arguments import Call
+from sure_ir.diagnostics import SureError
 from sure_ir.dialects.signature import Signature
 from sure_ir.driver.isolation import isolated
 
@@ -30,7 +31,7 @@ def native(
     """`function` is asked for only if the cache has no code under `key`."""
     from sure_ir.targets.cpu import cache
     from sure_ir.targets.cpu.host import available_threads
-    from sure_ir.targets.cpu.jit import NativeFunction
+    from sure_ir.targets.cpu.jit import LookupFailure, NativeFunction
 
     count = threads or available_threads()
     key = f"{fast_math} {key}"
@@ -55,7 +56,31 @@ def native(
         compiled = isolated(partial(loadable_code, chosen, fast_math))
         cache.store(key, *compiled)
     loaded = NativeFunction(*compiled)
-    return compiled[1], lambda call: loaded(call, count)
+
+    def run(call: Call) -> None:
+        try:
+            loaded(call, count)
+        except LookupFailure as failure:
+            raise _located(function()) or failure from None
+
+    return compiled[1], run
+
+
+def _located(function: Function) -> SureError | None:
+    """The error of the lookups that have no fill, at the place of the first."""
+    from sure_ir.dialects import expressions as ex
+
+    nodes = ex.walk(*(definition.body for system in function.systems for definition in system.definitions))
+    lookups = [node for node in nodes if isinstance(node, ex.Lookup) and node.fill is None]
+    reads = [read for lookup in lookups for read in lookup.reads]
+    if not reads:
+        return None
+    names = " or ".join(dict.fromkeys(f"'{read.source}'" for read in reads))
+    return SureError(
+        f"a subscript of {names} that comes from data is out of range",
+        reads[0].location,
+        "correct the data, or declare a fill value; the reference back end gives the value of the subscript",
+    )
 
 
 def reference(function: Function) -> Run:

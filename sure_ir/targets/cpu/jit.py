@@ -43,6 +43,10 @@ def _runtime() -> dict[str, int]:
     return library.addresses
 
 
+class LookupFailure(SureError):
+    """Native code does not say which lookup it was."""
+
+
 class NativeFunction:
     """A kernel from `compile.object_code`. Any number of threads may call it at once."""
 
@@ -67,9 +71,6 @@ class NativeFunction:
                 hint="use smaller sizes",
             )
         if status == Status.OUT_OF_RANGE:
-            raise SureError(
-                f"in '{self._name}', a subscript that comes from data is out of range",
-                hint="correct the data, or declare a fill value; the reference back end names the read",
-            )
+            raise LookupFailure(f"in '{self._name}', a subscript that comes from data is out of range")
         # Python's usual handler has raised KeyboardInterrupt by now. This is for one that raises nothing.
         raise SureError(f"'{self._name}' was interrupted, and its outputs are incomplete")
