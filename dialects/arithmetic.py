@@ -10,13 +10,14 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     IntegerType,
     UnrealizedConversionCastOp,
+    UnregisteredOp,
     VectorType,
     i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from sure_ir.dialects.builtin import TYPES, element_of
+from sure_ir.dialects.builtin import TYPES, element_of, name_of
 from sure_ir.dialects.expressions import (
     COMPARISONS,
     COMPUTED,
@@ -48,6 +49,7 @@ _FLOAT_OPS: dict[str, type[Operation]] = {
     "round": math.RoundEvenOp,
     "trunc": math.TruncOp,
     "copysign": math.CopySignOp,
+    "fma": math.FmaOp,
     "pow": math.PowFOp,
     **{name: op for op in math.Math.operations if (name := op.name.removeprefix("math.")) in TRANSCENDENTALS},
 }
@@ -67,7 +69,10 @@ _INTEGER_OPS: dict[str, type[Operation]] = {
     "shru": arith.ShRUIOp,
     **_LOGICAL_OPS,
 }
-_NAMES = {op_type: name for table in (_FLOAT_OPS, _INTEGER_OPS) for name, op_type in table.items()}
+_NAMES = {op_type.name: name for table in (_FLOAT_OPS, _INTEGER_OPS) for name, op_type in table.items()}
+_UNKNOWN_TO_XDSL = {"math.erfc": "erfc", "arith.remf": "fmod"}
+_NAMES |= _UNKNOWN_TO_XDSL
+_FLOAT_OPS |= {name: UnregisteredOp.with_name(op_name) for op_name, name in _UNKNOWN_TO_XDSL.items()}
 _FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13}
 _INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5}
 _CONVERSIONS = (arith.ExtFOp, arith.TruncFOp, arith.SIToFPOp, arith.FPToSIOp, arith.ExtSIOp, arith.TruncIOp)
@@ -216,4 +221,4 @@ def _operation_name(op: Operation) -> str | None:
     if isinstance(op, arith.CmpfOp | arith.CmpiOp):
         predicates = _FLOAT_PREDICATES if isinstance(op, arith.CmpfOp) else _INTEGER_PREDICATES
         return next((name for name, code in predicates.items() if code == op.predicate.value.data), None)
-    return "select" if isinstance(op, arith.SelectOp) else _NAMES.get(type(op))
+    return "select" if isinstance(op, arith.SelectOp) else _NAMES.get(name_of(op))

@@ -18,7 +18,7 @@ COMPUTED = ("f64", "f32", "i64", "i32")
 COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin")
 TRANSCENDENTALS = (
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "cbrt", "pow"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "cbrt", "pow", "fmod"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )

@@ -19,6 +19,7 @@ from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.parser import parse_file
 from sure_ir.lang.short.elaborate import short_function
 from sure_ir.lang.values import Values, cast
+from sure_ir.lang.variable_types import variable_types
 
 
 def elaborate(
@@ -134,7 +135,8 @@ class _Elaborator:
         assigned += [
             (f.target.name, f.value) for f in faces if f.is_input and isinstance(f.target, syntax.Call)
         ]
-        variables.update(values.variable_types(assigned))
+        if not ex.is_float(self._working):
+            variables.update(variable_types(values, assigned))
         domain = Domain.where(*self._declarations.constraints(block.points.constraints, indices))
         in_equations = replace(values, tensor=partial(tensor, is_in_face=False))
         definitions = [self._equation(equation, in_equations, domain) for equation in block.equations]

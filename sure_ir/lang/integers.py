@@ -7,51 +7,15 @@ construction, where it reaches an integer or where the float might not hold it. 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from sure_ir import limits
-from sure_ir.analysis.graphs import components
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition, System, Tensor
 from sure_ir.lang.values import Literal, fractional_division, fractional_subscript
-
-_ARITHMETIC = ("add", "sub", "mul", "sum", "prod")
-_CHOICES = ("min", "max", "abs", "neg", "select")
-_EXACT_UP_TO = {"f32": 2**24, "f64": 2**53, "i32": 2**31 - 1, "i64": 2**63}
-_LONGEST_CHAIN = 2**31
-
-
-@dataclass(frozen=True)
-class _Whole:
-    """What is known of a value that is a whole number by construction, or infinite."""
-
-    bound: float = 0
-    """On its magnitude."""
-    varies: bool = False
-    """Whether an index or an integer input takes part, and not only constants."""
-    has_float: bool = False
-    """Whether a constant such as `inf` or `1e9` takes part."""
-    has_i64: bool = False
-    """Whether an i64 input takes part, so that the user has asked for arithmetic that wraps."""
-
-    def __or__(self, other: _Whole) -> _Whole:
-        return _Whole(
-            max(self.bound, other.bound),
-            self.varies or other.varies,
-            self.has_float or other.has_float,
-            self.has_i64 or other.has_i64,
-        )
-
-    @property
-    def holder(self) -> str:
-        """The narrowest type that holds it, or else the one that does most nearly."""
-        if self.has_float or (self.bound > _EXACT_UP_TO["i64"] and not self.has_i64):
-            return "f64"
-        return "i32" if self.bound <= _EXACT_UP_TO["i32"] else "i64"
+from sure_ir.lang.whole_numbers import ARITHMETIC, EXACT_UP_TO, Wholes, exact_operands, operation_of
 
 
 def keep_integers(system: System, real: str, untyped: Collection[str] = ()) -> System:
@@ -67,7 +31,7 @@ def keep_integers(system: System, real: str, untyped: Collection[str] = ()) -> S
     bodies: dict[str, list[ex.Expr]] = {t.name: _fill_of(t) for t in locals_ if t.name in untyped}
     for definition in filter(is_kept, system.definitions):
         bodies.setdefault(definition.target, []).append(definition.body)
-    wholes = _Wholes(system, bodies, is_variable)
+    wholes = Wholes(system, bodies, is_variable)
     for definition in system.definitions:
         _check_integer_operands(definition, wholes)
     retyper = _Retyper(wholes, real)
@@ -93,7 +57,7 @@ def _fill_of(tensor: Tensor) -> list[ex.Expr]:
     ]
 
 
-def _check_integer_operands(definition: Definition, wholes: _Wholes) -> None:
+def _check_integer_operands(definition: Definition, wholes: Wholes) -> None:
     def is_fractional(integer: ex.Expr) -> bool:
         is_converted = isinstance(integer, ex.Apply) and integer.op == "convert"
         return is_converted and wholes.of(integer.children[0]) is None
@@ -110,129 +74,10 @@ def _check_integer_operands(definition: Definition, wholes: _Wholes) -> None:
             raise fractional_division(definition.location)
 
 
-def _index_reach(system: System) -> int:
-    """A generous guess at the farthest index: at least 2^31 - 1, so that sizes seldom decide a type."""
-    sizes = {
-        name: limits.MAGNITUDE if value is None else abs(value) for name, value in system.parameters.items()
-    }
-    domains = [system.domain_of(definition) for definition in system.definitions]
-    domains += [
-        n.range for n in ex.walk(*(d.body for d in system.definitions)) if isinstance(n, ex.Reduction)
-    ]
-    forms = [constraint.value for domain in domains for constraint in domain.constraints()]
-    forms += [extent for tensor in system.declared.values() for extent in tensor.extents]
-    reach = 0
-    # The second round counts an index that is bounded by a multiple of another.
-    for _ in range(2):
-        reach = max((form.reach(dict.fromkeys(form.names, reach) | sizes) for form in forms), default=0)
-    return max(reach, _EXACT_UP_TO["i32"])
-
-
-def _arms(node: ex.Expr) -> tuple[ex.Expr, ...]:
-    """The operands from which a node's value is chosen or computed exactly, if it has any."""
-    if isinstance(node, ex.Lookup):
-        return node.children[1:]
-    if isinstance(node, ex.Apply):
-        return node.operands[node.op == "select" :] if node.op in _ARITHMETIC + _CHOICES else ()
-    return node.children
-
-
-def _operation(node: ex.Expr) -> str | None:
-    return (
-        node.op if isinstance(node, ex.Apply) else node.operator if isinstance(node, ex.Reduction) else None
-    )
-
-
-def _is_widened_integer(node: ex.Expr) -> bool:
-    return isinstance(node, ex.Apply) and node.op == "convert" and not ex.is_float(node.operands[0].type)
-
-
-class _Wholes:
-    """Which float values are whole. The others give None."""
-
-    def __init__(
-        self, system: System, bodies: Mapping[str, list[ex.Expr]], is_variable: Callable[[ex.Expr], bool]
-    ) -> None:
-        self._parameters, self._reach = system.parameters, _index_reach(system)
-        self.is_variable = is_variable
-        self.variables: dict[str, _Whole | None] = {}
-        self._known: dict[ex.Expr, _Whole | None] = {}
-        sources = {
-            name: [node.source for node in ex.walk(*own) if isinstance(node, ex.Access) and is_variable(node)]
-            for name, own in bodies.items()
-        }
-        for group in components(sources):
-            self._solve(group, [body for name in group for body in bodies[name]])
-
-    def _solve(self, group: list[str], bodies: list[ex.Expr]) -> None:
-        """A bound is convex in those of the taps, so no step of a chain adds more than one at either end."""
-
-        def step(assumed: _Whole | None) -> _Whole | None:
-            self.variables |= dict.fromkeys(group, assumed)
-            self._known.clear()
-            return self._join(bodies)
-
-        found, most = step(_Whole()), _EXACT_UP_TO["i64"]
-        if found and (second := step(found)) and second.bound > found.bound:
-            last = step(replace(found, bound=most))
-            assert last is not None
-            growth = max(second.bound - found.bound, last.bound - most)
-            found = replace(found, bound=found.bound + growth * _LONGEST_CHAIN)
-        step(found)
-
-    def _join(self, nodes: Sequence[ex.Expr]) -> _Whole | None:
-        parts = [part for node in nodes if (part := self.of(node))]
-        return reduce(_Whole.__or__, parts) if nodes and len(parts) == len(nodes) else None
-
-    def of(self, node: ex.Expr) -> _Whole | None:
-        if node not in self._known:
-            self._known[node] = self._find(node)
-        return self._known[node]
-
-    def _find(self, node: ex.Expr) -> _Whole | None:
-        if isinstance(node, ex.Const):
-            if isinstance(node, Literal) or not ex.is_float(node.type):
-                return _Whole(abs(node.value))
-            return _Whole(has_float=True) if math.isinf(node.value) or node.value.is_integer() else None
-        if isinstance(node, ex.IndexValue):
-            reaches = {name: max(self._reach, abs(self._parameters.get(name) or 0)) for name in node.names}
-            return _Whole(node.index.reach(reaches), varies=not node.names <= self._parameters.keys())
-        if isinstance(node, ex.Access) and self.is_variable(node):
-            return self.variables[node.source]
-        if not ex.is_float(node.type):
-            return self._integer(node)
-        if _is_widened_integer(node):
-            return self.of(node.children[0])
-        whole, op = self._join(_arms(node)), _operation(node)
-        if whole is None or op not in (*_ARITHMETIC, "neg", "abs"):
-            return whole
-        # An i32 is counted without its least value, which only a copy or a choice leaves within an i32.
-        bounds = [
-            (bound := (self.of(arm) or whole).bound) + (bound == _EXACT_UP_TO["i32"]) for arm in _arms(node)
-        ]
-        bounds += [_LONGEST_CHAIN if op == "sum" else 2**128] if isinstance(node, ex.Reduction) else []
-        return replace(whole, bound=min(sum(bounds) if op in ("add", "sub") else math.prod(bounds), 2**128))
-
-    def _integer(self, node: ex.Expr) -> _Whole:
-        """An element of a tensor, or the result of a cast, of `div` or of `mod`."""
-        if isinstance(node, ex.Apply) and node.op in ex.INTEGER_DIVISIONS:
-            numerator, divisor = (self._integer(operand) for operand in node.operands)
-            is_bounded = node.op == "mod" and divisor.bound < numerator.bound and not divisor.varies
-            return replace(divisor, varies=True) if is_bounded else numerator | replace(divisor, bound=0)
-        least, greatest = ex.integer_range(node.type)
-        if isinstance(node, ex.Apply) and node.op == "convert":
-            inner = self.of(node.operands[0])
-            if inner and not inner.has_float and inner.bound <= greatest:
-                return inner
-        if isinstance(node, ex.Const | ex.IndexValue):
-            return self.of(node) or _Whole()
-        return _Whole(max(greatest, -least - (node.type == "i32")), True, has_i64=node.type == "i64")
-
-
 class _Retyper:
     """Asking for a value as an i32 asks only for its low 32 bits."""
 
-    def __init__(self, wholes: _Wholes, real: str) -> None:
+    def __init__(self, wholes: Wholes, real: str) -> None:
         self._wholes, self._real = wholes, real
         self._types: dict[str, str] = {}
         self._asked: dict[str, set[str]] = {}
@@ -292,25 +137,32 @@ class _Retyper:
             return replace(node, type=element)
         if isinstance(node, ex.Reduction) and node.operator.startswith("arg"):
             return replace(node, term=self.value(node.term, self._compared_in(node.term, node.term)))
-        arms = _arms(node)
+        arms = exact_operands(node)
         others = node.children[: len(node.children) - len(arms)]
         children = (*(self.value(c, c.type) for c in others), *(self.value(arm, element) for arm in arms))
         if isinstance(node, ex.Apply):
             return _applied(node.op, children)
-        return replace(node, type=element).with_children(children) if children else node
+        rebuilt = replace(node, type=element).with_children(children) if children else node
+        if isinstance(node, ex.Reduction) and (element, wanted) == ("i64", "i32"):
+            # An empty reduction gives the extreme i64, whose low bits are not those of the extreme i32.
+            wide, narrow = (
+                ex.constant(ex.integer_range(e)[node.operator == "min"], element) for e in (element, wanted)
+            )
+            return ex.apply("select", ex.apply("eq", rebuilt, wide), narrow, rebuilt)
+        return rebuilt
 
     def _computed_in(self, node: ex.Expr, wanted: str) -> str:
         whole = self._wholes.of(node)
         if whole is None or not ex.is_float(node.type):
             return node.type
-        op = _operation(node)
+        op = operation_of(node)
         if whole.has_float:
             return "f64" if wanted != self._real and (whole.varies or wanted == "f64") else self._real
         if not ex.is_float(wanted):
             # The low bits of an extremum depend on the high bits of its operands.
             return whole.holder if op in ("min", "max", "abs") else wanted
         # Rounding commutes with a choice, so only arithmetic can lose more than it must.
-        is_rounded = op in _ARITHMETIC and whole.varies and whole.bound > _EXACT_UP_TO[wanted]
+        is_rounded = op in ARITHMETIC and whole.varies and whole.bound > EXACT_UP_TO[wanted]
         return whole.holder if is_rounded and whole.holder != "f64" else wanted
 
     def _conversion(self, node: ex.Apply) -> ex.Expr:
@@ -334,7 +186,7 @@ class _Retyper:
         first, second = self._wholes.of(left), self._wholes.of(right)
         if (
             not (first and second and ex.is_float(left.type))
-            or min(first.bound, second.bound) < _EXACT_UP_TO[left.type]
+            or min(first.bound, second.bound) < EXACT_UP_TO[left.type]
         ):
             return left.type
         both = first | second
@@ -355,7 +207,7 @@ def _applied(op: str, operands: tuple[ex.Expr, ...]) -> ex.Expr:
         return ex.apply(op, *operands)
     if op == "neg":
         op, operands = "sub", (ex.constant(0, element), *operands)
-    form = _affine(op, *operands) if op in _ARITHMETIC else None
+    form = _affine(op, *operands) if op in ARITHMETIC else None
     return ex.apply(op, *operands) if form is None else ex.IndexValue(form, type=element)
 
 

@@ -15,8 +15,8 @@ from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.dialects.constraints import Comparison, comparisons, spell
 from sure_ir.dialects.model import Definition, System
 from sure_ir.lang.expression_parser import COMPARISONS
+from sure_ir.lang.functions import CASTS, FUNCTIONS, REAL_FUNCTIONS
 from sure_ir.lang.lexer import ELEMENTS
-from sure_ir.lang.parameters import CASTS, FUNCTIONS, REAL_FUNCTIONS
 from sure_ir.lang.values import DIVISIONS, OPERATORS
 
 _SYMBOLS = {name: symbol for symbol, name in (OPERATORS | DIVISIONS).items()}

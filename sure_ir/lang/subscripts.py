@@ -11,7 +11,8 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
 from sure_ir.dialects.constraints import compare
 from sure_ir.lang import syntax
-from sure_ir.lang.parameters import Parameters, check_arguments, check_divisions
+from sure_ir.lang.functions import check_arguments
+from sure_ir.lang.parameters import Parameters, check_divisions
 
 EXTREMA = ("min", "max", "abs")
 _Use = Callable[[Affine], ex.Expr]

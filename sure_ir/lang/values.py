@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,8 @@ from sure_ir.dialects.constraints import compare
 from sure_ir.dialects.model import Kind, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.expression_parser import COMPARISONS
-from sure_ir.lang.parameters import CASTS, FUNCTIONS, REAL_FUNCTIONS, Parameters, check_arguments
+from sure_ir.lang.functions import CASTS, FUNCTIONS, REAL_FUNCTIONS, check_arguments
+from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.subscripts import EXTREMA, Subscripts
 
 OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
@@ -43,49 +44,6 @@ class Values:
     """The type of literals, indices and parameters. If it is a float, every integer is converted to it."""
     real: str
     """The type of fractions."""
-
-    def variable_types(self, assigned: Iterable[tuple[str, syntax.Node]]) -> dict[str, str]:
-        """The variables that are given a type wider than `working`, directly or through one another."""
-        if ex.is_float(self.working):
-            return {}
-        readers: dict[str | tuple[str], list[str]] = {}
-        for variable, value in assigned:
-            for source in self._type_sources(value):
-                readers.setdefault(source, []).append(variable)
-        types: dict[str, str] = {}
-        for element in (self.real, "i64"):
-            pending = readers.pop((element,), [])
-            while pending:
-                types.setdefault(variable := pending.pop(), element)
-                pending += readers.pop(variable, [])
-        return types
-
-    def _type_sources(self, node: syntax.Node) -> Iterator[str | tuple[str]]:
-        """The variables whose types `node` takes on, and in tuples the types that it has in any case."""
-        operands = syntax.operands(node)
-        if isinstance(node, syntax.Name) and node.text in self.parameters:
-            node = syntax.Number(node.location, self.parameters.number(node))
-        if isinstance(node, syntax.Negation) and isinstance(node.operand, syntax.Number):
-            node, operands = syntax.Number(node.location, -node.operand.value), ()
-        if isinstance(node, syntax.Number):
-            yield (self._number(node.value, node).type,)
-        elif isinstance(node, syntax.Name) and node.text not in self.indices:
-            yield (self.real,)
-        elif isinstance(node, syntax.Subscripted):
-            element = self.tensors.get(node.name, "i32")
-            yield (self.real if ex.is_float(element) else element,)
-        elif isinstance(node, syntax.Binary) and node.operator in COMPARISONS:
-            return
-        elif isinstance(node, syntax.Call):
-            if node.name in self.variables:
-                yield node.name
-            elif node.name in (*REAL_FUNCTIONS, *CASTS):
-                yield (node.name if node.name in CASTS else self.real,)
-            if node.name in self.variables or node.name not in (*EXTREMA, "select"):
-                return
-            operands = operands[node.name == "select" :]
-        for operand in operands:
-            yield from self._type_sources(operand)
 
     def of(self, node: syntax.Node, kind: Kind) -> ex.Expr:
         if isinstance(node, syntax.Number):

@@ -60,8 +60,9 @@ def operation(node: Apply) -> Callable[..., Any]:
         return lambda value: value.view(DTYPES[node.type])
     if is_elementary(node.op, node.type):
         return _as_defined(node.op)
-    if node.op in TRANSCENDENTALS:
-        function = _from_libm(node.op, len(node.operands))
+    if node.op in (*TRANSCENDENTALS, "fma"):
+        name = "fmaf" if (node.op, node.type) == ("fma", "f32") else node.op
+        function = _from_libm(name, len(node.operands))
         return lambda *operands: converted(np.asarray(function(*operands), np.float64), node.type)
     return _OPERATIONS[node.op]
 
@@ -86,7 +87,8 @@ def _as_defined(name: str) -> Callable[[Any], Any]:
 @cache
 def _from_libm(name: str, arity: int) -> Callable[..., Any]:
     """NumPy's own versions differ from libm's in the last bit, and Python's raise where libm gives inf."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_double, *[ctypes.c_double] * arity)
+    real = ctypes.c_float if name == "fmaf" else ctypes.c_double
+    prototype = ctypes.PYFUNCTYPE(real, *[real] * arity)
     return np.frompyfunc(prototype((name, ctypes.CDLL(None))), arity, 1)
 
 

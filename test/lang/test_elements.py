@@ -99,3 +99,10 @@ def test_the_data_and_the_fill_of_an_i64_are_exact():
         parse_function(print_function(function)),
     ):
         assert evaluate(copy, data_inputs(copy))["Y"].tolist() == [2**53 + 1, 2**63 - 1]
+
+
+@pytest.mark.parametrize("road", ["reference", "printed", "custom IR", "native"])
+def test_the_functions_that_xdsl_lacks(road):
+    x = np.linspace(-9, 9, 35)
+    outputs = ROADS[road](definitions("f64", ["X"], {"Y": "erfc(X[i])", "Z": "fmod(X[i], 2.5)"}), {"X": x})
+    assert_same_bits(outputs, {"Y": np.array(list(map(math.erfc, x))), "Z": np.fmod(x, 2.5)})

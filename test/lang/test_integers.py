@@ -127,3 +127,13 @@ def test_the_short_form_keeps_integers_in_its_locals_and_reductions():
         outputs = ROADS[road](function, {"X": np.array(IDS, np.int32)})
         assert outputs["Y"].tolist() == (np.maximum.accumulate(IDS) - np.arange(5)).tolist()
         assert (outputs["At"], outputs["Spread"]) == (1, 2)
+
+
+def test_a_remainder_is_as_large_as_its_divisor_allows():
+    assert results(chain("(s(i-1) - 2) mod 1000000000000", 1, "i64", 2)) == [10**12 - 3]
+    assert results(chain("(3 * s(i-1) + i) div 2", 2, "i64", 80))[0] > 1.5**80
+
+
+def test_an_empty_maximum_of_integers_is_the_least_i32():
+    function = parse_function("input i32 X[5]; output i32 Y[2]; Y[i] = max(k | k < i : X[k] - 1);")
+    assert results(function) == [-(2**31), IDS[0] - 1]

@@ -9,6 +9,7 @@ from xdsl.dialects import arith, builtin
 from xdsl.ir import Operation
 
 from sure_ir.arguments import numpy_dtype
+from sure_ir.dialects.builtin import name_of
 from sure_ir.targets.cpu.llvm.writer import I1, Function, Type, Value, constant, vector_constant
 from sure_ir.targets.cpu.translate.extrema import extremum
 from sure_ir.targets.cpu.translate.half import narrow, widen
@@ -74,7 +75,7 @@ def translate_constant(op: arith.ConstantOp) -> Value:
 
 def translate_elementwise(function: Function, op: Operation, operands: Sequence[Value]) -> Value | None:
     """The result of `op`, or None if it is not one that we know. 16-bit floats are computed in f32."""
-    dialect, _, name = op.name.partition(".")
+    dialect, _, name = name_of(op).partition(".")
     if isinstance(op, builtin.UnrealizedConversionCastOp) and len(op.inputs) == len(op.outputs) == 1:
         changes_sign_only = all(
             isinstance(element_type(v), builtin.IntegerType) for v in (*op.inputs, *op.outputs)

@@ -10,7 +10,7 @@ from sure_ir.dialects.elementary import is_elementary, written_out
 from sure_ir.targets.cpu.llvm.writer import Function, Type, Value, constant, poison
 from sure_ir.targets.cpu.translate.polynomials import FAST, THROUGH_F64, THROUGH_F64_ERROR, Polynomials
 
-LIBM_FUNCTIONS = {"powf" if name == "pow" else name: name for name in ex.TRANSCENDENTALS}
+LIBM_FUNCTIONS = {{"pow": "powf", "fmod": "remf"}.get(name, name): name for name in ex.TRANSCENDENTALS}
 _FAST = ("exp", "log", "tanh", "erf")
 _THROUGH_F64 = (*_FAST, "expm1", "log1p", "sin", "cos", "pow")
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
