@@ -14,9 +14,9 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.terms import Term
 
 _FRACTION_BITS, _BIAS = 52, 1023
-_LN2_HIGH = float.fromhex.apply("0x1.62e42fee00000p-1")
+_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
 """Short enough that its product with any exponent is exact."""
-_LN2_LOW = float.fromhex.apply("0x1.a39ef35793c76p-33")
+_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _ROUNDER = 1.5 * 2**_FRACTION_BITS
 """Adding this rounds to a whole number, which is left in the low bits."""
 
