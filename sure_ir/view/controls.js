@@ -1,6 +1,7 @@
 // The state of the page, and the controls that change it.
 
 const SWEEP_MS = 8000;
+const CYCLE_MS = 600;
 const scenes = JSON.parse(document.getElementById("scenes").textContent);
 const byId = (id) => document.getElementById(id);
 const state = {};
@@ -19,15 +20,42 @@ function totalOverVisible(series) {
   return state.scene.times.map((_, step) => shown.reduce((total, variable) => total + variable[series][step], 0));
 }
 
+// The domain counts the steps of the schedule, and the array its own cycles.
+function timeline() {
+  if (state.view === "array") {
+    const { times, firing, live } = state.array;
+    const caption = (n) => `cycle ${times[n]}: ${firing[n]} busy, ${live[n]} in transit`;
+    return { times, firing, live, caption, names: ["busy cells", "values in transit"] };
+  }
+  const { times } = state.scene;
+  const [firing, live] = ["firing", "live"].map(totalOverVisible);
+  const caption = (n) => `t = ${times[n]}: ${firing[n]} firing, ${live[n]} live`;
+  return { times, firing, live, caption, names: ["parallelism", "live values"] };
+}
+
 // Without a `camera` the scene keeps its own, wherever the last gesture left it.
 async function draw(camera) {
-  const { scene: { times }, step } = state;
-  const [firing, live] = ["firing", "live"].map(totalOverVisible);
-  byId("step").value = step;
-  byId("now").value = times.length ? `t = ${times[step]}: ${firing[step]} firing, ${live[step]} live` : "nothing to compute";
+  const series = timeline();
+  byId("step").value = state.step;
+  byId("now").value = series.times.length ? series.caption(state.step) : "nothing to compute";
   byId("tip").hidden = true;
-  await Plotly.react("chart", chartFigure(times, firing, live, step));
+  if (state.view === "array") drawArray(byId("array"), state.array, state);
+  await Plotly.react("chart", chartFigure(series, state.step));
+  if (state.view === "array" && !camera) return;
   await Plotly.react("domain", domainFigure(state.picture, state, camera ?? cameraOf(byId("domain"))));
+}
+
+function chooseView(view, camera) {
+  state.view = document.body.dataset.view = view;
+  byId("views").querySelector(`[value=${view}]`).checked = true;
+  const { figures } = view === "array" ? state.scene.array : state.scene;
+  const figure = ([name, n]) => element("div", {}, element("dt", {}, name), element("dd", {}, `${n}`));
+  byId("figures").replaceChildren(...Object.entries(figures).map(figure));
+  setPlaying(false);
+  const { times, firing } = timeline();
+  byId("step").max = Math.max(0, times.length - 1);
+  // Open on the widest wavefront, which says most about the schedule.
+  return update({ step: Math.max(0, firing.indexOf(extent(firing)[1])) }, camera);
 }
 
 function update(changes, camera) {
@@ -48,9 +76,12 @@ function steer(event) {
 function setPlaying(isPlaying) {
   clearInterval(state.timer);
   byId("play").textContent = isPlaying ? "Pause" : "Play";
-  const count = state.scene.times.length;
-  const pause = Math.max(80, Math.min(600, SWEEP_MS / count));
-  const stride = Math.ceil((count * 80) / (4 * SWEEP_MS));
+  const count = timeline().times.length;
+  const isArray = state.view === "array";
+  // The eye must be able to follow a value along a link, so an array skips no cycle.
+  const pause = isArray ? CYCLE_MS : Math.max(80, Math.min(600, SWEEP_MS / count));
+  const stride = isArray ? 1 : Math.ceil((count * 80) / (4 * SWEEP_MS));
+  state.slideMs = isPlaying ? pause : 0;
   // A redraw in the middle of a drag would snatch the camera away.
   const advance = () => state.isDragging || update({ step: state.step + stride < count ? state.step + stride : 0 });
   state.timer = isPlaying ? setInterval(advance, pause) : null;
@@ -91,17 +122,13 @@ function faceEntry({ kind, label, normal, hidden }) {
 function show(scene) {
   Object.assign(state, { scene, visible: scene.variables.map(() => true) });
   arrange([0, 1, 2]);
-  setPlaying(false);
   byId("schedule").textContent = scene.schedule;
-  const figure = ([name, n]) => element("div", {}, element("dt", {}, name), element("dd", {}, `${n}`));
-  byId("figures").replaceChildren(...Object.entries(scene.figures).map(figure));
   byId("axes-section").hidden = scene.indices.length < 4;
   byId("axes").replaceChildren(...["x", "y", "z"].map(axisControl));
   byId("variables").replaceChildren(...scene.variables.map(variableControl));
-  byId("step").max = Math.max(0, scene.times.length - 1);
-  // Open on the widest wavefront, which says most about the schedule.
-  const firing = totalOverVisible("firing");
-  return update({ step: Math.max(0, firing.indexOf(extent(firing)[1])) }, homeCamera(scene, byId("domain")));
+  byId("views").hidden = !scene.array;
+  state.array = scene.array && layOutArray(scene);
+  return chooseView(scene.array ? "array" : "domain", homeCamera(scene, byId("domain")));
 }
 
 function scrubTo(step) {
@@ -116,6 +143,7 @@ async function start() {
   byId("play").onclick = () => setPlaying(!state.timer);
   byId("step").oninput = (event) => scrubTo(Number(event.target.value));
   byId("show-faces").onchange = (event) => update({ showsFaces: event.target.checked });
+  byId("views").onchange = (event) => chooseView(event.target.value);
   byId("reset").onclick = resetView;
   byId("domain").onkeydown = steer;
   byId("domain").onpointerdown = () => (state.isDragging = true);

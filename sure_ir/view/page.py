@@ -11,7 +11,7 @@ from string import Template
 from sure_ir.diagnostics import UsageError
 from sure_ir.view.scene import Scene
 
-_SCRIPTS = ("geometry.js", "camera.js", "hover.js", "traces.js", "controls.js")
+_SCRIPTS = ("geometry.js", "camera.js", "hover.js", "traces.js", "array.js", "controls.js")
 
 
 def render_page(title: str, scenes: Sequence[Scene]) -> str:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sure_ir.analysis.arrays import FixedArray, ProcessorArray
 from sure_ir.dialects.expressions import reads
 from sure_ir.dialects.model import Definition, System
 from sure_ir.reference.figures import Timeline
+from sure_ir.view.array_scene import array_json
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Scene:
     """The schedule, in words."""
     normals: Sequence[tuple[int, ...] | None]
     """One for each input face and then for each output face."""
+    array: ProcessorArray | FixedArray | None = None
 
     def as_json(self) -> dict[str, Any]:
         figures = self.timeline.figures()
@@ -38,6 +41,7 @@ class Scene:
             },
             "times": self.timeline.steps.tolist(),
             "variables": [self._variable(name, span) for name, span in self.timeline.variables.items()],
+            "array": self.array and array_json(self.system, self.timeline, self.array),
             "faces": [
                 {
                     "kind": face.definition.kind,

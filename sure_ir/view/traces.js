@@ -157,15 +157,15 @@ function domainFigure(picture, { step, visible, showsFaces }, camera) {
   };
 }
 
-function chartFigure(times, firing, live, step) {
+function chartFigure({ times, firing, live, names }, step) {
   const mode = times.length > 60 ? "lines" : "lines+markers";
   const now = { type: "line", x0: times[step], x1: times[step], yref: "paper", y0: 0, y1: 1 };
   // Left to itself, plotly would put ticks between the integers of a short axis.
   const axis = (text, spacing) => ({ title: { text, standoff: 4 }, fixedrange: true, dtick: spacing <= 1 ? 1 : null });
   return {
     data: [
-      { type: "bar", name: "parallelism", x: times, y: firing, marker: { color: "#5b8def" } },
-      { type: "scatter", name: "live values", x: times, y: live, mode, line: { color: "#111827", width: 2 } },
+      { type: "bar", name: names[0], x: times, y: firing, marker: { color: "#5b8def" } },
+      { type: "scatter", name: names[1], x: times, y: live, mode, line: { color: "#111827", width: 2 } },
     ],
     layout: {
       font: FONT,

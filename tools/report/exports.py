@@ -36,7 +36,11 @@ def graph_file(findings: Findings) -> bytes:
 def view_file(findings: Findings) -> bytes:
     scenes = [
         Scene(
-            a.concrete, _timeline(a), f"schedule: {describe_schedule(a)}", [normal for _, normal in a.normals]
+            a.concrete,
+            _timeline(a),
+            f"schedule: {describe_schedule(a)}",
+            [normal for _, normal in a.normals],
+            a.array,
         )
         for a in findings.assessments
     ]
