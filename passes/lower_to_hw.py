@@ -46,11 +46,14 @@ class LowerToHw(MapToArray):
         )
         for op in system_ops(module):
             if has_options or design_of(op) is None:
-                projection = self.projection or _recorded_projection(op)
-                map_system(module, op, replace(self.request, projection=projection), is_fixed=True)
+                projection, size = (
+                    self.projection or _recorded(op, "projection"),
+                    self.size or _recorded(op, "size"),
+                )
+                map_system(module, op, replace(self.request, projection=projection, size=size), is_fixed=True)
 
 
-def _recorded_projection(op: SystemOp) -> tuple[int, ...] | None:
+def _recorded(op: SystemOp, key: str) -> tuple[int, ...] | None:
     report = op.attributes.get("array")
-    projection = report.data.get("projection") if isinstance(report, DictionaryAttr) else None
-    return tuple(projection.get_values()) if isinstance(projection, DenseArrayBase) else None
+    numbers = report.data.get(key) if isinstance(report, DictionaryAttr) else None
+    return tuple(numbers.get_values()) if isinstance(numbers, DenseArrayBase) else None

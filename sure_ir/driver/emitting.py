@@ -59,12 +59,12 @@ def emit_module(
     module: ModuleOp, context: Context, passes: Iterable[ModulePass], target: str, name: str | None = None
 ) -> str | bytes:
     """Run `passes`, and lower what systems remain. `name` picks one of several functions."""
-    if target == "testbench":
+    lowering = LOWERINGS[target]
+    if lowering == "lower-to-hw":
         from sure_ir.driver.hardware import design_arrays
 
-        design_arrays(module, context, passes)
+        design_arrays(module, context, passes, target)
         return EMITTERS[target](module, name)
-    lowering = LOWERINGS[target]
     for each in passes:
         # Any pass may be the one that lowers the systems, after which it would be too late.
         if lowering:
@@ -172,7 +172,7 @@ def _nki(module: ModuleOp, name: str | None) -> str:
 def _verilog(module: ModuleOp, name: str | None) -> str:
     from sure_ir.driver.hardware import emit_verilog
 
-    return emit_verilog(module)
+    return emit_verilog(module, name)
 
 
 def _testbench(module: ModuleOp, name: str | None) -> str:

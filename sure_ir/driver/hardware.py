@@ -24,7 +24,7 @@ from sure_ir.diagnostics import SureError, UsageError, suggest
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.array.design import Design
 from sure_ir.dialects.array.ops import DesignOp
-from sure_ir.dialects.array.translation import design_ops, read_design
+from sure_ir.dialects.array.translation import read_design
 from sure_ir.dialects.model import Function, System, Tensor
 from sure_ir.dialects.sure import read_function
 from sure_ir.driver.assessment import Assessment, assess_array
@@ -73,25 +73,30 @@ def explored(system: System, request: ArrayRequest, budget: int) -> list[dict[st
     return [describe(c.array) | {"tau": c.array.placement.tau, "flux": c.request.flux} for c in candidates]
 
 
-def emit_verilog(module: ModuleOp) -> str:
-    if design_ops(module):
-        run_passes([LowerToHw()], Context(), module)
-    if not (modules := [op for op in module.ops if isinstance(op, HWModuleOp)]):
-        raise SureError("there is no system, array.design or hw.module to write as Verilog")
-    return export_verilog(modules)
-
-
-def design_arrays(module: ModuleOp, context: Context, passes: Iterable[ModulePass]) -> None:
-    """Run `passes` for a test bench. It needs the systems, so `--lower-to-hw` only makes their designs."""
-    for each in [*passes, LowerToHw()]:
-        if isinstance(each, LowerToHw):
+def design_arrays(
+    module: ModuleOp, context: Context, passes: Iterable[ModulePass], target: str = "testbench"
+) -> None:
+    """A test bench needs the systems, so for one `--lower-to-hw` only makes their designs."""
+    for each in passes:
+        if target == "testbench" and isinstance(each, LowerToHw):
             each.design(module)
         else:
             run_passes([each], context, module)
 
 
+def emit_verilog(module: ModuleOp, name: str | None = None) -> str:
+    if name is not None and system_ops(module):
+        chosen = program_in(module, name)
+        designs = filter(None, map(design_of, system_ops(chosen)))
+        module = ModuleOp([op.clone() for op in (chosen, *designs)])
+    run_passes([LowerToHw()], Context(), module)
+    if not (modules := [op for op in module.ops if isinstance(op, HWModuleOp)]):
+        raise SureError("there is no system, array.design or hw.module to write as Verilog")
+    return export_verilog(modules)
+
+
 def emit_testbench(module: ModuleOp, name: str | None) -> str:
-    """For a module that has been through `design_arrays`."""
+    LowerToHw().design(module)
     function_op = program_in(module, name)
     function = read_function(function_op).specialized({})
     tensors = {name: _test_data(function, tensor) for name, tensor in function.tensors.items()}

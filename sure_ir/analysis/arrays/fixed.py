@@ -24,6 +24,8 @@ from sure_ir.diagnostics import SureError, UsageError
 from sure_ir.dialects.array.design import MOST_CELLS, Cell, Design, Link, source_of
 from sure_ir.dialects.model import System
 
+_MOST_UNASKED = 1024
+
 
 @dataclass(frozen=True)
 class FixedArray:
@@ -126,6 +128,9 @@ class ArrayDesigner:
         if size is None:
             longest = sorted(range(len(extents)), key=lambda axis: -extents[axis])[:2]
             size = [extent if axis in longest else 1 for axis, extent in enumerate(extents)]
+            if prod(size) > _MOST_UNASKED:
+                message = f"without a size this array would have {prod(size):,} cells, one for each processor"
+                raise UsageError(message, location, "give one, as in size=16,16 or --size 16,16")
         example = f"as in {','.join(['4'] * min(2, len(extents))) or 1}"
         if any(cells < 1 for cells in size):
             raise UsageError(
