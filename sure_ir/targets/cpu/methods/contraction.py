@@ -36,7 +36,7 @@ from sure_ir.targets.cpu.methods.pointwise import (
 )
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.regrouping import Sum, replaced, skipping_zeros
-from sure_ir.targets.cpu.methods.shapes import Shape
+from sure_ir.targets.cpu.methods.shapes import Shape, tiles_of
 from sure_ir.targets.cpu.methods.sizes import Estimate, estimate
 from sure_ir.targets.cpu.methods.tasks import block_numbers, number_along, tasks
 from sure_ir.targets.cpu.methods.tile_loops import TileLoops, Values, cover, spare_rows
@@ -322,15 +322,20 @@ class _Loops:
             machine.when(block.is_first, partial(build_pointwise, machine, seeding))
         kernel = replace(summing, indices=(row, COLUMN), body=sums.advanced(block, so_far))
         kernel = kernel.substitute({**values, column: self._panels.position})
-        cover(
-            machine,
-            rows,
-            self._method.rows,
-            partial(self._tiles, kernel, columns.at(values)),
-            self._spare_rows,
-        )
+        self._cover(rows, partial(self._tiles, kernel, columns.at(values)))
         finishing = replace(strip, body=replaced(task.body, product.written, sums.result(so_far)))
         machine.when(block.is_last, partial(build_pointwise, machine, finishing.substitute(values)))
+
+    def _cover(self, rows: Range, build: Callable[[Affine, int], None]) -> None:
+        machine, size = self._machine, self._method.rows
+        lengths = [stop - rows.starts[0] for stop in rows.stops]
+        if not all(length.is_constant for length in lengths):
+            cover(machine, rows, size, build, self._spare_rows)
+            return
+        first = rows.starts[0]
+        for count, height in tiles_of(max(0, min(n.constant for n in lengths)), size, evens=True):
+            cover(machine, Range(rows.name, (first,), (first + count * height,)), height, build)
+            first += count * height
 
     def _tiles(self, kernel: Definition, columns: Range, top: Affine, rows: int) -> None:
         """Some rows, times each panel of the block in which they have a point."""

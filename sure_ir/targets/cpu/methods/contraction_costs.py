@@ -111,8 +111,9 @@ class ContractionCosts:
             # Panels are padded to whole vectors.
             columns = -(-self._extents[product.column] // self.width) * self.width
             extents = {**self._extents, product.column: columns}
+            evens = self._is_turned and extents[product.row] <= self._target.strip_rows
             tile = replace(definition, body=kernel, subscripts=cell)
-            self._tiles[copies_rows] = Costs(self._machine, tile, extents, self._likely.values)
+            self._tiles[copies_rows] = Costs(self._machine, tile, extents, self._likely.values, evens)
         return self._tiles[copies_rows]
 
     def _best_tiles(self, copies_rows: bool) -> list[tuple[int, int]]:

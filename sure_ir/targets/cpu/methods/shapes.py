@@ -53,7 +53,7 @@ class _Use:
 
 
 class Costs:
-    """`values` are those of `Estimate`."""
+    """`values` are those of `Estimate`, and `evens` is for `tiles_of` the rows."""
 
     def __init__(
         self,
@@ -61,9 +61,10 @@ class Costs:
         definition: Definition,
         extents: Mapping[str, int],
         values: Mapping[str, int] | None = None,
+        evens: bool = False,
     ) -> None:
         self._machine, self._definition, self._extents = machine, definition, extents
-        self._values = values or {}
+        self._values, self._evens = values or {}, evens
         self.width = machine.lanes_for(definition.body)
         self._uses = list(self._uses_in(definition.body, 1, {}, None))
         self.reductions = [use.node for use in self._uses if isinstance(use.node, ex.Reduce)]
@@ -78,8 +79,8 @@ class Costs:
     def cycles(self, shape: Shape) -> float:
         """For the whole definition, with its data in the first cache."""
         lane, row = shape.lane_index, shape.row_index
-        columns = _tiles(-(-self._extents[lane] // self.width), shape.vectors) if lane else [(1, 1)]
-        rows = _tiles(self._extents[row], shape.rows) if row else [(1, 1)]
+        columns = tiles_of(-(-self._extents[lane] // self.width), shape.vectors) if lane else [(1, 1)]
+        rows = tiles_of(self._extents[row], shape.rows, self._evens) if row else [(1, 1)]
         total = 0.0
         for (a, vectors), (b, height) in product(columns, rows):
             if (key := (lane, vectors, row, height, shape.across)) not in self._known:
@@ -259,9 +260,17 @@ def _add(ports: Ports, count: float, *names: str) -> None:
         ports[name] += count
 
 
-def _tiles(extent: int, size: int) -> list[tuple[int, int]]:
-    """How many tiles there are of each size."""
-    return [(count, tile) for count, tile in ((extent // size, size), (1, extent % size)) if count and tile]
+def tiles_of(extent: int, size: int, evens: bool = False) -> list[tuple[int, int]]:
+    """How many tiles there are of each size.
+
+    A thin last tile waits for its own sums. `evens` lets it share the rows of some whole ones instead.
+    """
+    whole, rest = divmod(extent, size)
+    if evens and 0 < 2 * rest < size:
+        for taken in (n for n in (1, 2, 3) if n <= whole and (n * size + rest) % (n + 1) == 0):
+            tiles = [(whole - taken, size), (taken + 1, (taken * size + rest) // (taken + 1))]
+            return tiles if whole > taken else tiles[1:]
+    return [(count, tile) for count, tile in ((whole, size), (1, rest)) if count and tile]
 
 
 @lru_cache(maxsize=4096)
