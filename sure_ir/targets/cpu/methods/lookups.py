@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from xdsl.dialects import arith, builtin, cf
 from xdsl.ir import SSAValue
@@ -12,14 +11,12 @@ from xdsl.ir import SSAValue
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint
 from sure_ir.targets.cpu.methods import vectors
+from sure_ir.targets.cpu.methods.instances import Evaluator, Instance
 from sure_ir.targets.cpu.methods.vectors import LANE, lane_of, operate, spread, width_of
 from sure_ir.targets.loops.builder import INDEX, Values
 
-if TYPE_CHECKING:
-    from sure_ir.targets.cpu.methods.tile import Instance, Tile
 
-
-def look_up(tile: Tile, node: ex.Lookup, instance: Instance) -> SSAValue:
+def look_up(tile: Evaluator, node: ex.Lookup, instance: Instance) -> SSAValue:
     """A key that is out of range is replaced by 0, so that the code has no branch that depends on data."""
     machine, chain = tile.machine, _chain(node)
     width = tile.lanes.width if tile.lanes and instance.is_vector(node) else 0
@@ -57,7 +54,7 @@ def _chain(node: ex.Lookup) -> list[ex.Lookup]:
     return chain
 
 
-def _checked_key(tile: Tile, node: ex.Lookup, instance: Instance) -> tuple[SSAValue, SSAValue]:
+def _checked_key(tile: Evaluator, node: ex.Lookup, instance: Instance) -> tuple[SSAValue, SSAValue]:
     """The key, or 0 in place of one that is out of range, and whether it is in range."""
     machine, element = tile.machine, node.key.type
     key, (extent,) = tile.value(node.key, instance), instance.at((node.extent,))
@@ -71,7 +68,7 @@ def _checked_key(tile: Tile, node: ex.Lookup, instance: Instance) -> tuple[SSAVa
     return operate(machine, "select", [inside, key, zero], element, element), inside
 
 
-def _in_active_lanes(tile: Tile, holds: SSAValue) -> SSAValue:
+def _in_active_lanes(tile: Evaluator, holds: SSAValue) -> SSAValue:
     machine, lanes = tile.machine, tile.lanes
     if lanes and not lanes.is_full:
         holds = operate(
@@ -82,10 +79,10 @@ def _in_active_lanes(tile: Tile, holds: SSAValue) -> SSAValue:
     return vectors.folded(machine, "and", holds, "i1")
 
 
-def _evaluate(tile: Tile, chain: list[ex.Lookup], instance: Instance, keys: Values) -> SSAValue:
+def _evaluate(tile: Evaluator, chain: list[ex.Lookup], instance: Instance, keys: Values) -> SSAValue:
     machine, body = tile.machine, chain[-1].body
 
-    def at(place: Instance, scalars: Values, within: Tile) -> SSAValue:
+    def at(place: Instance, scalars: Values, within: Evaluator) -> SSAValue:
         forms = dict(place.forms)
         for link, key in zip(chain, scalars, strict=True):
             index = machine.once(
