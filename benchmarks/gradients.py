@@ -10,7 +10,7 @@ import sure_ir.torch
 
 _TEXT = """type f32; D = 8; T = 32;
 input X[D][T], G[D][T]; local F[D][T]; output H[D][T] fill 0;
-F[d][t] = 1 / (1 + exp(-G[d][t]));
+F[d][t] = sigmoid(G[d][t]);
 H[d][t] = F[d][t] * H[d][t-1] + (1 - F[d][t]) * tanh(X[d][t]);"""
 _SHAPES = ((256, 1024), (1024, 2048))
 

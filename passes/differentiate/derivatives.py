@@ -3,56 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
 
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.terms import Term
 
 STEPWISE = ("floor", "ceil", "round", "trunc")
 """Operations whose derivative is 0 wherever they have one."""
 
 
-@dataclass(frozen=True)
-class _Term:
-    """An expression with Python's operators, so that the rules read as they do in a table."""
-
-    expr: ex.Expr
-
-    def __call__(self, op: str, *others: _Term | float) -> _Term:
-        return _Term(ex.apply(op, self.expr, *(self.like(other).expr for other in others)))
-
-    def like(self, value: _Term | float) -> _Term:
-        return value if isinstance(value, _Term) else _Term(ex.constant(value, self.expr.type))
-
-    def unless(self, condition: _Term, other: _Term | float) -> _Term:
-        return condition("select", self.like(other), self)
-
-    def __add__(self, other: _Term | float) -> _Term:
-        return self("add", other)
-
-    def __sub__(self, other: _Term | float) -> _Term:
-        return self("sub", other)
-
-    def __rsub__(self, other: float) -> _Term:
-        return self.like(other) - self
-
-    def __mul__(self, other: _Term | float) -> _Term:
-        return self("mul", other)
-
-    def __truediv__(self, other: _Term | float) -> _Term:
-        return self("div", other)
-
-    def __neg__(self) -> _Term:
-        return self("neg")
-
-
-def _signed(g: _Term, x: _Term) -> _Term:
+def _signed(g: Term, x: Term) -> Term:
     return g.like(0).unless(x("gt", 0), g).unless(x("lt", 0), -g)
 
 
 # Each rule takes the adjoint g of the result y, then y, then the operands.
-_RULES: dict[str, tuple[Callable[..., _Term], ...]] = {
+_RULES: dict[str, tuple[Callable[..., Term], ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "mul": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
@@ -61,6 +27,8 @@ _RULES: dict[str, tuple[Callable[..., _Term], ...]] = {
         lambda g, y, a, b: (g * b * a("pow", b - 1)).unless(b("eq", 0), 0),
         lambda g, y, a, b: (g * y * a("log")).unless(a("eq", 0), 0),
     ),
+    "fma": (lambda g, y, a, b, c: g * b, lambda g, y, a, b, c: g * a, lambda g, y, a, b, c: g),
+    "fmod": (lambda g, y, a, b: g, lambda g, y, a, b: -g * (a / b)("trunc")),
     "atan2": (lambda g, y, a, b: g * b / (a * a + b * b), lambda g, y, a, b: -g * a / (a * a + b * b)),
     "copysign": (lambda g, y, a, b: _signed(g, a) * g.like(1)("copysign", b), lambda g, y, a, b: g.like(0)),
     "neg": (lambda g, y, x: -g,),
@@ -76,6 +44,7 @@ _RULES: dict[str, tuple[Callable[..., _Term], ...]] = {
     "log10": (lambda g, y, x: g / (x * math.log(10)),),
     "log1p": (lambda g, y, x: g / (x + 1),),
     "erf": (lambda g, y, x: g * (-(x * x))("exp") * (2 / math.sqrt(math.pi)),),
+    "erfc": (lambda g, y, x: g * (-(x * x))("exp") * (-2 / math.sqrt(math.pi)),),
     "sin": (lambda g, y, x: g * x("cos"),),
     "cos": (lambda g, y, x: -g * x("sin"),),
     "tan": (lambda g, y, x: g * (y * y + 1),),
@@ -91,13 +60,34 @@ _RULES: dict[str, tuple[Callable[..., _Term], ...]] = {
 }
 
 
-def operand_adjoint(node: ex.Apply, position: int, adjoint: ex.Expr, result: ex.Expr) -> ex.Expr:
-    """What an operand gets of `adjoint`. `result` is the value of `node`, or a tap on where it is kept."""
+def operand_adjoints(
+    node: ex.Apply, adjoint: ex.Expr, result: ex.Expr, active: Container[ex.Expr]
+) -> list[tuple[ex.Expr, ex.Expr]]:
+    """What each active operand gets of `adjoint`. `result` is the value of `node`, or a tap on its copy."""
+    operands = node.operands
     if node.op == "convert":
-        return ex.convert(adjoint, ex.computed_as(node.operands[0].type))
+        return [(operands[0], ex.convert(adjoint, ex.computed_as(operands[0].type)))]
     if node.op not in _RULES:
         raise SureError(f"'{node.op}' has no derivative")
-    return _RULES[node.op][position](*map(_Term, (adjoint, result, *node.operands))).expr
+    g, y, *values = map(Term, (adjoint, result, *operands))
+    shares = [
+        (x, rule(g, y, *values)) for x, rule in zip(operands, _RULES[node.op], strict=True) if x in active
+    ]
+    match logistic_term(node):
+        case ex.Apply(op="exp", operands=(exponent,)) if exponent in active:
+            # Step by step, an exponential that overflows would give 0 times inf.
+            sigmoid = y if operands[0] == y.like(1).expr else y.like(1) / values[1]
+            shares[-1] = exponent, g * y * (sigmoid - 1)
+    return [(operand, share.expr) for operand, share in shares]
+
+
+def logistic_term(node: ex.Expr) -> ex.Expr | None:
+    """The `e` of `a / (1 + e)`, which is how a sigmoid and a SiLU divide."""
+    match node:
+        case ex.Apply(op="div", operands=(_, ex.Apply(op="add", operands=(left, right)))):
+            one = ex.constant(1, node.type)
+            return right if left == one else left if right == one else None
+    return None
 
 
 def choice_of(node: ex.Apply) -> tuple[ex.Expr, ex.Expr, ex.Expr] | None:

@@ -14,6 +14,7 @@ from sure_ir.analysis.bodies import Place
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition, System
+from sure_ir.passes.differentiate.derivatives import logistic_term
 from sure_ir.passes.lifting import Lifter, is_closed
 
 _COSTLY = ("sqrt", "rsqrt", *ex.TRANSCENDENTALS)
@@ -26,10 +27,20 @@ class Kept(Lifter):
         super().__init__(system)
 
     def _add(self, definition: Definition) -> None:
+        originals: dict[ex.Expr, ex.Expr] = {}
+        first = len(self.definitions)
+
         def keep(node: ex.Expr, place: Place) -> ex.Expr:
-            is_shared = isinstance(node, ex.Apply) and node.op in _COSTLY and set(place.indices) - node.names
-            if is_closed(node) and node.names and is_shared:
-                return self._variable(definition, "kept", node, place)
+            is_costly = isinstance(node, ex.Apply) and node.op in _COSTLY
+            if (term := logistic_term(node)) in originals:
+                # A sigmoid has a rule of its own, so it is kept whole.
+                node, is_costly = (
+                    ex.rewrite(node, lambda part: originals[part] if part == term else part),
+                    True,
+                )
+            if is_costly and is_closed(node) and node.names and set(place.indices) - node.names:
+                originals[tap := self._variable(definition, "kept", node, place)] = node
+                return tap
             if not isinstance(node, ex.Reduce) or not is_closed(node) or not ex.is_float(node.type):
                 return node
             if _adds_to(node.step, node.accumulator):
@@ -40,6 +51,11 @@ class Kept(Lifter):
 
         body = Place.of(self._polyhedra, definition).rewrite(ex.rewrite(definition.body, _unnested), keep)
         self.definitions.append(replace(definition, body=body))
+        tapped = {
+            n.source for d in self.definitions[first:] for n in ex.walk(d.body) if isinstance(n, ex.Tap)
+        }
+        unused = {tap.source for tap in originals if isinstance(tap, ex.Tap)} - tapped
+        self.definitions[first:] = [d for d in self.definitions[first:] if d.target not in unused]
 
     def _extremum(self, owner: Definition, node: ex.Reduce, op: str, term: ex.Expr, place: Place) -> ex.Tap:
         """Keeps the result, and the step that gave it."""

@@ -10,7 +10,7 @@ from sure_ir.analysis.accesses import unconditional
 from sure_ir.analysis.bodies import Place
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.passes.differentiate.derivatives import STEPWISE, choice_of, operand_adjoint
+from sure_ir.passes.differentiate.derivatives import STEPWISE, choice_of, operand_adjoints
 from sure_ir.passes.differentiate.gathering import Use
 
 
@@ -86,10 +86,7 @@ def uses(
             condition, then, otherwise = choice
             shares = [(then, total.only_if(condition)), (otherwise, total.only_if(condition, False))]
         elif isinstance(node, ex.Apply):
-            shares = [
-                (operand, replace(total, value=operand_adjoint(node, n, total.value, kept.get(node, node))))
-                for n, operand in enumerate(node.operands)
-                if operand in active
-            ]
+            parts = operand_adjoints(node, total.value, kept.get(node, node), active)
+            shares = [(operand, replace(total, value=value)) for operand, value in parts]
         for operand, share in shares:
             owed.setdefault(operand, []).append(share)

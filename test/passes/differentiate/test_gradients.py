@@ -86,6 +86,19 @@ def test_ties_and_branches_that_are_not_taken(value, wanted):
     assert gradient_at(f"Y[i] = {value}", [-1, 0, 4]) == wanted
 
 
+@pytest.mark.parametrize(
+    ("definition", "output", "wanted"),
+    [
+        ("Y[i] = sigmoid(X[i])", "Y[3]", [0, 0.25, 0]),
+        ("Y[i] = X[i] / (exp(-X[i]) + 1)", "Y[3]", [0, 0.5, 1]),
+        ("Y[i][j] = j * sigmoid(X[i])", "Y[3][3]", [0, 0.75, 0]),
+        ("Y[i][j] = j / (1 + exp(X[i]))", "Y[3][3]", [0, -0.75, 0]),
+    ],
+)
+def test_a_saturated_sigmoid_has_a_slope_of_zero(definition, output, wanted):
+    assert gradient_at(definition, [-1000, 0, 1000], output) == wanted
+
+
 def test_the_first_of_equal_terms_wins():
     assert gradient_at("Y = max(i : X[i])", [1, 5, 5], "Y") == [0, 1, 0]
     assert gradient_at("Y = min(i : 2 * X[i] + 1)", [1, 1, 5], "Y") == [2, 0, 0]
@@ -113,7 +126,7 @@ def test_a_gradient_is_printed_and_read_back(name, format):
 
 @pytest.mark.parametrize("op", sorted(derivatives._RULES))
 def test_each_rule(op):
-    point = [0.4 + (op == "acosh"), -0.7][: len(derivatives._RULES[op])]
+    point = [0.4 + (op == "acosh"), -0.3, 2][: len(derivatives._RULES[op])]
 
     def value(node):
         if isinstance(node, ex.Const):
@@ -123,8 +136,9 @@ def test_each_rule(op):
     def at(*numbers):
         return ex.apply(op, *(ex.constant(number, "f64") for number in numbers))
 
-    for position, step in enumerate(1e-6 * np.eye(len(point))):
-        slope = derivatives.operand_adjoint(at(*point), position, ex.constant(3, "f64"), at(*point))
+    node = at(*point)
+    slopes = derivatives.operand_adjoints(node, ex.constant(3, "f64"), node, node.operands)
+    for (_, slope), step in zip(slopes, 1e-6 * np.eye(len(point)), strict=True):
         assert value(slope) == pytest.approx(3 * (value(at(*point + step)) - value(at(*point - step))) / 2e-6)
 
 
