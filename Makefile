@@ -1,5 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+OTHER_TABLES := overheads gradients trainium arrays models
 
 .PHONY: run test test-slow fuzz lint bench docs check-install
 
@@ -23,6 +24,7 @@ lint: .venv/.slow
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,set -e; for table in $(OTHER_TABLES); do $(BIN)/python -m benchmarks.$$table; done)
 
 docs: .venv/.core
 	$(BIN)/python docs/generate.py

@@ -18,9 +18,10 @@ from sure_ir.targets.cpu.methods.phases import in_phases
 from sure_ir.targets.cpu.methods.pointwise import Pointwise
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.regrouping import with_sums_merged
+from sure_ir.targets.cpu.methods.scatter import Scatter
 from sure_ir.targets.cpu.methods.streaming import Streamed
 
-METHODS: tuple[type[Method[Machine, Definition]], ...] = (Pointwise, Packed, Streamed, InParts)
+METHODS: tuple[type[Method[Machine, Definition]], ...] = (Pointwise, Packed, Streamed, InParts, Scatter)
 
 
 def normalised(machine: Machine, assignment: Definition) -> Definition:
