@@ -10,7 +10,7 @@ from sure_ir.analysis.stages.canonical import canonical
 from sure_ir.analysis.stages.fusion import fuse_stages
 from sure_ir.analysis.stages.legality import check_groups
 from sure_ir.analysis.stages.methods import Decision
-from sure_ir.diagnostics import Location, UsageError
+from sure_ir.diagnostics import Location, SureError, UsageError
 from sure_ir.dialects.stage.model import Stage, StagedProgram
 from sure_ir.machines.cpu import CPUS
 from sure_ir.machines.trainium import TRAINIUM_TARGETS
@@ -32,6 +32,10 @@ def is_cpu(name: str) -> bool:
 
 
 def fused(program: StagedProgram, machine: str) -> StagedProgram:
+    if not is_cpu(machine):
+        from sure_ir.targets.trainium.selection import fuse
+
+        return fuse(program, _TRAINIUM[machine])
     from sure_ir.targets.cpu.lowering import fusion_model
 
     return fuse_stages(program, fusion_model(cpu_target(machine)))
@@ -49,6 +53,10 @@ def for_machine(staged: Staged, machine: str | None, fast_math: bool) -> StagedP
 
 
 def decisions_for(program: StagedProgram) -> Decisions:
+    if program.target in _TRAINIUM:
+        from sure_ir.targets.trainium import selection
+
+        return selection.decide(program, _TRAINIUM[program.target])
     from sure_ir.targets.cpu.lowering import decide
 
     return decide(program, cpu_target(program.target or "host"))
@@ -58,12 +66,16 @@ def prove(program: StagedProgram) -> None:
     """Raise a `SureError` unless the groups, and the methods that would be taken, are right."""
     from sure_ir.targets.cpu.proofs import prove_methods
 
+    if program.target in _TRAINIUM:
+        message = f"the methods of {program.target} have no proof"
+        raise SureError(message, program.location, "check the kernel with sure-run --backend nki-sim --check")
     check_groups(program)
     prove_methods(program, cpu_target(program.target or "host"), decisions_for(program))
 
 
 def cycles_per_second(machine: str) -> float:
-    return cpu_target(machine).cycles_per_second
+    """The engines of Trainium have clocks of their own, so its decisions count nanoseconds."""
+    return cpu_target(machine).cycles_per_second if is_cpu(machine) else 1e9
 
 
 def with_choices(program: StagedProgram, decisions: Decisions) -> StagedProgram:

@@ -167,7 +167,7 @@ def _estimate(program: api.Program, sizes: Mapping[str, int], args: argparse.Nam
     # Only shapes and types count, so the arrays need no memory.
     inputs = run_tensors.readable_tensors(program.signature).values()
     arrays = [np.broadcast_to(np.zeros((), numpy_dtype(t.element)), shape_of(t, sizes)) for t in inputs]
-    source = str(emit_function(fixed, "nki", {"target": target}))
+    source = str(emit_function(fixed, "nki", {"target": target, "fast_math": args.fast_math}))
     return estimate(source, fixed.name, *arrays, target=target)
 
 

@@ -94,7 +94,7 @@ def reference(function: Function) -> Run:
     return run
 
 
-def simulated(function: Function, signature: Signature, target: str, cores: int) -> Run:
+def simulated(function: Function, signature: Signature, target: str, cores: int, fast_math: bool) -> Run:
     from sure_ir.driver.emitting import emit_function
     from sure_ir.machines.trainium import check_cores, trainium_target
     from sure_ir.nki import simulate
@@ -106,7 +106,7 @@ def simulated(function: Function, signature: Signature, target: str, cores: int)
     def source(**sizes: int) -> str:
         """An NKI kernel has fixed shapes, so each set of sizes gets its own."""
         fixed = replace(function.specialized(sizes), name="kernel")
-        return str(isolated(partial(emit_function, fixed, "nki", {"target": target})))
+        return str(isolated(partial(emit_function, fixed, "nki", {"target": target, "fast_math": fast_math})))
 
     def run(call: Call) -> None:
         arrays = [*call.inputs.values(), *(call.outputs[name] for name in signature.updated)]

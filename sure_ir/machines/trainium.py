@@ -24,6 +24,18 @@ class Tuning:
     long_axis: int = 1024  # from this length on, a lone axis is spread over the partitions
     short_fold: int = 128  # unless each point has a fold longer than this
     phases: int = 16  # the longest period for which a divided axis is taken in phases
+    twins: int = 3  # the most further sums that one epilogue takes straight from PSUM
+    window: int = 16  # a summed index that guards keep to so few values is counted from the first of them
+    short_run_bytes: int = 512  # shorter rows are loaded together, and moved apart on chip
+    broadcast_points: int = 256  # from this length on, the tensor engine spreads a row over the partitions
+    staged_taps: int = 128  # the most taps of a filter that are loaded together, and moved apart on chip
+    product_points: int = 1024  # of a tile that holds matrix products, which leaves PSUM room to alternate
+    recomputed_depth: int = 256  # a product over no more than this is computed again rather than kept
+    fused_stages: int = 16  # the longest group
+    fused_nodes: int = 400  # the largest expression that fusion may make
+    near_floor: float = 1.5  # no other method is tried for one that is within this factor of the least time
+    worth_search_ns: float = 5000.0  # nor for one that takes less than this
+    phase_ns: float = 1000.0  # what one more trip through HBM is taken to add
     vector_chain: int = 128  # the most additions into one accumulator, for accuracy
     matmul_chain: int = 512  # the same in PSUM
 

@@ -1,5 +1,6 @@
-"""From lean systems to a kernel in the `tile` dialect. `kernel.build_kernel` is the way in.
+"""From stages to a kernel in the `tile` dialect. `selection` and `kernel.build_kernel` are the ways in.
 
-`stages`, `recurrences` and `splitting` turn definitions into an ordered list of stages, as plain data.
-`vector` and `matmul` build the loops of one stage, and `evaluator` the instructions for one tile.
+`program` cuts stages into parts, which write boxes. `planner` orders, fuses and splits those, and gives each
+one of the `methods`. A method builds its loops, and `evaluator` the instructions for one tile. The cost of a
+method is that of building it: see `site` and `workload`.
 """

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.tile import instructions as isa
+from sure_ir.targets.trainium.evaluation import Evaluation, label_of
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     call,
     real,
 )
-from sure_ir.targets.trainium.regions import Place, Tile, view
-
-if TYPE_CHECKING:
-    from sure_ir.targets.trainium.evaluator import Evaluator
+from sure_ir.targets.trainium.regions import Place, Tile, allocate, view
 
 OPERATORS = {
     "add": "add",
@@ -44,31 +43,59 @@ class _Step(NamedTuple):
     reverse: bool
 
 
-def apply(evaluator: Evaluator, node: ex.Apply, dst: Place, tile: Tile) -> None:
-    builder, first = evaluator.builder, node.operands[0]
+def apply(evaluation: Evaluation, node: ex.Apply, dst: Place, tile: Tile) -> None:
+    builder, first = evaluation.builder, node.operands[0]
     if node.op == "select":
-        evaluator.compute(node.operands[2], dst)
-        chosen = view(builder, evaluator.converted(node.operands[1], dst.type.element), tile)
+        evaluation.compute(node.operands[2], dst)
+        chosen = view(builder, evaluation.converted(node.operands[1], dst.type.element), tile)
         builder.op(
             isa.CopyWhereOp,
             view(builder, dst, tile),
             chosen,
-            view(builder, evaluator.converted(first, "ui8"), tile),
+            view(builder, evaluation.converted(first, "ui8"), tile),
         )
     elif node.op == "reciprocal":
-        builder.op(isa.ReciprocalOp, view(builder, dst, tile), evaluator.operand(first, tile))
+        builder.op(isa.ReciprocalOp, view(builder, dst, tile), evaluation.operand(first, tile))
     elif node.op == "pow" or node.type == "i32":
-        operands = [evaluator.operand(operand, tile, in_sbuf=True) for operand in node.operands]
+        operands = [evaluation.operand(operand, tile, in_sbuf=True) for operand in node.operands]
         builder.op(isa.BinaryOp, view(builder, dst, tile), *operands, op=OPERATORS.get(node.op, "power"))
-    elif node.op in OPERATORS:
-        _binary(evaluator, node, dst, tile)
+    elif activation := _as_activation(evaluation, node):
+        _activate(evaluation, *activation, dst, tile)
     else:
-        data = call("add", first, real(_SQRT_LEAST)) if node.op == "sqrt" else first
-        _activate(evaluator, node.op, data, dst, tile)
+        _binary(evaluation, node, dst, tile)
 
 
-def _as_step(evaluator: Evaluator, node: ex.Apply) -> _Step | None:
-    free = evaluator.tile.using(node.names).free
+def _as_activation(evaluation: Evaluation, node: ex.Expr) -> tuple[str, ex.Expr] | None:
+    """The function and its argument, if the scalar engine is the one to compute `node`."""
+    if not isinstance(node, ex.Apply) or node.type != "f32":
+        return None
+    first = node.operands[0]
+    if node.op in isa.ACTIVATIONS:
+        return node.op, call("add", first, real(_SQRT_LEAST)) if node.op == "sqrt" else first
+    if node.op == "mul" and first == node.operands[1]:
+        return "square", first
+    # Between whole rows the vector engine is the busier, so the scalar one takes what leaves PSUM.
+    step = _as_step(evaluation, node) if evaluation.kept and node.op == "mul" else None
+    place = step and evaluation.found(step.data)
+    return ("copy", node) if place and place.type.space == "psum" else None
+
+
+def activate_and_sum(evaluation: Evaluation, term: ex.Expr, stored: ex.Expr, total: Place) -> bool:
+    """Sum the terms of a tile as the scalar engine makes them, if it does. `stored` is `term` as kept."""
+    tile = evaluation.tile
+    activation = None if term in evaluation.known else _as_activation(evaluation, term)
+    if activation is None and evaluation.kept and isinstance(term, ex.Read):
+        activation = "copy", term
+    if activation is None or not term.names.issuperset(tile.free):
+        return False
+    dst = allocate(evaluation.builder, tile, label_of(term), stored.type)
+    _activate(evaluation, *activation, dst, tile, view(evaluation.builder, total, tile.using(frozenset())))
+    evaluation.known.setdefault(stored, dst)
+    return True
+
+
+def _as_step(evaluation: Evaluation, node: ex.Apply) -> _Step | None:
+    free = evaluation.tile.using(node.names).free
     for reverse in (False, True):
         data, scalar = node.operands[::-1] if reverse else node.operands
         if isinstance(scalar, ex.Const) or (free and scalar.names.isdisjoint(free)):
@@ -76,49 +103,53 @@ def _as_step(evaluator: Evaluator, node: ex.Apply) -> _Step | None:
     return None
 
 
-def _fusable(evaluator: Evaluator, node: ex.Expr) -> _Step | None:
+def _fusable(evaluation: Evaluation, node: ex.Expr) -> _Step | None:
     """`node` as a step, if nothing else needs its value."""
-    if node in evaluator.known or node in evaluator.shared or node.type == "i32":
+    if node in evaluation.known or node in evaluation.shared or node.type == "i32":
         return None
-    return _as_step(evaluator, node) if isinstance(node, ex.Apply) and node.op in OPERATORS else None
+    return _as_step(evaluation, node) if isinstance(node, ex.Apply) and node.op in OPERATORS else None
 
 
-def _activate(evaluator: Evaluator, op: str, data: ex.Expr, dst: Place, tile: Tile) -> None:
-    builder, scale, bias = evaluator.builder, None, None
-    if (step := _fusable(evaluator, data)) and step.op in ("add", "subtract") and not step.reverse:
-        data, bias = step.data, evaluator.scalar(step.scalar if step.op == "add" else _negated(step.scalar))
-    if (step := _fusable(evaluator, data)) and step.op == "multiply":
-        data, scale = step.data, evaluator.scalar(step.scalar)
-    operands = evaluator.operand(data, tile), scale or builder.real(1), bias
-    builder.op(isa.ActivationOp, view(builder, dst, tile), *operands, op=op)
+def _activate(
+    evaluation: Evaluation, op: str, data: ex.Expr, dst: Place, tile: Tile, total: SSAValue | None = None
+) -> None:
+    builder, scale, bias = evaluation.builder, None, None
+    if op == "copy":
+        evaluation = replace(evaluation, shared=evaluation.shared - {data})
+    if (step := _fusable(evaluation, data)) and step.op in ("add", "subtract") and not step.reverse:
+        data, bias = step.data, evaluation.scalar(step.scalar if step.op == "add" else _negated(step.scalar))
+    if (step := _fusable(evaluation, data)) and step.op == "multiply":
+        data, scale = step.data, evaluation.scalar(step.scalar)
+    operands = evaluation.operand(data, tile), total, scale or builder.real(1), bias
+    builder.op(isa.ActivationSumOp if total else isa.ActivationOp, view(builder, dst, tile), *operands, op=op)
 
 
 def _negated(node: ex.Expr) -> ex.Expr:
     return real(-node.value) if isinstance(node, ex.Const) else call("mul", node, real(-1))
 
 
-def _binary(evaluator: Evaluator, node: ex.Apply, dst: Place, tile: Tile) -> None:
-    builder, op = evaluator.builder, OPERATORS[node.op]
+def _binary(evaluation: Evaluation, node: ex.Apply, dst: Place, tile: Tile) -> None:
+    builder, op = evaluation.builder, OPERATORS[node.op]
     left, right = node.operands
-    if last := _as_step(evaluator, node):
-        steps = [step, last] if (step := _fusable(evaluator, last.data)) else [last]
-        operands = [evaluator.operand(steps[0].data, tile), *(evaluator.scalar(s.scalar) for s in steps)]
+    if last := _as_step(evaluation, node):
+        steps = [step, last] if (step := _fusable(evaluation, last.data)) else [last]
+        operands = [evaluation.operand(steps[0].data, tile), *(evaluation.scalar(s.scalar) for s in steps)]
         ops = {f"op{n}": step.op for n, step in enumerate(steps)}
         flags = {f"reverse{n}": step.reverse for n, step in enumerate(steps)}
         builder.op(isa.ScalarOp, view(builder, dst, tile), *operands, result=None, **ops, **flags)
-    elif step := _fusable(evaluator, left) or _fusable(evaluator, right):
-        is_swapped = _fusable(evaluator, left) is None
-        data, other = _pair(evaluator, step.data, left if is_swapped else right, tile)
-        operands = [view(builder, dst, tile), data, evaluator.scalar(step.scalar), other]
+    elif step := _fusable(evaluation, left) or _fusable(evaluation, right):
+        is_swapped = _fusable(evaluation, left) is None
+        data, other = _pair(evaluation, step.data, left if is_swapped else right, tile)
+        operands = [view(builder, dst, tile), data, evaluation.scalar(step.scalar), other]
         reverse = is_swapped and node.op not in IDENTITIES
         builder.op(
             isa.ScalarBinaryOp, *operands, op0=step.op, reverse0=step.reverse, op1=op, reverse1=reverse
         )
     else:
-        builder.op(isa.BinaryOp, view(builder, dst, tile), *_pair(evaluator, left, right, tile), op=op)
+        builder.op(isa.BinaryOp, view(builder, dst, tile), *_pair(evaluation, left, right, tile), op=op)
 
 
-def _pair(evaluator: Evaluator, left: ex.Expr, right: ex.Expr, tile: Tile) -> tuple[SSAValue, SSAValue]:
+def _pair(evaluation: Evaluation, left: ex.Expr, right: ex.Expr, tile: Tile) -> tuple[SSAValue, SSAValue]:
     """The two inputs of an instruction, of which only one may be in PSUM."""
-    is_in_psum = evaluator.value(left).type.space == "psum"
-    return evaluator.operand(left, tile), evaluator.operand(right, tile, in_sbuf=is_in_psum)
+    is_in_psum = evaluation.value(left).type.space == "psum"
+    return evaluation.operand(left, tile), evaluation.operand(right, tile, in_sbuf=is_in_psum)

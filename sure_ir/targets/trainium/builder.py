@@ -170,8 +170,10 @@ class Builder:
     def inside(self, block: Block) -> Iterator[None]:
         outer = self._block, self._built
         self._block, self._built = block, dict(self._built)
-        yield
-        self._block, self._built = outer
+        try:
+            yield
+        finally:
+            self._block, self._built = outer
 
     @contextmanager
     def loop(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sure_ir.analysis.intervals import Ranges
 from sure_ir.analysis.vectors import primitive
@@ -13,14 +13,19 @@ from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.nodes import (
     Fold,
+    Scan,
     combined,
+    contains,
     divided,
     forms_in,
     guarded_factors,
+    outermost_folds,
     real,
+    renamed,
     slides,
     streams,
 )
+from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.regions import COLUMN, LANE
 
 NO_CHANNEL = "one.channel"
@@ -78,6 +83,8 @@ class Contraction:
     """The summed axis that lies along the partitions."""
     taps: tuple[str, ...]
     """The other summed axes."""
+    twins: tuple[Contraction, ...] = ()
+    """Other sums of the same shape that the epilogue needs, as a gated layer does."""
 
     @property
     def moving_axes(self) -> tuple[str, ...]:
@@ -100,11 +107,34 @@ class Contraction:
         return Window(axis, tap, *ratios.pop()) if len(ratios) == 1 else None
 
 
-def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) -> Contraction | None:
+def contractions_in(part: Part) -> Iterator[Contraction]:
+    """The ways for the tensor engine to take a sum, with the rest of the body as its epilogue. Best first."""
+    folds = [fold for fold in outermost_folds(part.body) if fold.names >= part.axes.keys()]
+    for fold in [] if contains(part.body, Scan) else folds:
+        ways = list(recognise(fold, part.axes, part.stepwise))
+        for way in ways:
+            twins = (_twin(way, other, part) for other in folds if other != fold)
+            yield replace(way, twins=tuple(filter(None, twins))[: TUNING.twins])
+        if ways:
+            return
+
+
+def _twin(first: Contraction, fold: Fold, part: Part) -> Contraction | None:
+    if [*fold.extents.values()] != [*first.fold.extents.values()] or not fold.names.isdisjoint(
+        first.fold.extents
+    ):
+        return None
+    for way in recognise(renamed(fold, list(first.fold.extents)), part.axes, part.stepwise):
+        if replace(way, fold=first.fold, stationary=first.stationary, moving=first.moving) == first:
+            return replace(way, fold=fold) if way.windows() == first.windows() else None
+    return None
+
+
+def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) -> Iterator[Contraction]:
     """`axes` are those of the result, with the contiguous one last. Those in `stepwise` stay loops."""
     guards, factors = guarded_factors(fold.term)
     if fold.op != "add" or len(factors) < 2:
-        return None
+        return
     stepwise |= divided(forms_in(fold))
     extents = {name: len(values) for name, values in axes.items()} | fold.extents
     extents |= dict.fromkeys((LANE, COLUMN, NO_CHANNEL), 1)
@@ -127,7 +157,7 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
         ):
             continue
         rows = next((axis for axis in reversed(others) if axis in usable and axis not in used), None)
-        return Contraction(
+        yield Contraction(
             fold,
             ex.choose(where(own), combined("mul", stationary), real(0)),
             ex.choose(where(g for g in guards if lanes not in g.names), combined("mul", moving), real(0)),
@@ -141,7 +171,6 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
             channels,
             tuple(axis for axis in fold.extents if axis != channels),
         )
-    return None
 
 
 def _pairings(axes: list[str], extents: dict[str, int]) -> Iterator[tuple[str, str]]:

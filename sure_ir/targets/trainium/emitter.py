@@ -59,9 +59,7 @@ def _check_length(kernel: func.FuncOp) -> None:
     target = target_of(kernel)
     # A sample is enough to pass the many kernels that are far from the limit.
     for sample, limit in ((4096, target.instructions_max // 4), (2**21, target.instructions_max)):
-        counts = {
-            op: work.instructions for op, work in workloads(kernel.body.block, target, 1, sample).items()
-        }
+        counts = {op: work.instructions for op, work in workloads(kernel.body.block, target, sample).items()}
         if (total := round(sum(counts.values()))) <= limit:
             return
         if total > 4 * target.instructions_max:

@@ -2,88 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.tile import instructions as isa
-from sure_ir.targets.trainium import arithmetic, reductions, transfers
-from sure_ir.targets.trainium.builder import Builder
-from sure_ir.targets.trainium.footprint import narrowest
+from sure_ir.dialects.tile.base import FLOATS
+from sure_ir.machines.trainium import TUNING
+from sure_ir.targets.trainium import arithmetic, products, reductions, scanning, transfers
+from sure_ir.targets.trainium.evaluation import Evaluation, label_of
 from sure_ir.targets.trainium.guards import inequalities, where
-from sure_ir.targets.trainium.nodes import (
-    Fold,
-    contains,
-)
-from sure_ir.targets.trainium.regions import Place, Tile, allocate, view
-from sure_ir.targets.trainium.transfers import Memory
-
-_LABELS = {"add": "total", "sub": "difference", "mul": "product", "min": "least", "max": "greatest"}
+from sure_ir.targets.trainium.nodes import Fold, Scan
+from sure_ir.targets.trainium.regions import LANE, Place, Span, Tile, allocate, cut, offsets, view
 
 
-@dataclass
-class Evaluator:
-    builder: Builder
-    memories: Mapping[str, Memory]
-    tile: Tile
-    room: int
-    """The most points that a partition may hold, once folds have added their axes to the tile."""
-    shared: frozenset[ex.Expr] = frozenset()
-    known: dict[ex.Expr, Place] = field(default_factory=dict)
-
-    def within(self, tile: Tile | None = None) -> Evaluator:
-        """For a nested block, whose values end with it."""
-        return replace(self, tile=tile or self.tile, known=dict(self.known))
-
-    def hoist(self, root: ex.Expr, skipped: ex.Expr | None = None) -> None:
-        """Compute now the parts of `root` that use only the indices of this tile."""
-        seen, pending = {skipped}, [] if root == skipped else [*reversed(root.children)]
-        while pending:
-            node = pending.pop()
-            if node not in seen and not isinstance(node, ex.Const):
-                seen.add(node)
-                if node.names <= self.tile.spans.keys() and not contains(node, Fold, ex.Reduce):
-                    self.value(node)
-                else:
-                    pending.extend(reversed(node.children))
+class Evaluator(Evaluation):
+    def _at_hand(self, node: ex.Expr) -> Place | None:
+        """Where `node` is, if it is on chip or has a place of its own in PSUM."""
+        if (place := self.found(node)) is None and (
+            product := products.product_of(node, self.tile.axes[0], self.kept)
+        ):
+            place = products.evaluate(self, product)
+            self.known |= {node: place} if place else {}
+        return place
 
     def value(self, node: ex.Expr) -> Place:
-        """Where `node` is on chip. It is kept only along the axes that it varies with."""
-        if node not in self.known:
+        if not self._at_hand(node):
             tile = self.tile.using(node.names)
-            element = (
-                narrowest(node, self.memories) if tile.free or not isinstance(node, ex.Read) else node.type
-            )
+            element = self.element_of(node) if tile.free or not isinstance(node, ex.Read) else node.type
             if isinstance(node, ex.Read):
                 # In the order of its source, since engines mind strides far less than DMA does.
                 source = self.memories[node.source].place(node.indices)
                 tile = tile.along(
                     tile.axes[0], *sorted(tile.free, key=lambda axis: -abs(source.stride(axis)))
                 )
-            place = allocate(self.builder, tile, _label(node), element)
+            place = allocate(self.builder, tile, label_of(node), element)
             self.compute(node, place)
             self.known[node] = place
         return self.known[node]
 
-    def result(self, node: ex.Expr, label: str, element: str) -> Place:
-        """`node` in a form that DMA can take: in SBUF, of that type, and with every axis of the tile."""
-        place = self.known.get(node)
-        if (
-            place is None
-            or (place.type.space, place.type.element) != ("sbuf", element)
-            or not place.names.issuperset(self.tile.free)
-        ):
-            place = allocate(self.builder, self.tile, label, element)
-            self.compute(node, place)
-        return place
-
     def compute(self, node: ex.Expr, dst: Place) -> None:
-        """Write `node` to `dst`, which is in SBUF and has every axis that `node` varies with."""
         builder, tile = self.builder, self.tile.using(dst.names)
-        if node in self.known:
+        if self._at_hand(node):
             self._copy(dst, self.known[node], tile)
         elif node.type == "i32" != dst.type.element:
             self._copy(dst, self.value(node), tile)
@@ -105,30 +68,12 @@ class Evaluator:
         elif dst.type.element != node.type:
             self._copy(dst, self.value(node), tile)
         elif isinstance(node, Fold):
-            reductions.fold(self, node, dst, tile)
+            reductions.take_folds(self, {node: dst}, tile)
+        elif isinstance(node, Scan):
+            scanning.compute(self, node, dst, tile)
         else:
             assert isinstance(node, ex.Reduce)
             reductions.in_order(self, node, dst, tile)
-
-    def operand(self, node: ex.Expr, tile: Tile, in_sbuf: bool = False) -> SSAValue:
-        place = self.value(node)
-        if in_sbuf and place.type.space == "psum":
-            place = self.known[node] = self.converted(node, "f32")
-        return view(self.builder, place, tile)
-
-    def scalar(self, node: ex.Expr) -> SSAValue:
-        """A constant, or a column of f32."""
-        if isinstance(node, ex.Const):
-            return self.builder.real(node.value)
-        return view(self.builder, self.converted(node, "f32"), self.tile.using(frozenset()))
-
-    def converted(self, node: ex.Expr, element: str) -> Place:
-        """`node` in SBUF, with that element type."""
-        place = self.value(node)
-        if (place.type.space, place.type.element) != ("sbuf", element):
-            place = allocate(self.builder, self.tile.using(node.names), _label(node), element)
-            self.compute(node, place)
-        return place
 
     def _copy(self, dst: Place, src: Place, tile: Tile) -> None:
         builder = self.builder
@@ -143,9 +88,34 @@ class Evaluator:
         self, read: ex.Read, dst: Place, tile: Tile, guards: Sequence[Affine] = (), rest: float = 0
     ) -> None:
         memory = self.memories[read.source]
-        transfers.load(
-            self.builder, dst, memory.place(read.indices), tile, [*guards, *memory.limits(read.indices)], rest
+        src, guards = memory.place(read.indices), [*guards, *memory.limits(read.indices)]
+        is_row = len(tile.free) == 1 and not any(
+            tile.axes[0] in form.names for form in (*read.indices, *guards)
         )
+        is_long = tile.free_size >= TUNING.broadcast_points and tile.spans[tile.axes[0]].size > 1
+        if self.kept and is_row and is_long and memory.element in FLOATS and dst.type.element in FLOATS:
+            line = tile.with_spans({LANE: Span.over(range(1))}).along(LANE, *tile.free)
+            row = allocate(self.builder, line, f"{read.source}_row", memory.element)
+            transfers.load(self.builder, row, src, line, guards, rest)
+            self._broadcast(dst, row, line, tile)
+        else:
+            transfers.load(self.builder, dst, src, tile, guards, rest)
+
+    def _broadcast(self, dst: Place, row: Place, line: Tile, tile: Tile) -> None:
+        """As a column of ones times the row, which spares DMA a copy for each partition."""
+        builder, (lanes, axis) = self.builder, tile.axes
+        across = replace(line, axes=(LANE, lanes))
+        ones = allocate(builder, across, "ones", row.type.element)
+        transfers.fill(builder, ones, across, 1)
+        with cut(builder, axis, tile.spans[axis], builder.target.moving_max, f"{axis}1") as span:
+            piece = tile.with_spans({axis: span})
+            spread = Place(
+                builder.alloc("spread", "psum", (tile.spans[lanes].size, span.size), "f32"),
+                offsets(piece, tile.axes),
+            )
+            operands = view(builder, ones, across), view(builder, row, line.with_spans({axis: span}))
+            builder.op(isa.MatmulOp, view(builder, spread, piece), *operands, builder.truth(Domain(())))
+            self._copy(dst, spread, piece)
 
     def _position(self, form: Affine, tile: Tile) -> tuple[list[SSAValue], list[int]]:
         """The operands and steps with which an iota or a mask finds `form`."""
@@ -168,7 +138,8 @@ class Evaluator:
         guards = inequalities(condition.pieces[0])
         is_masked = len(condition.pieces) == 1 and isinstance(node.otherwise, ex.Const)
         rest = node.otherwise.value if isinstance(node.otherwise, ex.Const) else 0
-        if is_masked and isinstance(node.then, ex.Read) and all(len(tile.moving(g)) < 2 for g in guards):
+        is_upright = all(len(tile.moving(guard)) < 2 for guard in guards)
+        if is_masked and is_upright and isinstance(node.then, ex.Read) and not self.found(node.then):
             self._load(node.then, dst, tile, guards, rest)
         elif (is_masked and node.type != "i32") or not any(
             tile.moving(c.value) for c in condition.constraints()
@@ -190,13 +161,3 @@ class Evaluator:
                     builder.op(
                         isa.CopyWhereOp, view(builder, dst, tile), chosen, view(builder, predicate, tile)
                     )
-
-
-def _label(node: ex.Expr) -> str:
-    if isinstance(node, ex.Read):
-        return f"{node.source}_tile"
-    if isinstance(node, ex.Apply | Fold):
-        return _LABELS.get(node.op, f"{node.op}_tile")
-    if isinstance(node, ex.If):
-        return _label(node.then)
-    return "position" if isinstance(node, ex.IndexValue) else "values"

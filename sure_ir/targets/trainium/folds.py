@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
 from sure_ir.analysis.intervals import Ranges, interval
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
-from sure_ir.targets.trainium.guards import solved_for, undecided
+from sure_ir.machines.trainium import TUNING
+from sure_ir.targets.trainium.guards import narrow_windows, period_of, solved_for, undecided, where
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     Fold,
+    Scan,
+    bound_by,
     call,
     combined,
     contains,
+    divided,
     flattened,
-    guarded,
+    forms_in,
     guarded_factors,
+    operands_of,
     real,
+    scan_axes,
 )
 
 
@@ -92,29 +100,106 @@ def _split(step: ex.Expr, so_far: ex.Accumulator) -> tuple[str, ex.Expr] | None:
     return (op, combined(op, [earlier[1], added])) if earlier and earlier[0] == op else None
 
 
+def refolded(root: ex.Expr, ranges: Ranges) -> ex.Expr:
+    """With what substitution has made possible: fewer conditions, shorter folds, factors moved out."""
+
+    @cache
+    def visit(node: ex.Expr) -> ex.Expr:
+        if isinstance(node, Fold):
+            axes = bound_by(node)
+            fold = replace(node, term=refolded(node.term, {**ranges, **axes}))
+            return _fold(node.op, axes, where(fold.guards), fold.bare_term, ranges)
+        if isinstance(node, ex.Reduce):
+            return node.with_children((visit(node.seed), refolded(node.step, {**ranges, **bound_by(node)})))
+        if isinstance(node, ex.If):
+            return ex.choose(undecided(node.condition, ranges), *map(visit, node.children))
+        return node.with_children(tuple(map(visit, node.children)))
+
+    return visit(root)
+
+
 def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges: Ranges) -> ex.Expr:
     identity = real(IDENTITIES[op])
-    outside: list[ex.Expr] = []
-    if op == "add":
-        factors = flattened("mul", term)
-        outside = [factor for factor in factors if factor.names.isdisjoint(axes)]
-        term = combined("mul", [factor for factor in factors if factor not in outside])
+    outside, term = _without_constant_factors(op, axes, term)
     inner = term.then if isinstance(term, ex.If) and term.otherwise == identity else term
-    if isinstance(inner, Fold) and inner.op == op:
-        axes |= {name: range(extent) for name, extent in inner.axes}
+    if isinstance(inner, Fold) and inner.op == op and inner.extents.keys().isdisjoint(axes):
+        axes = axes | bound_by(inner)
         term = inner.term if inner is term else term.with_children((inner.term, identity))
     term = ex.choose(taken, term, identity)
-    guards = guarded_factors(term)[0] if op == "add" else guarded(term, identity.value)[0]
-    for name in axes:
+    if term == identity:
+        return identity
+    guards = Fold(op, (), term, type="f32").guards
+    if not contains(term, Scan) and (
+        restated := _in_phases(op, axes, term, ranges) or _along_window(op, axes, guards, term, ranges)
+    ):
+        return combined("mul", [*outside, restated])
+    axes = dict(axes)
+    scanned = scan_axes(term)
+    for name in [name for name in axes if name not in scanned]:
         axes[name] = _narrowed(name, guards, {**ranges, **axes})
         if not axes[name]:
             return identity
-    term = ex.substitute(term, {name: _from_zero(name, values, term) for name, values in axes.items()})
+    term = ex.substitute(term, {name: _from_zero(name, axes[name], term) for name in axes.keys() - scanned})
     kept = {name: range(len(values)) for name, values in axes.items() if len(values) > 1}
     if not contains(term, Fold, ex.Reduce):
         term = with_folds(term, {**ranges, **kept})
     extents = tuple((name, len(values)) for name, values in kept.items())
     return combined("mul", [*outside, Fold(op, extents, term, type="f32") if kept else term])
+
+
+def _without_constant_factors(op: str, axes: Ranges, term: ex.Expr) -> tuple[list[ex.Expr], ex.Expr]:
+    """The factors that may be applied to the result instead, and the term without them."""
+    factors, outside = flattened("mul", term), []
+    if op == "add":
+        for position, factor in enumerate(factors):
+            # bf16 has the exponents of f32, so rounding before a factor is as good as rounding after it.
+            if factor.type == "bf16" and len(factors) > 1 and (rounded := operands_of("convert", factor)):
+                inner, rest = _without_constant_factors(op, axes, rounded[0])
+                if inner and not rest.names.isdisjoint(axes):
+                    outside, factors[position] = outside + inner, factor.with_children((rest,))
+        moves = [factor.names.isdisjoint(axes) for factor in factors]
+    else:
+        moves = [op != "mul" and isinstance(f, ex.Const) and 0 < f.value < math.inf for f in factors]
+    if not outside and not any(moves):
+        return [], term
+    outside += [factor for factor, does in zip(factors, moves, strict=True) if does]
+    return outside, combined("mul", [factor for factor, does in zip(factors, moves, strict=True) if not does])
+
+
+def _in_phases(op: str, axes: dict[str, range], term: ex.Expr, ranges: Ranges) -> ex.Expr | None:
+    """A fold for each phase of an axis that a condition divides, as when every other tap meets a zero."""
+    conditions = [c.value for n in ex.walk(term) if isinstance(n, ex.If) for c in n.condition.constraints()]
+    for name, values in axes.items():
+        period = period_of(name, conditions)
+        if not 1 < period <= TUNING.phases:
+            continue
+        terms = [ex.substitute(term, {name: Affine.of(name) * period + start}) for start in values[:period]]
+        rest = divided(forms_in(*terms))
+        if name not in rest and rest <= axes.keys():
+            own = (axes | {name: range(len(values[n::period]))} for n in range(period))
+            return combined(op, (_fold(op, a, Domain(), t, ranges) for a, t in zip(own, terms, strict=False)))
+    return None
+
+
+def _along_window(
+    op: str, axes: dict[str, range], guards: list[Affine], term: ex.Expr, ranges: Ranges
+) -> ex.Expr | None:
+    """With an axis that the guards keep near some other index counted from there."""
+    for name in sorted(axes, key=lambda name: -len(axes[name])):
+        for guard, width in narrow_windows(guards):
+            if (
+                guard.coefficient(name) == 1
+                and guard.is_linear
+                and len(guard.terms) > 1
+                and width < len(axes[name])
+            ):
+                position = Affine.of(name) * 2 - guard
+                inner = axes | {name: range(width)}
+                inside = undecided(
+                    where([position - axes[name].start, -position + axes[name][-1]]), {**ranges, **inner}
+                )
+                return _fold(op, inner, inside, ex.substitute(term, {name: position}), ranges)
+    return None
 
 
 def _narrowed(name: str, guards: list[Affine], ranges: Ranges) -> range:
@@ -137,3 +222,26 @@ def _from_zero(name: str, values: range, term: ex.Expr) -> Affine:
     steps = [index.coefficient(name) for read in ex.reads(term) for index in read.indices]
     backward = sum(step < 0 for step in steps) > sum(step > 0 for step in steps)
     return -Affine.of(name) + values[-1] if backward else Affine.of(name) + values.start
+
+
+def with_16_bit_products(root: ex.Expr, elements: Mapping[str, str], given: Collection[str]) -> ex.Expr:
+    """Rounds the computed operands of matrix products to bf16. Those `given` as inputs keep their type."""
+
+    def narrowed(side: ex.Expr) -> ex.Expr | None:
+        if side.type == "bf16" or (isinstance(side, ex.Read) and elements[side.source] == "bf16"):
+            return side
+        is_given = isinstance(side, ex.Read) and side.source in given
+        return None if is_given else ex.Apply("convert", (side,), type="bf16")
+
+    def rounded(node: ex.Expr) -> ex.Expr:
+        if not isinstance(node, Fold) or node.op != "add":
+            return node
+        guards, factors = guarded_factors(node.term)
+        for position in reversed(range(len(factors))):
+            one, other = combined("mul", factors[:position] + factors[position + 1 :]), factors[position]
+            is_product = (one.names - other.names) & node.names and (other.names - one.names) & node.names
+            if is_product and (left := narrowed(one)) and (right := narrowed(other)):
+                return replace(node, term=ex.choose(where(guards), call("mul", left, right), real(0)))
+        return node
+
+    return ex.rewrite(root, rounded)

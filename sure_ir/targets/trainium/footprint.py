@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.tile.base import FLOATS
 from sure_ir.machines.trainium import TUNING
-from sure_ir.targets.trainium.nodes import real
+from sure_ir.targets.trainium.nodes import Scan, real
 from sure_ir.targets.trainium.transfers import Memory
 
 
@@ -18,6 +18,8 @@ def bytes_per_point(root: ex.Expr) -> int:
         if isinstance(node, ex.Read):
             strided = any(abs(factor) > 1 for index in node.indices[-1:] for _, factor in index.terms)
             return 2 + TUNING.dense_stride * strided
+        if isinstance(node, Scan):
+            return 6 if node.is_backward else 1
         return 3 if isinstance(node, ex.If) else 1 if isinstance(node, ex.Const) else 2
 
     return 4 * sum(map(tiles, ex.walk(root)))

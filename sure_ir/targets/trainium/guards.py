@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import lcm
 
 from sure_ir.analysis.intervals import Ranges, interval
 from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
+from sure_ir.machines.trainium import TUNING
 
 
 def ceil_div(numerator: int, divisor: int) -> int:
@@ -41,3 +43,17 @@ def solved_for(form: Affine, name: str) -> tuple[bool, Affine]:
     factor = form.coefficient(name)
     rest = form - Affine.of(name) * factor
     return (True, (-rest + (factor - 1)) // factor) if factor > 0 else (False, rest // -factor + 1)
+
+
+def period_of(axis: str, forms: Iterable[Affine]) -> int:
+    """After how many steps of `axis` all the divisions that it takes part in repeat."""
+    return lcm(*(d.divisor for form in forms for d in form.divisions if axis in d.numerator.names))
+
+
+def narrow_windows(guards: Iterable[Affine]) -> list[tuple[Affine, int]]:
+    """The inequalities that another one keeps to a few values, each with how many."""
+    tight = [Constraint(guard).tightened().value for guard in guards]
+    widths = ((guard, guard + other) for guard in tight for other in tight)
+    return [
+        (guard, w.constant + 1) for guard, w in widths if w.is_constant and 0 <= w.constant < TUNING.window
+    ]

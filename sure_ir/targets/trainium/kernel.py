@@ -2,47 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects import builtin, func
 from xdsl.ir import Block, Region
 
 from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.builtin import location_attr, named, strings
-from sure_ir.dialects.model import Function
+from sure_ir.dialects.signature import Signature
+from sure_ir.dialects.stage.model import StagedProgram
 from sure_ir.dialects.tile import INPUTS, TARGET, RefType, memory
 from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.targets.trainium.builder import Builder, remove_unused
-from sure_ir.targets.trainium.contractions import Contraction
 from sure_ir.targets.trainium.guards import where
-from sure_ir.targets.trainium.matmul import build_matmul_stage
-from sure_ir.targets.trainium.parts import Part
-from sure_ir.targets.trainium.program import Buffer, tile_program
-from sure_ir.targets.trainium.recurrences import Step, Sweep, parts_in
-from sure_ir.targets.trainium.regions import Span, Tile, cut
-from sure_ir.targets.trainium.splitting import contraction_in
+from sure_ir.targets.trainium.methods import spelled
+from sure_ir.targets.trainium.parts import Buffer, Part
+from sure_ir.targets.trainium.planner import Loop, Planner, Task, tasks_in
+from sure_ir.targets.trainium.program import tile_element
+from sure_ir.targets.trainium.regions import Span, cut
+from sure_ir.targets.trainium.site import Site
 from sure_ir.targets.trainium.transfers import Memory
-from sure_ir.targets.trainium.vector import build_vector_stage
 
 
-def build_kernel(function: Function, target: TrainiumTarget) -> func.FuncOp:
-    """`function` must be lean, and write each tensor once. The kernel returns its outputs."""
-    steps, buffers = tile_program(function, target)
-    block = Block(arg_types=[_type(buffers[name]) for name in function.inputs])
+def build_kernel(program: StagedProgram, signature: Signature, target: TrainiumTarget) -> func.FuncOp:
+    """The kernel takes the inputs, then what the updated outputs start from, and returns the outputs."""
+    planner = Planner(program, target)
+    storage = planner.storage
+    for tensor in signature.tensors:
+        shape = tuple(extent.constant for extent in tensor.extents)
+        storage.buffers.setdefault(
+            tensor.name, Buffer(tile_element(tensor.element), tuple(map(range, shape)), shape)
+        )
+    initial = [
+        storage.initial.get(name) or storage.copy_of(name, f"{name}_initial") for name in signature.updated
+    ]
+    inputs, outputs = [*(t.name for t in signature.inputs), *initial], [t.name for t in signature.outputs]
+    used = [name for task in tasks_in(planner.schedule) for name in (*_reads(task.part), *_writes(task.part))]
+    block = Block(arg_types=[_type(storage.checked(name)) for name in inputs])
     builder, memories = Builder(block, target), {}
-    builder.location = function.systems[0].location
-    arguments = {name: named(value, name) for name, value in zip(function.inputs, block.args, strict=True)}
-    for name, buffer in buffers.items():
+    builder.location = program.location
+    arguments = {name: named(value, name) for name, value in zip(inputs, block.args, strict=True)}
+    for name in dict.fromkeys([*inputs, *outputs, *used]):
+        buffer = storage.checked(name)
         value = arguments.get(name) or builder.alloc(name, "hbm", _type(buffer).shape, buffer.element)
         memories[name] = Memory(value, buffer.ranges, buffer.shape)
-    _Steps(builder, memories).build(steps, Tile({}))
-    builder.add(func.ReturnOp(*(memories[name].buffer for name in function.outputs)))
+    _Order(builder, memories).build(planner.schedule, Site(builder, memories))
+    builder.add(func.ReturnOp(*(memories[name].buffer for name in outputs)))
     remove_unused(block)
-    results = [_type(buffers[name]) for name in function.outputs]
-    kernel = func.FuncOp(function.name, (block.arg_types, results), Region(block))
-    kernel.attributes |= {TARGET: builtin.StringAttr(target.name), INPUTS: strings(function.inputs)}
-    kernel.location = location_attr(function.systems[0].location)
+    results = [_type(storage.buffers[name]) for name in outputs]
+    kernel = func.FuncOp(signature.name, (block.arg_types, results), Region(block))
+    kernel.attributes |= {TARGET: builtin.StringAttr(target.name), INPUTS: strings(inputs)}
+    kernel.location = location_attr(program.location)
     return kernel
 
 
@@ -50,54 +62,77 @@ def _type(buffer: Buffer) -> RefType:
     return RefType.of("hbm", buffer.shape or (1,), buffer.element)
 
 
+def _reads(part: Part) -> list[str]:
+    return [read.source for read in ex.reads(*(root.body for root in (*part.beside, part)))]
+
+
+def _writes(part: Part) -> list[str]:
+    return [*(root.target for root in (*part.beside, part)), *(part.moments or ())[1:]]
+
+
 @dataclass
-class _Steps:
+class _Order:
     builder: Builder
-    memories: dict[str, Memory]
-    unshared: set[str] = field(default_factory=set)
-    """What has been written since its last barrier."""
+    memories: Mapping[str, Memory]
+    written: set[str] = field(default_factory=set)
+    """Since the last barrier on it."""
+    read: set[str] = field(default_factory=set)
 
-    def build(self, steps: Sequence[Step], around: Tile) -> None:
-        for step in steps:
-            parts = list(parts_in([step]))
-            self._share([read.source for part in parts for read in ex.reads(part.body)])
-            if isinstance(step, Sweep):
-                with cut(self.builder, step.counter, Span.over(step.values), 1) as turn:
-                    self.build(step.steps, around.with_spans({step.counter: turn}))
-                    # The next turn also overwrites what the other core may still be reading.
-                    self.unshared.update(part.target for part in parts)
-                    self._share([part.target for part in parts])
+    def build(self, schedule: Sequence[Task | Loop], site: Site) -> None:
+        builder = self.builder
+        for step in schedule:
+            parts = [task.part for task in tasks_in([step])]
+            reads, writes = ([name for part in parts for name in names(part)] for names in (_reads, _writes))
+            if site.is_shared:
+                self._barriers(name for name in reads if name in self.written)
+                self._barriers(
+                    part.target
+                    for part in parts
+                    if part.overwrites and part.target in self.written | self.read
+                )
+            if isinstance(step, Task):
+                self._task(step, site)
             else:
-                self._part(step, around)
-                self.unshared.add(step.target)
+                is_alone = site.is_shared and not step.sweep.is_shared
+                with (
+                    builder.when(
+                        Domain.where(Constraint(builder.core, is_equality=True)) if is_alone else Domain()
+                    ),
+                    cut(builder, step.sweep.counter, Span.over(step.sweep.values), 1) as turn,
+                ):
+                    inner = replace(site, around=site.around.with_spans({step.sweep.counter: turn}))
+                    self.build(step.body, replace(inner, is_shared=False) if is_alone else inner)
+                    if site.is_shared and not is_alone:
+                        # The next turn also overwrites what the other core may still be reading.
+                        self._barriers(writes)
+                        continue
+            self.written.update(writes)
+            self.read.update(reads)
 
-    def _share(self, names: Sequence[str]) -> None:
-        for name in names:
-            if name in self.unshared:
-                self.unshared.remove(name)
-                self.builder.op(memory.BarrierOp, self.memories[name].buffer)
+    def _barriers(self, names: Iterable[str]) -> None:
+        for name in dict.fromkeys(names):
+            self.written.discard(name)
+            self.read.discard(name)
+            self.builder.op(memory.BarrierOp, self.memories[name].buffer)
 
-    def _part(self, part: Part, around: Tile) -> None:
-        builder, contraction, body = self.builder, contraction_in(part), Block()
+    def _task(self, task: Task, site: Site) -> None:
+        builder, part, body = self.builder, task.part, Block()
         builder.location = part.location
         turns = [guard for guard in part.guards if guard.names <= part.counters.keys()]
         part = replace(part, guards=tuple(guard for guard in part.guards if guard not in turns))
-        with builder.inside(body), builder.when(around.inside(where(turns))):
-            if contraction:
-                build_matmul_stage(builder, self.memories, part, contraction, around)
-            else:
-                build_vector_stage(builder, self.memories, part, around)
-        summary = builtin.StringAttr(_summary(part, contraction))
-        builder.add(memory.StageOp.create(properties={"summary": summary}, regions=[Region(body)]))
+        with builder.inside(body), builder.when(site.around.inside(where(turns))):
+            task.decision.method.emit(site, part)
+        summary = (
+            f"{'; '.join(map(_summary, (*part.beside, part)))}, by the method '{task.decision.method.name}'"
+        )
+        builder.add(
+            memory.StageOp.create(properties={"summary": builtin.StringAttr(summary)}, regions=[Region(body)])
+        )
 
 
-def _summary(part: Part, contraction: Contraction | None) -> str:
-    def spell(name: str) -> str:
-        return name.replace(".", "_")
-
-    text = f"{part.target}[{', '.join(subscript.format(spell) for subscript in part.subscripts)}]"
-    if part.axes:
-        text += " for " + ", ".join(f"{v.start} <= {spell(axis)} < {v.stop}" for axis, v in part.axes.items())
-    if contraction:
-        return f"{text}: a sum over {', '.join(map(spell, contraction.fold.extents))} on the tensor engine"
-    return text
+def _summary(part: Part) -> str:
+    text = f"{part.target}[{', '.join(subscript.format(spelled) for subscript in part.subscripts)}]"
+    bounds = ", ".join(
+        f"{values.start} <= {spelled(axis)} < {values.stop}" for axis, values in part.axes.items()
+    )
+    return f"{text} for {bounds}" if bounds else text

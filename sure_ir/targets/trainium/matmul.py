@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 from xdsl.ir import SSAValue
 
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.tile import instructions as isa
-from sure_ir.targets.trainium import transfers
+from sure_ir.targets.trainium import transfers, transposes
 from sure_ir.targets.trainium.builder import Builder
 from sure_ir.targets.trainium.contractions import NO_CHANNEL, Contraction
 from sure_ir.targets.trainium.evaluator import Evaluator
-from sure_ir.targets.trainium.guards import where
-from sure_ir.targets.trainium.matmul_plan import Operand, Plan, plan_for
-from sure_ir.targets.trainium.nodes import divided, guarded, shared_nodes
-from sure_ir.targets.trainium.parts import Part, refusal
+from sure_ir.targets.trainium.guards import ceil_div, where
+from sure_ir.targets.trainium.matmul_plan import Operand, Plan
+from sure_ir.targets.trainium.nodes import Fold, contains, divided, guarded, shared_nodes
+from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.regions import (
     COLUMN,
     LANE,
@@ -27,26 +28,28 @@ from sure_ir.targets.trainium.regions import (
     Tile,
     allocate,
     best_shared,
-    bounds_on,
     cut,
     cuts,
+    live_span,
     offsets,
     view,
 )
+from sure_ir.targets.trainium.site import Site
 from sure_ir.targets.trainium.transfers import Memory
 
-_TAP, _DEPTH = "stacked.tap", "stacked.channel"
+_TAP, _DEPTH, _MOMENT = "stacked.tap", "stacked.channel", "moment.number"
 
 
-def build_matmul_stage(
-    builder: Builder, memories: Mapping[str, Memory], part: Part, contraction: Contraction, around: Tile
-) -> None:
-    plan = plan_for(contraction, part.body, memories, builder.target)
-    if plan is None:
-        raise refusal(
-            part.target, part.location, "no tile of it fits in SBUF", "split it into several systems"
-        )
-    _Matmul(builder, memories, part, contraction, plan).build(around)
+def build_matmul(site: Site, part: Part, plan: Plan) -> None:
+    _Matmul(site, site.builder, site.memories, part, plan.contraction, plan).build()
+
+
+def moments_shape(plan: Plan) -> tuple[int, int]:
+    """How many blocks a lane has, and how many numbers each leaves: six for each of its PSUM tiles."""
+    blocks = prod(
+        ceil_div(extent, step) for axis, extent, step in plan.loops() if axis != plan.contraction.lanes
+    )
+    return blocks, 6 * prod(ceil_div(plan.block[axis], size) for axis, size in plan.bank.items())
 
 
 @dataclass(frozen=True)
@@ -63,26 +66,31 @@ class _Resident:
 
 @dataclass(frozen=True)
 class _Matmul:
+    site: Site
     builder: Builder
     memories: Mapping[str, Memory]
     part: Part
     contraction: Contraction
     plan: Plan
 
-    def build(self, around: Tile) -> None:
+    def build(self) -> None:
         builder, contraction, plan = self.builder, self.contraction, self.plan
         summed = {axis: range(extent) for axis, extent in contraction.fold.axes} | {
             _TAP: range(plan.stack_total)
         }
         ranges = {**self.part.axes, **summed, **dict.fromkeys((LANE, COLUMN, NO_CHANNEL), range(1))}
-        whole = around.with_spans({axis: Span.over(values) for axis, values in ranges.items()})
-        steps, shared = [(axis, step) for axis, _, step in plan.loops()], best_shared(plan.loops())
+        whole = self.site.around.with_spans({axis: Span.over(values) for axis, values in ranges.items()})
+        steps, shared = (
+            [(axis, step) for axis, _, step in plan.loops()],
+            self.site.shared(best_shared(plan.loops())),
+        )
         split = len(contraction.batch) + 1
         with cuts(builder, whole, dict(steps[:split]), shared) as group:
-            stationary = self._resident(plan.stationary, group, "stationary")
+            residents = {each: self._resident(each, group, "stationary") for each in plan.stationaries}
             with cuts(builder, group, dict(steps[split:]), shared) as block:
                 block = block.with_spans({tap: self._live(block, tap, 1) for tap in plan.looped})
-                moving = self._resident(plan.moving, self._with_windows(block), "moving")
+                windows = self._with_windows(block)
+                residents |= {each: self._resident(each, windows, "moving") for each in plan.movings}
                 with cut(
                     builder,
                     contraction.lanes,
@@ -90,20 +98,15 @@ class _Matmul:
                     plan.lane_size,
                     f"{contraction.lanes}1",
                 ) as lanes:
-                    self._block(block.with_spans({contraction.lanes: lanes}), stationary, moving)
+                    self._block(block.with_spans({contraction.lanes: lanes}), residents)
 
     def _evaluator(self, tile: Tile, root: ex.Expr) -> Evaluator:
-        return Evaluator(self.builder, self.memories, tile, tile.free_size, shared_nodes(root))
+        return Evaluator(self.builder, self.memories, tile, tile.free_size, shared=shared_nodes(root))
 
     def _live(self, tile: Tile, axis: str, step: int) -> Span:
         """The steps along a summed axis whose products are not all 0. One is always left, to clear PSUM."""
-        builder, span = self.builder, tile.spans[axis]
         guards = [guard for guard in self.contraction.guards if not divided([guard])]
-        starts, stops = bounds_on(tile, axis, transfers.open_guards(builder, tile, guards))
-        first = builder.least([builder.greatest(starts), span.stop - 1], f"{axis}_first")
-        first = first // step * step
-        end = builder.greatest([builder.least(stops), first + 1], f"{axis}_end")
-        return Span(first, end, span.size)
+        return live_span(self.builder, tile, axis, transfers.open_guards(self.builder, tile, guards), step)
 
     def _with_windows(self, block: Tile) -> Tile:
         spans = {}
@@ -148,9 +151,53 @@ class _Matmul:
         label = f"{reads[0].source}_{role}" if reads else role
         resident = _Resident(operand, self.builder.alloc(label, "sbuf", shape, plan.element), tile)
         if plan.is_resident:
-            with self._slots(tile) as (piece, slot):
-                self._load(resident, piece, slot)
+            if operand.staged:
+                self._load_filter(resident)
+            else:
+                with self._slots(tile) as (piece, slot):
+                    self._load(resident, piece, slot)
         return resident
+
+    def _load_filter(self, resident: _Resident) -> None:
+        """Load all the taps of a filter as they lie in HBM, and move each to its slot on chip."""
+        builder, plan, read = self.builder, self.plan, resident.operand.value
+        assert isinstance(read, ex.Read) and resident.operand.staged
+        channels, lanes, memory = (
+            self.contraction.channels,
+            self.contraction.lanes,
+            self.memories[read.source],
+        )
+        axes = (lanes, channels) if resident.operand.staged[1] else (channels, lanes)
+        first = 1 + [index.name for index in read.indices].index(axes[1])
+        taps = {f"filter.{n}": Span.over(range(extent)) for n, extent in enumerate(memory.shape[first:])}
+        with self._pieces(resident.tile, {channels: plan.channel_size, lanes: plan.lane_size}, "1") as piece:
+            box = piece.with_spans(taps)
+            shape = [box.spans[axis].size for axis in (*axes, *taps)]
+            filters = Place(
+                builder.alloc(f"{read.source}_taps", "sbuf", shape, plan.element),
+                offsets(box, (*axes, *taps)),
+            )
+            whole = memory.place((*read.indices[:first], *variables(taps)))
+            builder.op(
+                isa.DmaOp, *(view(builder, each, box.along(*axes, *taps)) for each in (filters, whole))
+            )
+            filters = filters.substitute(dict(zip(taps, read.indices[first:], strict=True)))
+            own = resident.tile.with_spans({lanes: piece.spans[lanes]})
+            steps = {window.tap: 1 for window in plan.windows}
+            with self._slots(own, piece.spans[channels]) as (each, slot), cuts(builder, each, steps) as step:
+                stack = step.spans[_TAP]
+                with cut(builder, _TAP, stack, 1, "tap") as tap:
+                    # The slot's own span of channels is the piece's.
+                    one = step.with_spans({**self._stacked_at(tap.start), channels: piece.spans[channels]})
+                    (channel,), tile = offsets(one, [channels]), replace(one, axes=(channels, lanes))
+                    place = resident.place(channel + (tap.start - stack.start) * plan.channel_size, slot)
+                    landing = allocate(builder, tile, "tap_tile", plan.element) if plan.stacked else place
+                    if axes[0] == lanes:
+                        transposes.by_matmul(builder, landing, filters, replace(one, axes=axes))
+                    else:
+                        transfers.copy(builder, landing, filters, tile)
+                    if plan.stacked:
+                        transfers.transfer(builder, place, landing, tile, ())
 
     def _load(self, resident: _Resident, piece: Tile, slot: Affine) -> None:
         builder, operand, channels = self.builder, resident.operand, self.contraction.channels
@@ -200,32 +247,63 @@ class _Matmul:
             _DEPTH, *free
         )
 
-    def _block(self, block: Tile, stationary: _Resident, moving: _Resident) -> None:
+    def _block(self, block: Tile, residents: Mapping[Operand, _Resident]) -> None:
         builder, contraction, plan, part = self.builder, self.contraction, self.plan, self.part
         memory, axes = self.memories[part.target], (contraction.lanes, *contraction.moving_axes)
+        folds = [each.fold for each in (contraction, *contraction.twins)]
         varying = {*contraction.moving_axes, *contraction.fold.extents}
         fixed = Tile({name: span for name, span in block.spans.items() if name not in varying})
         columns = self._evaluator(fixed.along(contraction.lanes), part.body)
-        columns.hoist(part.body, skipped=contraction.fold)
+        columns.hoist(part.body, skipped=folds)
         result = allocate(builder, block.along(*axes), f"{part.target}_block", memory.element)
         steps = {**plan.bank, plan.band_axis: plan.bank[plan.band_axis] * plan.bands}
+        shape = [plan.band_width * (plan.bands - 1) + plan.lane_size, *plan.bank.values()]
         with self._pieces(block, steps, "1") as bank:
-            shape = [plan.band_width * (plan.bands - 1) + plan.lane_size, *plan.bank.values()]
-            psum = builder.alloc(f"{part.target}_sum", "psum", shape, "f32")
+            banks = [builder.alloc(f"{part.target}_sum", "psum", shape, "f32") for _ in folds]
             with builder.when(bank.touches(self._needed())):
-                self._accumulate(bank, psum, stationary, moving)
-            with self._bands(bank, psum) as (band, sums, _):
-                self._drain(columns.within(band.along(*axes)), sums, result)
+                for psum, (stationary, moving) in zip(banks, plan.pairs, strict=True):
+                    self._accumulate(bank, psum, residents[stationary], residents[moving])
+            with self._bands(bank, banks[0]) as (band, sums, _):
+                places = {fold: replace(sums, buffer=psum) for fold, psum in zip(folds, banks, strict=True)}
+                self._drain(columns.within(band.along(*axes)), places, result)
         transfers.transfer(builder, memory.place(part.subscripts), result, block.along(*axes), part.guards)
+        if part.moments:
+            self._store_moments(block, result, self.memories[part.moments[1]])
+
+    def _store_moments(self, block: Tile, result: Place, memory: Memory) -> None:
+        builder, plan, lanes = self.builder, self.plan, self.contraction.lanes
+        number, (_, width) = Affine(), moments_shape(plan)
+        for axis, extent, step in plan.loops():
+            if axis != lanes:
+                number = (
+                    number * ceil_div(extent, step)
+                    + (block.spans[axis].start - self.part.axes.get(axis, range(1)).start) // step
+                )
+        row = block.with_spans({_MOMENT: Span.over(range(width))}).along(lanes, _MOMENT)
+        moments = allocate(builder, row, "moments")
+        if any(plan.extent(axis) % size for axis, size in plan.block.items()):
+            transfers.fill(builder, moments, row, 0)
+        with self._pieces(block, plan.bank, "1") as piece:
+            first = Affine()
+            for axis, size in plan.bank.items():
+                first = (
+                    first * ceil_div(plan.block[axis], size)
+                    + (piece.spans[axis].start - block.spans[axis].start) // size
+                )
+            six = row.with_spans({_MOMENT: Span(first * 6, first * 6 + 6, 6)})
+            builder.op(
+                isa.MomentsOp,
+                view(builder, moments, six),
+                view(builder, result, piece.along(lanes, *plan.bank)),
+            )
+        transfers.transfer(
+            builder, memory.place([Affine.of(lanes), number * width + Affine.of(_MOMENT)]), moments, row, ()
+        )
 
     def _needed(self) -> Domain:
         """The points that use the sum."""
         body = self.part.body
-        return (
-            body.condition
-            if isinstance(body, ex.If) and self.contraction.fold not in ex.walk(body.otherwise)
-            else Domain()
-        )
+        return body.condition if isinstance(body, ex.If) and not contains(body.otherwise, Fold) else Domain()
 
     @contextmanager
     def _pieces(self, tile: Tile, sizes: Mapping[str, int], suffix: str) -> Iterator[Tile]:
@@ -279,13 +357,13 @@ class _Matmul:
                         band=plan.band_width if plan.bands > 1 else None,
                     )
 
-    def _drain(self, evaluator: Evaluator, sums: Place, result: Place) -> None:
-        fold, tile = self.contraction.fold, evaluator.tile
-        if self.plan.bands > 1:
-            # Only a plain copy may move values from the partitions of a band to those of the result.
-            moved = result if self.part.body == fold else allocate(self.builder, tile, "sums")
-            transfers.copy(self.builder, moved, sums, tile)
-            sums = moved
-        if sums is not result:
-            evaluator.known[fold] = sums
-            evaluator.compute(self.part.body, result)
+    def _drain(self, evaluator: Evaluator, sums: Mapping[Fold, Place], result: Place) -> None:
+        builder, tile, body = self.builder, evaluator.tile, self.part.body
+        evaluator.known.update(sums.items())
+        # Only a plain copy may move values from the partitions of a band to those of the result.
+        for fold, place in sums.items() if self.plan.bands > 1 else ():
+            moved = evaluator.known[fold] = result if body == fold else allocate(builder, tile, "sums")
+            engine = "scalar" if body == fold else None
+            builder.op(isa.CopyOp, view(builder, moved, tile), view(builder, place, tile), engine=engine)
+        if evaluator.known.get(body) is not result:
+            evaluator.compute(body, result)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 from math import prod
 
@@ -18,6 +18,7 @@ from sure_ir.targets.trainium.guards import ceil_div, even_size
 from sure_ir.targets.trainium.nodes import Held, guarded, replaced
 from sure_ir.targets.trainium.regions import busier_share
 from sure_ir.targets.trainium.transfers import Memory
+from sure_ir.targets.trainium.transposes import padded
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Operand:
     """For each point, while it is computed."""
     strides: tuple[tuple[int, int], ...]
     """Of each tensor that it reads: along the channels, and along the last free axis."""
+    staged: tuple[int, bool] | None = None
+    """For a filter whose taps come last: how many there are, and whether its lanes precede its channels."""
 
     @property
     def is_transposed(self) -> bool:
@@ -71,8 +74,8 @@ class Plan:
     contraction: Contraction
     target: TrainiumTarget
     element: str
-    stationary: Operand
-    moving: Operand
+    pairs: tuple[tuple[Operand, Operand], ...]
+    """The stationary and the moving operand of the sum, and of each of its twins."""
     windows: tuple[Window, ...]
     stacked: tuple[str, ...]
     """The taps that lie side by side on the partitions, when channels are few."""
@@ -84,6 +87,14 @@ class Plan:
     """How many lanes have their stationary operand in SBUF together."""
     is_resident: bool = True
     """Whether all slots are in SBUF at once. If not, each is loaded when its turn comes."""
+
+    @cached_property
+    def stationaries(self) -> list[Operand]:
+        return list(dict.fromkeys(left for left, _ in self.pairs))
+
+    @cached_property
+    def movings(self) -> list[Operand]:
+        return list(dict.fromkeys(right for _, right in self.pairs))
 
     def extent(self, axis: str) -> int:
         return self.contraction.extents[axis]
@@ -150,21 +161,25 @@ class Plan:
         """In one slot of the stationary operand, and in one of the moving operand."""
         *rows, columns = map(self.window_size, self.contraction.moving_axes)
         stationary, moving = (
-            self.row_length(self.stationary, self.group),
-            self.row_length(self.moving, columns),
+            self.row_length(self.pairs[0][0], self.group),
+            self.row_length(self.pairs[0][1], columns),
         )
         return self._window_taps * stationary, prod(rows) * moving
 
     def row_length(self, operand: Operand, points: int) -> int:
         """Rows that a transposing DMA writes are padded, so that each starts where the chip needs it to."""
-        unit = self.target.transpose_alignment_bytes // ELEMENT_BYTES[self.element]
-        return ceil_div(points, unit) * unit if operand.is_transposed else points
+        return padded(self.target, points, self.element) if operand.is_transposed else points
 
     def sbuf_bytes(self, copies: int) -> int:
         """With that many copies of what changes from block to block."""
         slot_bytes = ELEMENT_BYTES[self.element] * (self.slots if self.is_resident else 1)
         stationary, moving = self._points
-        scratch = stationary * self.stationary.scratch_bytes + moving * self.moving.scratch_bytes
+        scratch = sum(stationary * operand.scratch_bytes for operand in self.stationaries)
+        scratch += sum(moving * operand.scratch_bytes for operand in self.movings)
+        staged = (operand.staged[0] for operand in self.stationaries if operand.staged and self.is_resident)
+        scratch += sum(staged) * self.target.partitions * ELEMENT_BYTES[self.element]
+        scratch += moving * ELEMENT_BYTES[self.element] * self._has_short_rows * len(self.movings)
+        stationary, moving = stationary * len(self.stationaries), moving * len(self.movings)
         changing = moving * slot_bytes + prod(self.block.values()) * ELEMENT_BYTES[self.element]
         # The result may be wider than the operands.
         results = prod(self.block.values()) * (4 - ELEMENT_BYTES[self.element])
@@ -175,6 +190,18 @@ class Plan:
             + scratch
             + self.epilogue_bytes * prod(self.bank.values())
         )
+
+    @property
+    def _has_whole_rows(self) -> bool:
+        return self.block[self.contraction.columns] == self.extent(self.contraction.columns)
+
+    @property
+    def _has_short_rows(self) -> bool:
+        """Whether the rows of the moving operand are loaded together, and padded on chip."""
+        moving, length = self.pairs[0][1], self.window_size(self.contraction.columns)
+        is_short = length * ELEMENT_BYTES[self.element] < TUNING.short_run_bytes
+        is_plain = moving.is_direct and moving.strides[0][1] == 1 and len(moving.free) > 1
+        return is_short and is_plain and self._has_whole_rows and not self.stacked
 
     def fits(self, copies: int = 1) -> bool:
         room = self.target.sbuf_usable_bytes - TUNING.spare_bytes
@@ -220,17 +247,31 @@ class Plan:
                 / target.dma_bytes_per_ns
             )
 
-        is_whole_rows = self.block[contraction.columns] == self.extent(contraction.columns)
         dma = moved(
             points,
             self.lane_size,
-            prod(self.block.values()) if is_whole_rows else self.block[contraction.columns],
+            prod(self.block.values()) if self._has_whole_rows else self.block[contraction.columns],
         )
         transfers, vector = stores * 2.0, 0.0
+        row_run = self._points[1] if self._has_short_rows else self.window_size(contraction.columns)
         for operand, loads, count, row in (
-            (self.stationary, groups * self.slots, self._points[0], self.group),
-            (self.moving, blocks * self.slots, self._points[1], self.window_size(contraction.columns)),
+            *((each, groups * self.slots, self._points[0], self.group) for each in self.stationaries),
+            *((each, blocks * self.slots, self._points[1], row_run) for each in self.movings),
         ):
+            if operand.staged and self.is_resident:
+                tiles = (
+                    groups
+                    * ceil_div(self.group, self.lane_size)
+                    * ceil_div(self.extent(contraction.channels), self.channel_size)
+                )
+                dma += moved(
+                    tiles * operand.staged[0] * self.lane_size,
+                    self.channel_size,
+                    operand.staged[0] * self.lane_size,
+                )
+                transfers += tiles + bool(self.stacked) * loads * self.stack_size
+                vector += loads * count * self.stack_size / target.vector_ghz
+                continue
             for across, along in operand.strides:
                 run = row if 0 < along <= TUNING.dense_stride else self.channel_size if across == 1 else 1
                 dma += moved(loads * count, self.channel_size * self.stack_size, run)
@@ -241,7 +282,7 @@ class Plan:
                 else operand.scratch_bytes / 8 * self.stack_size
             )
             vector += loads * count * passes / target.vector_ghz
-        times = tensor, dma, vector, transfers * target.dma_descriptor_ns
+        times = tensor * len(self.pairs), dma, vector, transfers * target.dma_descriptor_ns
         # The engines never overlap perfectly, and least of all without room for a second block.
         return max(times) + sum(times) * (
             TUNING.exposed if self.fits(copies=2) else TUNING.exposed_unbuffered
@@ -253,29 +294,51 @@ class Plan:
         return self.nanoseconds() * (1 + share)
 
 
-def plan_for(
+def shapes_for(
     contraction: Contraction, epilogue: ex.Expr, memories: Mapping[str, Memory], target: TrainiumTarget
-) -> Plan | None:
-    elements = {narrowest(operand, memories) for operand in (contraction.stationary, contraction.moving)}
+) -> Iterator[Plan]:
+    """A plan for each way to serve the taps, still without its sizes."""
+    sums = (contraction, *contraction.twins)
+    elements = {narrowest(operand, memories) for each in sums for operand in (each.stationary, each.moving)}
     element = elements.pop() if len(elements) == 1 else "f32"
-    epilogue_bytes = bytes_per_point(
-        replaced(epilogue, contraction.fold, Held("sum", (Affine(),), type="f32"))
-    )
-    plans: list[Plan] = []
+    for number, each in enumerate(sums):
+        epilogue = replaced(epilogue, each.fold, Held("sum", (Affine.of(number),), type="f32"))
     for windows, stacked in _roles(contraction, target):
-        moving, renamed = contraction.moving, {window.axis: window.name for window in windows}
-        for window in windows:
-            moving = window.restated(moving)
+        renamed = {window.axis: window.name for window in windows}
         stationary_axes = (contraction.channels, *(window.tap for window in windows), contraction.lanes)
         moving_axes = (contraction.channels, *(renamed.get(axis, axis) for axis in contraction.moving_axes))
-        operands = (
-            Operand.of(contraction.stationary, stationary_axes, element, memories),
-            Operand.of(moving, moving_axes, element, memories),
+        pairs = []
+        for each in sums:
+            moving = reduce(lambda value, window: window.restated(value), windows, each.moving)
+            stationary = Operand.of(each.stationary, stationary_axes, element, memories)
+            stationary = replace(stationary, staged=_staging(stationary, contraction, memories))
+            pairs.append((stationary, Operand.of(moving, moving_axes, element, memories)))
+        yield Plan(
+            contraction, target, element, tuple(pairs), windows, stacked, bytes_per_point(epilogue), {}, {}, 0
         )
-        plans += _sizes(
-            Plan(contraction, target, element, *operands, windows, stacked, epilogue_bytes, {}, {}, 0)
-        )
-    return min(plans, key=Plan.cost, default=None)
+
+
+def _staging(
+    operand: Operand, contraction: Contraction, memories: Mapping[str, Memory]
+) -> tuple[int, bool] | None:
+    if not operand.is_direct or not isinstance(read := operand.value, ex.Read):
+        return None
+    names, memory = [index.name for index in read.indices], memories[read.source]
+    if contraction.channels not in names or contraction.lanes not in names:
+        return None
+    channels, lanes = names.index(contraction.channels), names.index(contraction.lanes)
+    last, taps = max(channels, lanes), contraction.fold.extents.keys() - {contraction.channels}
+    count = prod(memory.shape[last + 1 :])
+    others = [index for n, index in enumerate(read.indices[:last]) if n not in (channels, lanes)]
+    is_apart = all(index.names <= taps for index in read.indices[last + 1 :]) and not any(
+        index.names & contraction.fold.extents.keys() or contraction.lanes in index.names for index in others
+    )
+    is_whole = memory.ranges == tuple(map(range, memory.shape))
+    return (count, lanes < channels) if is_apart and is_whole and 1 < count <= TUNING.staged_taps else None
+
+
+def best_plan(shapes: Iterable[Plan]) -> Plan | None:
+    return min((plan for shape in shapes for plan in _sizes(shape)), key=Plan.cost, default=None)
 
 
 def _roles(

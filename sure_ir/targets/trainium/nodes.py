@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -43,6 +43,20 @@ class Fold(ex.Expr):
     def volume(self) -> int:
         return math.prod(self.extents.values())
 
+    @property
+    def guards(self) -> list[Affine]:
+        """Inequalities outside which a term changes nothing."""
+        return (
+            guarded_factors(self.term)[0] if self.op == "add" else guarded(self.term, IDENTITIES[self.op])[0]
+        )
+
+    @property
+    def bare_term(self) -> ex.Expr:
+        """The term, where the guards hold."""
+        if self.op == "add":
+            return combined("mul", guarded_factors(self.term)[1]) if self.guards else self.term
+        return guarded(self.term, IDENTITIES[self.op])[1]
+
     def _key(self) -> Any:
         return self.op, self.axes
 
@@ -56,26 +70,38 @@ class Fold(ex.Expr):
 
 @dataclass(frozen=True, eq=False)
 class Scan(ex.Expr):
-    """(first ops[0] the value before) ops[1] second along `axis`, where `initial` comes before them all."""
+    """(first ops[0] the value before) ops[1] second, where `initial` comes before them all."""
 
-    axis: str
     ops: tuple[str, str]
     first: ex.Expr
     second: ex.Expr
     initial: ex.Expr
+    steps: ex.Expr
+    """How many steps came before, as an `IndexValue`, which substitution keeps up to date."""
+
+    @property
+    def position(self) -> Affine:
+        assert isinstance(self.steps, ex.IndexValue)
+        return self.steps.index
+
+    @property
+    def axis(self) -> str:
+        (name,) = self.steps.names
+        return name
+
+    @property
+    def is_backward(self) -> bool:
+        return self.position.coefficient(self.axis) < 0
 
     def _key(self) -> Any:
-        return self.axis, self.ops
-
-    def _own_names(self) -> frozenset[str]:
-        return frozenset([self.axis])
+        return self.ops
 
     @property
     def children(self) -> tuple[ex.Expr, ...]:
-        return self.first, self.second, self.initial
+        return self.first, self.second, self.initial, self.steps
 
     def with_children(self, children: tuple[ex.Expr, ...]) -> ex.Expr:
-        return replace(self, first=children[0], second=children[1], initial=children[2])
+        return Scan(self.ops, *children, type=self.type)
 
 
 class Held(ex.Access):
@@ -165,8 +191,43 @@ def contains(root: ex.Expr, *kinds: type[ex.Expr]) -> bool:
     return any(isinstance(node, kinds) for node in ex.walk(root))
 
 
-def shared_nodes(root: ex.Expr) -> frozenset[ex.Expr]:
-    uses = Counter(child for node in ex.walk(root) for child in node.children)
+def operands(node: ex.Expr) -> tuple[ex.Expr, ...]:
+    """The children whose values are needed."""
+    return node.children[:-1] if isinstance(node, Scan) else node.children
+
+
+def bound_by(node: ex.Expr) -> dict[str, range]:
+    """The axes of a reduction. `with_folds` has made its bounds constant."""
+    if isinstance(node, ex.Reduce):
+        return {node.axis: range(node.starts[0].constant, node.stops[0].constant)}
+    return {axis: range(extent) for axis, extent in node.axes} if isinstance(node, Fold) else {}
+
+
+def renamed(fold: Fold, names: Sequence[str]) -> Fold:
+    term = ex.substitute(
+        fold.term, {old: Affine.of(new) for old, new in zip(fold.extents, names, strict=True)}
+    )
+    return replace(fold, axes=tuple(zip(names, fold.extents.values(), strict=True)), term=term)
+
+
+def outermost_folds(root: ex.Expr) -> list[Fold]:
+    found: dict[ex.Expr, list[Fold]] = {}
+    for node in ex.walk(root):
+        inner = (
+            [] if isinstance(node, ex.Reduce) else [fold for child in node.children for fold in found[child]]
+        )
+        found[node] = [node] if isinstance(node, Fold) else list(dict.fromkeys(inner))
+    return found[root]
+
+
+def scan_axes(*roots: ex.Expr) -> frozenset[str]:
+    """The free indices of `roots` along which a scan runs."""
+    axes = frozenset(node.axis for node in ex.walk(*roots) if isinstance(node, Scan))
+    return axes & frozenset().union(*(root.names for root in roots))
+
+
+def shared_nodes(*roots: ex.Expr) -> frozenset[ex.Expr]:
+    uses = Counter(child for node in ex.walk(*roots) for child in set(node.children))
     return frozenset(node for node, count in uses.items() if count > 1)
 
 

@@ -1,10 +1,11 @@
-"""A part writes one expression over a box of points to HBM. This makes them from lean definitions."""
+"""A part writes one expression over a box of points to HBM. The definitions of a stage are cut into these."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from math import prod
 
 import islpy as isl
 
@@ -15,10 +16,23 @@ from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition
+from sure_ir.dialects.tile.base import ELEMENT_BYTES
 from sure_ir.targets.trainium.folds import with_folds
-from sure_ir.targets.trainium.guards import inequalities, undecided
-from sure_ir.targets.trainium.nodes import UnmappableError, operands_of
+from sure_ir.targets.trainium.guards import inequalities, undecided, where
+from sure_ir.targets.trainium.nodes import UnmappableError, divided, forms_in, operands_of
 from sure_ir.targets.trainium.simplify import simplified
+
+
+@dataclass(frozen=True)
+class Buffer:
+    element: str
+    ranges: tuple[range, ...]
+    """The subscripts that are kept."""
+    shape: tuple[int, ...]
+
+    @property
+    def bytes(self) -> int:
+        return prod(self.shape) * ELEMENT_BYTES[self.element]
 
 
 @dataclass(frozen=True)
@@ -35,8 +49,23 @@ class Part:
     """Only the points at which none of these is negative are written."""
     counters: Ranges = field(default_factory=dict)
     """The counters of the sweeps around the part."""
-    index_names: tuple[str, ...] = ()
-    """What the user calls each subscript of a variable."""
+    definition: int = 0
+    """The position of what it was made from, among the definitions that were cut into parts together."""
+    origin: int | None = None
+    """The position of the stage whose method it takes. None for a part that only helps another."""
+    is_integer: bool = False
+    overwrites: bool = False
+    """Whether an earlier part may have written the same elements."""
+    rows: Mapping[str, int] = field(default_factory=dict)
+    """In a group: the axes that its stages share, each with the size of a tile."""
+    beside: tuple[Part, ...] = ()
+    """In a group: the other results. They have the same `rows`."""
+    moments: tuple[str, str] | None = None
+    """Later parts want the mean and variance along all axes but this one, from the buffer so named."""
+
+    @property
+    def stepwise(self) -> frozenset[str]:
+        return divided([*forms_in(self.body), *self.subscripts, *self.guards])
 
     @property
     def ranges(self) -> Ranges:
@@ -66,30 +95,39 @@ def refusal(target: str, location: Location | None, reason: str, hint: str) -> S
     return SureError(f"the equation for '{target}' cannot be mapped to Trainium: {reason}", location, hint)
 
 
-def _written_points(definition: Definition) -> isl.Map:
+def written_points(definition: Definition) -> isl.Map:
     subscripts = definition.subscripts if definition.is_output else variables(definition.indices)
     return Polyhedra().map(definition.indices, subscripts, definition.domain)
 
 
-def parts_for(target: str, definitions: Sequence[Definition], may_merge: bool) -> list[Part]:
-    """The parts for all the definitions of one variable or output. Call it within `sets.bounded`.
+def parts_for(target: str, definitions: Mapping[int, Definition], has_spare: bool | None) -> list[Part]:
+    """The parts for disjoint definitions of one buffer, by position. Call it within `sets.bounded`.
 
-    DMA writes boxes. So if it `may_merge`, definitions that are not boxes become the cases of one that is.
+    DMA writes boxes, so definitions that are not boxes become the cases of one that is. They must fill it,
+    unless the buffer `has_spare` elements that anything may be written to. With None they stay apart.
     """
-    definitions = [d for d in definitions if not _written_points(d).is_empty()]
-    coordinates = _coordinates(definitions[0]) if definitions else ()
-    by_element = [_by_element(definition, coordinates) for definition in definitions]
-    pieces = [
-        piece for new, old in zip(by_element, definitions, strict=True) for piece in _pieces(new or old)
-    ]
-    if may_merge and all(by_element) and not all(piece.domain.is_universe for piece, _ in pieces):
-        box = {name: hull(ranges[name] for _, ranges in pieces) for name in coordinates}
-        *cases, last = sorted(filter(None, by_element), key=lambda case: isinstance(case.body, ex.Const))
-        body = last.body
-        for case in reversed(cases):
-            body = ex.choose(case.domain, case.body, body)
-        pieces = [(replace((cases or [last])[0], domain=Domain(), body=body), box)]
-    return [_part(target, piece, ranges) for piece, ranges in pieces]
+    definitions = {n: d for n, d in definitions.items() if not written_points(d).is_empty()}
+    coordinates = next(map(_coordinates, definitions.values()), ())
+    by_element = {n: new for n, d in definitions.items() if (new := _by_element(d, coordinates))}
+    pieces = [(n, *piece) for n, d in definitions.items() for piece in _pieces(by_element.get(n, d))]
+    is_slanted = not all(piece.domain.is_universe for _, piece, _ in pieces)
+    if has_spare is not None and len(by_element) == len(definitions) and is_slanted:
+        box = {name: hull(ranges[name] for _, _, ranges in pieces) for name in coordinates}
+        if has_spare or _fill(list(definitions.values()), box):
+            *cases, last = order = sorted(by_element, key=lambda n: isinstance(by_element[n].body, ex.Const))
+            body = by_element[last].body
+            for case in reversed(cases):
+                body = ex.choose(by_element[case].domain, by_element[case].body, body)
+            pieces = [(order[0], replace(by_element[order[0]], domain=Domain(), body=body), box)]
+    return [replace(_part(target, piece, ranges), definition=n) for n, piece, ranges in pieces]
+
+
+def _fill(definitions: Sequence[Definition], box: Ranges) -> bool:
+    sides = (side for n, v in box.items() for side in (Affine.of(n) - v.start, -Affine.of(n) + v[-1]))
+    rest = Polyhedra().set(tuple(box), where(sides))
+    for definition in definitions:
+        rest = rest.subtract(written_points(definition).range())
+    return rest.is_empty()
 
 
 def _coordinates(definition: Definition) -> tuple[str, ...]:
@@ -104,7 +142,7 @@ def _coordinates(definition: Definition) -> tuple[str, ...]:
 
 def _by_element(definition: Definition, coordinates: tuple[str, ...]) -> Definition | None:
     """`definition` with the subscripts that it writes as its indices, unless that takes a division."""
-    polyhedra, writes = Polyhedra(), _written_points(definition)
+    polyhedra, writes = Polyhedra(), written_points(definition)
     point = variables(coordinates)
     if definition.is_output:
         (_, point), *others = polyhedra.pieces(writes.reverse(), coordinates)
@@ -153,7 +191,7 @@ def _part(target: str, definition: Definition, box: Ranges) -> Part:
         tuple(inequalities(definition.domain.pieces[0])),
     )
     part = whole.changed({}, {name: box[name] for name in sorted(box, key=position)})
-    return replace(part, index_names=definition.indices)
+    return replace(part, is_integer=not ex.is_float(definition.body.type))
 
 
 def for_the_engines(part: Part) -> Part:

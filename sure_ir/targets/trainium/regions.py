@@ -169,6 +169,29 @@ def bounds_on(tile: Tile, axis: str, guards: Iterable[Affine]) -> tuple[list[Aff
     return starts, stops
 
 
+def live_span(builder: Builder, tile: Tile, axis: str, guards: Iterable[Affine], step: int) -> Span:
+    """The values of `axis` at which some point meets `guards`, from a multiple of `step`. Never empty."""
+    span, (starts, stops) = tile.spans[axis], bounds_on(tile, axis, guards)
+    first = builder.least([builder.greatest(starts), span.stop - 1], f"{axis}_first") // step * step
+    return Span(first, builder.greatest([builder.least(stops), first + 1], f"{axis}_end"), span.size)
+
+
+def inner_span(builder: Builder, tile: Tile, axis: str, guards: Iterable[Affine], step: int) -> Span:
+    """Values of `axis` at which all points meet `guards`. Its ends are the tile's or multiples of `step`."""
+    span, others = tile.spans[axis], Tile({name: s for name, s in tile.spans.items() if name != axis})
+    starts, stops = [span.start], [span.stop]
+    for guard in guards:
+        is_start, bound = solved_for(others.lowest(guard), axis)
+        (starts if is_start else stops).append((bound + (step - 1) * is_start) // step * step)
+    start = (
+        span.start
+        if len(starts) == 1
+        else builder.least([builder.greatest(starts), span.stop], f"{axis}_inner")
+    )
+    stop = span.stop if len(stops) == 1 else builder.greatest([builder.least(stops), start], f"{axis}_edge")
+    return Span(start, stop, span.size)
+
+
 @contextmanager
 def cut(
     builder: Builder, axis: str, span: Span, size: int, label: str = "", shared: bool = False

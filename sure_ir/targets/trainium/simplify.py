@@ -7,6 +7,7 @@ import operator
 from dataclasses import replace
 
 from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.targets.trainium.functions import in_primitives
 from sure_ir.targets.trainium.nodes import call, combined, flattened, operands_of, real
 
@@ -17,7 +18,7 @@ _GELU_CUBIC = 0.044715
 
 def simplified(root: ex.Expr) -> ex.Expr:
     """Every value becomes f32, except for tests, wide integers and explicit roundings to 16 bits."""
-    return ex.rewrite(ex.rewrite(root, _primitive), _activation)
+    return ex.rewrite(ex.rewrite(ex.rewrite(root, _primitive), _mask), _activation)
 
 
 def _primitive(node: ex.Expr) -> ex.Expr:
@@ -40,6 +41,8 @@ def _primitive(node: ex.Expr) -> ex.Expr:
             real(1 / last.value) if isinstance(last, ex.Const) and last.value else call("reciprocal", last)
         )
         return _primitive(combined("mul", [first, inverse]))
+    if node.op in ("sqrt", "rsqrt") and isinstance(first, ex.Const) and first.value > 0:
+        return real(first.value ** (0.5 if node.op == "sqrt" else -0.5))
     if node.op == "pow" and last == real(2):
         return call("mul", first, first)
     if node.op in _FOLDED and isinstance(first, ex.Const) and isinstance(last, ex.Const):
@@ -64,11 +67,46 @@ def _selection(node: ex.Apply) -> ex.Expr:
     test, chosen, other = node.operands
     if not isinstance(test, ex.Apply) or test.op not in ex.COMPARISONS:
         return node
+    if (condition := _condition(test)) is not None:
+        return ex.choose(condition, chosen, other)
     if (chosen, other) == (real(1), real(0)):
         return call(test.op, *test.operands)
     if test.op not in ("eq", "ne") and test.operands in ((chosen, other), (other, chosen)):
         takes_greater = (test.operands[0] == chosen) == (test.op in ("gt", "ge"))
         return call("max" if takes_greater else "min", chosen, other)
+    return node
+
+
+def _condition(test: ex.Apply) -> Domain | None:
+    """The points at which a comparison of two indices holds."""
+    left, right = test.operands
+    if not isinstance(left, ex.IndexValue) or not isinstance(right, ex.IndexValue) or test.op == "ne":
+        return None
+    excess = left.index - right.index if test.op[0] == "g" else right.index - left.index
+    return Domain.where(Constraint(excess - (test.op[1] == "t"), is_equality=test.op == "eq"))
+
+
+def _mask(node: ex.Expr) -> ex.Expr:
+    """Moves a mask of -inf outward, past the steps of a softmax, to where it is a guard that skips tiles."""
+    if isinstance(node, ex.If) and isinstance(node.then, ex.Const) and node.then.value == -math.inf:
+        outside = node.condition.complement()
+        return ex.choose(outside, node.otherwise, node.then) if len(outside.pieces) == 1 else node
+    if not isinstance(node, ex.Apply) or node.type == "i32":
+        return node
+    for position, mask in enumerate(node.operands):
+        if not isinstance(mask, ex.If) or not isinstance(mask.otherwise, ex.Const):
+            continue
+        rest, others = mask.otherwise.value, (*node.operands[:position], *node.operands[position + 1 :])
+        is_scaled = node.op == "mul" and isinstance(others[0], ex.Const) and 0 < others[0].value < math.inf
+        is_shifted = node.op == "add" or (node.op == "sub" and position == 0)
+        if node.op == "convert" and node.type != "f32" and rest in (0, -math.inf):
+            outcome = rest
+        elif rest == -math.inf and (is_scaled or is_shifted or node.op == "exp"):
+            outcome = 0 if node.op == "exp" else rest
+        else:
+            continue
+        inside = node.with_children((*others[:position], mask.then, *others[position:]))
+        return ex.If(mask.condition, _primitive(inside), real(outcome), type="f32")
     return node
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import lcm, prod
+from math import prod
 
 from sure_ir.analysis.intervals import Ranges
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, fresh_name, variables
 from sure_ir.machines.trainium import TUNING
-from sure_ir.targets.trainium.contractions import Contraction, recognise
+from sure_ir.targets.trainium.contractions import Contraction, contractions_in, recognise
+from sure_ir.targets.trainium.folds import refolded
 from sure_ir.targets.trainium.guards import ceil_div, where
 from sure_ir.targets.trainium.nodes import (
     Fold,
@@ -21,33 +22,17 @@ from sure_ir.targets.trainium.nodes import (
     flattened,
     forms_in,
     guarded,
+    outermost_folds,
     real,
     replaced,
     streams,
 )
 from sure_ir.targets.trainium.parts import Part
-
-
-def stepwise_axes(part: Part) -> frozenset[str]:
-    return divided([*forms_in(part.body), *part.subscripts, *part.guards])
+from sure_ir.targets.trainium.phases import inner_periods, one_for_each_phase, with_outer_phases
 
 
 def contraction_in(part: Part) -> Contraction | None:
-    """The sum that the tensor engine computes, with the rest of the body as its epilogue."""
-    if contains(part.body, Scan):
-        return None
-    folds = (fold for fold in outermost_folds(part.body) if fold.names >= part.axes.keys())
-    return next(filter(None, (recognise(fold, part.axes, stepwise_axes(part)) for fold in folds)), None)
-
-
-def outermost_folds(root: ex.Expr) -> list[Fold]:
-    found: dict[ex.Expr, list[Fold]] = {}
-    for node in ex.walk(root):
-        inner = (
-            [] if isinstance(node, ex.Reduce) else [fold for child in node.children for fold in found[child]]
-        )
-        found[node] = [node] if isinstance(node, Fold) else list(dict.fromkeys(inner))
-    return found[root]
+    return next(contractions_in(part), None)
 
 
 @dataclass
@@ -56,19 +41,27 @@ class Splitter:
     new_variable: Callable[[str], str]
 
     def split(self, part: Part) -> Iterator[Part]:
-        part = _without_divisions(part)
-        part = replace(part, body=ex.rewrite(part.body, lambda node: _term_by_term(node, part.axes)))
+        if contains(part.body, Scan):
+            yield part
+            return
+        if part.body.type == "f32" and (phases := one_for_each_phase(part, self.new_variable)):
+            yield from (piece for phase in phases for piece in self.split(phase))
+            return
+        part = with_outer_phases(part)
+        part = replace(part, body=ex.rewrite(part.body, lambda node: _term_by_term(node, part)))
         contraction = contraction_in(part)
         earlier: list[Part] = []
         if contraction and (blocked := self._in_blocks(contraction, part, earlier)):
             part, contraction = replace(part, body=replaced(part.body, contraction.fold, blocked)), None
-        body = self._extracted(part.body, part, part.axes, contraction.fold if contraction else None, earlier)
+            earlier[0], part = replace(earlier[0], origin=part.origin), replace(part, origin=None)
+        fused = [way.fold for way in (contraction, *contraction.twins)] if contraction else []
+        body = self._extracted(part.body, part, part.axes, fused, earlier)
         for each in earlier:
             yield from self.split(each)
         yield from self._spread(replace(part, body=body))
 
     def _extracted(
-        self, root: ex.Expr, part: Part, axes: Ranges, fused: Fold | None, earlier: list[Part]
+        self, root: ex.Expr, part: Part, axes: Ranges, fused: Sequence[Fold], earlier: list[Part]
     ) -> ex.Expr:
         """Move out the folds that would be computed over and over, or on the wrong engine."""
         results: dict[ex.Expr, ex.Expr] = {}
@@ -76,16 +69,16 @@ class Splitter:
             own = {name: values for name, values in axes.items() if name in fold.names}
             is_whole_stage = fold == part.body
             if (
-                fold != fused
+                fold not in fused
                 and not (is_whole_stage and own == axes)
-                and (own != axes or recognise(fold, own))
+                and (own != axes or any(recognise(fold, own)))
             ):
                 results[fold] = self._computed_first(fold, part, own, earlier)
             elif not axes and fold.volume >= TUNING.long_axis:
                 results[fold] = self._in_two_rounds(fold, part, earlier)
             else:
                 inner = {**{name: range(extent) for name, extent in fold.axes}, **axes}
-                results[fold] = replace(fold, term=self._extracted(fold.term, part, inner, None, earlier))
+                results[fold] = replace(fold, term=self._extracted(fold.term, part, inner, (), earlier))
         return _with_replaced(root, results)
 
     def _in_blocks(self, contraction: Contraction, part: Part, earlier: list[Part]) -> ex.Expr | None:
@@ -139,11 +132,12 @@ class Splitter:
             isinstance(node, Scan) or (isinstance(node, Fold) and node.volume > TUNING.short_fold)
             for node in ex.walk(part.body)
         )
-        usable = [axis for axis in part.axes if axis not in stepwise_axes(part)]
+        usable = [axis for axis in part.axes if axis not in part.stepwise]
         if (
             len(usable) != 1
             or len(values := part.axes[usable[0]]) < TUNING.long_axis
             or is_serial
+            or inner_periods(part)
             or contraction_in(part)
         ):
             yield part
@@ -154,7 +148,7 @@ class Splitter:
         position = Affine.of(lane) * length + Affine.of(axis) + values.start
         yield part.changed({axis: position}, {**others, lane: range(lanes), axis: range(length)})
         if rest := values[lanes * length :]:
-            yield part.changed({}, {**others, axis: rest})
+            yield replace(part.changed({}, {**others, axis: rest}), origin=None)
 
 
 def _with_replaced(root: ex.Expr, results: dict[ex.Expr, ex.Expr]) -> ex.Expr:
@@ -164,29 +158,20 @@ def _with_replaced(root: ex.Expr, results: dict[ex.Expr, ex.Expr]) -> ex.Expr:
     return results[root]
 
 
-def _term_by_term(node: ex.Expr, axes: Ranges) -> ex.Expr:
+def _term_by_term(node: ex.Expr, part: Part) -> ex.Expr:
     """A sum of several matrix products as a fold for each."""
-    if not isinstance(node, Fold) or node.op != "add" or not node.names <= axes.keys():
+    if (
+        not isinstance(node, Fold)
+        or node.op != "add"
+        or not node.names <= part.axes.keys()
+        or len(part.axes) < 2
+    ):
         return node
     guards, term = guarded(node.term)
-    terms = [ex.choose(where(guards), part, ex.constant(0, "f32")) for part in flattened("add", term)]
-    folds = [replace(node, term=part) for part in terms]
-    return combined("add", folds) if len(axes) > 1 and all(recognise(fold, axes) for fold in folds) else node
-
-
-def _without_divisions(part: Part) -> Part:
-    """Take an axis that is divided by a small number in phases. Within one, the division is a stride."""
-    forms = [*forms_in(part.body), *part.subscripts, *part.guards]
-    divisions = [atom for form in forms for atom, _ in form.terms if not isinstance(atom, str)]
-    for axis, values in list(part.axes.items()):
-        period = lcm(*(division.divisor for division in divisions if axis in division.numerator.names))
-        if 1 < period <= TUNING.phases and len(values) > 2 * period:
-            phase = f"{axis}.phase"
-            position = Affine.of(axis) * period + Affine.of(phase)
-            axes = {
-                phase: range(period),
-                **part.axes,
-                axis: range(values.start // period, values[-1] // period + 1),
-            }
-            part = part.changed({axis: position}, axes, [position - values.start, -position + values[-1]])
-    return part
+    if len(terms := flattened("add", term)) == 1:
+        return node
+    sums = [
+        refolded(replace(node, term=ex.choose(where(guards), each, real(0))), part.ranges) for each in terms
+    ]
+    is_product = (any(any(recognise(fold, part.axes)) for fold in outermost_folds(each)) for each in sums)
+    return combined("add", sums) if all(is_product) else node

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import gcd
 
 from xdsl.ir import SSAValue
 
@@ -12,9 +13,10 @@ from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.tile import instructions
 from sure_ir.dialects.tile.base import ELEMENT_BYTES, FLOATS, ref
 from sure_ir.machines.trainium import TUNING
+from sure_ir.targets.trainium import transposes
 from sure_ir.targets.trainium.builder import Builder
 from sure_ir.targets.trainium.guards import where
-from sure_ir.targets.trainium.regions import Place, Span, Tile, allocate, bounds_on, cut, view
+from sure_ir.targets.trainium.regions import Place, Span, Tile, allocate, bounds_on, cut, offsets, view
 
 
 @dataclass(frozen=True)
@@ -106,34 +108,29 @@ def _clipped(builder: Builder, tile: Tile, axis: str, guards: Sequence[Affine]) 
 
 def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool) -> None:
     tile = tile.along(tile.axes[0], *sorted(tile.free, key=lambda axis: -abs(dst.stride(axis))))
-    lanes, inner = tile.axes[0], tile.axes[-1]
+    inner = tile.axes[-1]
     step = src.stride(inner) if tile.free else 1
     backward = [a for a in tile.axes if tile.spans[a].size > 1 and min(dst.stride(a), src.stride(a)) < 0]
     if may_stage and step == -1:
-        # No instruction runs backward, but a copy for each column is far cheaper than a transfer for each.
-        mirrored = _mirrored(builder, src, tile)
-        with _slices(builder, tile, [inner]) as one:
-            copy(builder, dst, mirrored, one)
-        return
-    if backward:
+        _load_mirrored(builder, dst, src, tile)
+    elif backward:
         with _slices(builder, tile, backward) as one:
             _move(builder, dst, src, one, may_stage=False)
-        return
-    is_transposed = (
-        src.type.space == "hbm"
-        and len(tile.free) == 1
-        and src.stride(lanes) == 1
-        and step > 1
-        and min(tile.spans[axis].size for axis in tile.axes) >= TUNING.transposed_side
-    )
-    if is_transposed and ELEMENT_BYTES[src.type.element] > 1:
-        is_direct = dst.type.element == src.type.element and is_aligned(builder, dst, tile)
-        landing = dst if is_direct else allocate(builder, tile, "raw", src.type.element)
-        rows = view(builder, src, tile.along(inner, lanes))
-        builder.op(instructions.DmaTransposeOp, view(builder, landing, tile), rows)
-        if not is_direct:
-            kind = instructions.CopyOp if may_stage else instructions.DmaOp
-            builder.op(kind, view(builder, dst, tile), view(builder, landing, tile))
+    elif _lies_across(src, tile) or _lies_across(dst, tile):
+        if len(tile.free) > (2 if src.type.space == "hbm" else 1):
+            with _slices(builder, tile, tile.free[:-1]) as one:
+                _move(builder, dst, src, one, may_stage)
+        elif src.type.space == "hbm":
+            _load_transposed(builder, dst, src, tile, may_stage)
+        else:
+            _store_transposed(builder, dst, src, tile)
+    elif may_stage and _has_short_rows(dst, src, tile):
+        builder.op(
+            instructions.DmaOp,
+            view(builder, rows := _landing(builder, src, tile), tile),
+            view(builder, src, tile),
+        )
+        copy(builder, dst, rows, tile)
     elif may_stage and 1 < step == src.subscripts[-1].coefficient(inner) <= TUNING.dense_stride:
         copy(builder, dst, _with_gaps(builder, src, tile, step), tile)
     else:
@@ -141,9 +138,12 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
 
 
 def is_aligned(builder: Builder, dst: Place, tile: Tile) -> bool:
-    """Whether a transposing DMA may write the tile there."""
+    """Whether a transposing DMA may write each row of the tile there."""
     within = replace(dst, subscripts=(Affine(), *dst.subscripts[1:])).flat
-    start = builder.factor(tile.first(within)) * ELEMENT_BYTES[dst.type.element]
+    start = (
+        gcd(builder.factor(tile.first(within)), *map(dst.stride, tile.free[:-1]))
+        * ELEMENT_BYTES[dst.type.element]
+    )
     return start % builder.target.transpose_alignment_bytes == 0
 
 
@@ -151,14 +151,91 @@ def _landing(builder: Builder, src: Place, tile: Tile) -> Place:
     return allocate(builder, tile, "raw", src.type.element)
 
 
-def _mirrored(builder: Builder, src: Place, tile: Tile) -> Place:
+def _lies_across(place: Place, tile: Tile) -> bool:
+    """Whether the rows of a tensor run along the partitions."""
+    lanes, inner = tile.axes[0], tile.axes[-1]
+    return (
+        place.type.space == "hbm"
+        and place.stride(lanes) == 1 < place.stride(inner)
+        and min(tile.spans[lanes].size, tile.spans[inner].size) >= TUNING.transposed_side
+        and ELEMENT_BYTES[place.type.element] > 1
+    )
+
+
+def _load_transposed(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool) -> None:
+    element, landing = src.type.element, dst
+    if dst.type.element != element or not is_aligned(builder, dst, tile):
+        shape = [tile.spans[axis].size for axis in tile.axes]
+        shape[-1] = transposes.padded(builder.target, shape[-1], element)
+        landing = Place(builder.alloc("raw", "sbuf", shape, element), offsets(tile, tile.axes))
+    rows = view(builder, src, replace(tile, axes=tile.axes[::-1]))
+    builder.op(instructions.DmaTransposeOp, view(builder, landing, tile), rows)
+    if landing is not dst:
+        kind = instructions.CopyOp if may_stage else instructions.DmaOp
+        builder.op(kind, view(builder, dst, tile), view(builder, landing, tile))
+
+
+def _store_transposed(builder: Builder, dst: Place, src: Place, tile: Tile) -> None:
+    lanes, inner = tile.axes
+    turned = transposes.allocate_slots(builder, tile, inner, lanes, "transposed", src.type.element)
+    transposes.by_dma(builder, turned, src, tile, inner)
+    for piece, position in transposes.slots(builder, tile, tile.spans[inner], lanes):
+        builder.op(
+            instructions.DmaOp,
+            view(builder, dst.substitute({inner: position}), piece),
+            view(builder, turned, piece),
+        )
+
+
+def _has_short_rows(dst: Place, src: Place, tile: Tile) -> bool:
+    """Whether short rows that follow one another in HBM lie apart in SBUF, as padded ones do."""
+    if len(tile.free) < 2 or src.type.element != dst.type.element:
+        return False
+    outer, inner = tile.free[-2:]
+    length = tile.spans[inner].size
+    is_short = length * ELEMENT_BYTES[src.type.element] < TUNING.short_run_bytes
+    return is_short and src.stride(inner) == 1 and src.stride(outer) == length < dst.stride(outer)
+
+
+class Mirror:
+    """Reverses a free axis of a tile, by a gather. No other instruction runs backward."""
+
+    def __init__(self, builder: Builder, tile: Tile, axis: str) -> None:
+        self._builder, self._tile = builder, tile
+        self._positions = allocate(builder, tile, "backward", "ui32")
+        strides = {name: self._positions.stride(name) for name in tile.free}
+        steps = [0, *(-stride if name == axis else stride for name, stride in strides.items())]
+        operands = (
+            (tile.spans[axis].count - 1) * strides[axis],
+            *(tile.spans[name].count for name in tile.free),
+        )
+        builder.op(
+            instructions.IotaOp,
+            view(builder, self._positions, tile),
+            *map(builder.index, operands),
+            steps=steps,
+        )
+
+    def copy(self, dst: Place, src: Place) -> None:
+        builder, tile = self._builder, self._tile
+        spans = {axis: tile.spans[axis] for axis in tile.free[1:]}
+        whole = tile.with_spans({axis: Span(s.start, s.start + s.size, s.size) for axis, s in spans.items()})
+        operands = view(builder, dst, tile), view(builder, src, whole), view(builder, self._positions, tile)
+        builder.op(instructions.GatherOp, *operands)
+
+
+def _load_mirrored(builder: Builder, dst: Place, src: Place, tile: Tile) -> None:
     """Load forward a source whose rows run backward."""
     inner = tile.axes[-1]
-    span, mirror = tile.spans[inner], {inner: -Affine.of(inner)}
-    forward = tile.with_spans({inner: Span(-span.stop + 1, -span.start + 1, span.size)})
-    rows = _landing(builder, src, forward)
-    _move(builder, rows, src.substitute(mirror), forward, may_stage=False)
-    return rows.substitute(mirror)
+    span, rows = tile.spans[inner], allocate(builder, tile, "raw", dst.type.element)
+    _move(
+        builder,
+        rows,
+        src.substitute({inner: span.start + span.stop - 1 + -Affine.of(inner)}),
+        tile,
+        may_stage=True,
+    )
+    Mirror(builder, tile, inner).copy(dst, rows)
 
 
 def _with_gaps(builder: Builder, src: Place, tile: Tile, step: int) -> Place:

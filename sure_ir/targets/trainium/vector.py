@@ -1,89 +1,159 @@
-"""The loops of a part that runs on the vector and scalar engines."""
+"""The loops of a part that runs a tile at a time on the vector and scalar engines."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from math import prod
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.tile.operands import FREE_AXES
-from sure_ir.machines.trainium import TUNING
+from sure_ir.machines.trainium import TUNING, TrainiumTarget
 from sure_ir.targets.trainium import transfers
-from sure_ir.targets.trainium.builder import Builder
+from sure_ir.targets.trainium.evaluation import Evaluation, Kept
 from sure_ir.targets.trainium.evaluator import Evaluator
 from sure_ir.targets.trainium.footprint import bytes_per_point
 from sure_ir.targets.trainium.guards import ceil_div, even_size, where
-from sure_ir.targets.trainium.nodes import Scan, shared_nodes, slides, streams
-from sure_ir.targets.trainium.parts import Part, refusal
-from sure_ir.targets.trainium.reductions import advance
-from sure_ir.targets.trainium.regions import LANE, Span, Tile, allocate, best_shared, cuts
-from sure_ir.targets.trainium.splitting import outermost_folds, stepwise_axes
-from sure_ir.targets.trainium.transfers import Memory
+from sure_ir.targets.trainium.nodes import Fold, outermost_folds, scan_axes, shared_nodes, slides, streams
+from sure_ir.targets.trainium.parts import Part
+from sure_ir.targets.trainium.phases import inner_periods, specialised
+from sure_ir.targets.trainium.regions import LANE, Span, allocate, best_shared, cut, cuts
+from sure_ir.targets.trainium.rows import Rows
+from sure_ir.targets.trainium.scanning import scanning
+from sure_ir.targets.trainium.site import Site
 
 
-def build_vector_stage(builder: Builder, memories: Mapping[str, Memory], part: Part, around: Tile) -> None:
-    # Half of SBUF, so that the next tile can load while this one is computed.
-    room = min(TUNING.tile_points, builder.target.sbuf_usable_bytes // 2 // (bytes_per_point(part.body) + 4))
-    if room < 2:
-        raise refusal(
-            part.target, part.location, "its values do not fit in SBUF", "split it into several systems"
-        )
-    scan = next((node for node in ex.walk(part.body) if isinstance(node, Scan)), None)
-    lanes, free = _layout(part, scan, room)
-    spans = {axis: Span.over(values) for axis, values in {**part.axes, LANE: range(1)}.items()}
-    outer = {axis: 1 for axis in part.axes if axis != lanes and axis not in free}
-    outer[lanes] = min(spans[lanes].size, builder.target.partitions)
-    shared = _share(outer, {} if scan else free, spans)
-    with cuts(builder, around.with_spans({axis: spans[axis] for axis in outer}), outer, shared) as rows:
-        columns = Evaluator(builder, memories, rows.along(lanes), room, shared_nodes(part.body))
-        columns.hoist(part.body)
-        carry = allocate(builder, columns.tile, "carry")
-        if scan:
-            columns.compute(scan.initial, carry)
-        with cuts(builder, rows.with_spans({axis: spans[axis] for axis in free}), free, shared) as piece:
-            evaluator = columns.within(piece.along(lanes, *free))
-            with builder.when(piece.touches(where(part.guards))):
-                if scan:
-                    advance(evaluator, scan, carry)
-                memory = memories[part.target]
-                result = evaluator.result(part.body, f"{part.target}_tile", memory.element)
-                transfers.transfer(
-                    builder, memory.place(part.subscripts), result, evaluator.tile, part.guards
-                )
+@dataclass(frozen=True)
+class Layout:
+    lanes: str
+    free: Mapping[str, int]
+    """How much of each free axis a tile takes, outermost first."""
+    room: int
 
 
-def _layout(part: Part, scan: Scan | None, room: int) -> tuple[str, dict[str, int]]:
-    """The axis along the partitions, and how much of each free axis a tile takes, outermost first."""
-    usable = [axis for axis in part.axes if axis not in stepwise_axes(part)]
-    extents = {axis: len(values) for axis, values in part.axes.items()}
+def room_for(part: Part, target: TrainiumTarget) -> int:
+    """In half of SBUF, so that the next tile can load while this one is computed."""
+    return min(TUNING.tile_points, target.sbuf_usable_bytes // 2 // (bytes_per_point(part.body) + 4))
 
-    def widest(axes: list[str]) -> str:
-        return max(reversed(axes), key=lambda axis: min(extents[axis], 128), default=LANE)
 
-    if scan:
-        return widest([a for a in usable if a != scan.axis]), {scan.axis: even_size(extents[scan.axis], room)}
-    # A fold along the rows of its operands gets the free axes, as far as it can fill them.
-    along_rows = [
+def lane_axes(part: Part) -> list[str]:
+    """Those that may lie along the partitions, the likeliest first."""
+    barred = part.stepwise | scan_axes(part.body)
+    usable = [axis for axis in part.axes if axis not in barred]
+    has_own_rows = barred & part.axes.keys() - (part.stepwise - inner_periods(part).keys()) or _along_rows(
+        part
+    )
+    last = usable[-1:] if len(usable) > 1 and not has_own_rows else []
+    widest = sorted(usable, key=lambda a: (a in last, -min(len(part.axes[a]), 128), -usable.index(a)))
+    return widest or [LANE]
+
+
+def free_axes(part: Part) -> list[str]:
+    """Those that may be free axes of a tile."""
+    if scanned := scan_axes(part.body):
+        return [axis for axis in part.axes if axis in scanned]
+    return [axis for axis in part.axes if axis not in part.stepwise or axis in inner_periods(part)]
+
+
+def _along_rows(part: Part) -> list[Fold]:
+    """The folds along the rows of their operands. They get the free axes, as far as they can fill them."""
+    usable = [axis for axis in part.axes if axis not in part.stepwise]
+    return [
         fold
         for fold in outermost_folds(part.body)
         if any(streams(fold, axis) and not slides(fold, axis, usable) for axis in fold.extents)
         and not any(streams(fold, axis) for axis in usable)
     ]
-    lanes = widest(usable if along_rows or len(usable) == 1 else usable[:-1])
-    room //= max((fold.volume for fold in along_rows), default=1)
-    spare = FREE_AXES - max((len(fold.axes) for fold in along_rows), default=0)
+
+
+def layout_for(part: Part, lanes: str, room: int) -> Layout:
+    folds, periods = _along_rows(part), inner_periods(part)
+    left = room // max((fold.volume for fold in folds), default=1)
+    spare = FREE_AXES - max((len(fold.axes) for fold in folds), default=0)
     free: dict[str, int] = {}
-    for axis in reversed(usable):
-        if axis != lanes and room > 1 and len(free) < spare:
-            free = {axis: even_size(extents[axis], room), **free}
-            room //= free[axis]
-    return lanes, free
-
-
-def _share(outer: dict[str, int], free: dict[str, int], spans: Mapping[str, Span]) -> str:
-    """The loop that two cores divide. If one large tile would take everything, this halves it."""
-    is_single = all(size == spans[axis].size for axis, size in (outer | free).items())
-    if is_single and prod(free.values()) >= TUNING.shared_points:
+    for axis in reversed(free_axes(part)):
+        if axis != lanes and left > 1 and len(free) < spare:
+            period = periods.get(axis, 1)
+            size = even_size(ceil_div(len(part.axes[axis]), period), max(1, left // period)) * period
+            free, left = {axis: min(size, len(part.axes[axis])), **free}, left // size
+    is_single = all(
+        len(values) <= free.get(axis, 128 if axis == lanes else 1) for axis, values in part.axes.items()
+    )
+    if is_single and prod(free.values()) >= TUNING.shared_points and not scan_axes(part.body):
+        # Two cores each get a half.
         first = next(iter(free))
-        free[first] = ceil_div(free[first], 2)
-    return best_shared([(axis, spans[axis].size, size) for axis, size in (outer | free).items()])
+        free[first] = ceil_div(free[first], 2 * periods.get(first, 1)) * periods.get(first, 1)
+    return Layout(lanes, free, room)
+
+
+def build_vector(site: Site, part: Part, layout: Layout) -> None:
+    builder, lanes, free = site.builder, layout.lanes, layout.free
+    spans = {axis: Span.over(values) for axis, values in {**part.axes, LANE: range(1)}.items()}
+    outer = {axis: 1 for axis in part.axes if axis != lanes and axis not in free}
+    outer[lanes] = min(spans[lanes].size, builder.target.partitions)
+    loops = outer if scan_axes(part.body) else {**outer, **free}
+    shared = site.shared(best_shared([(axis, spans[axis].size, size) for axis, size in loops.items()]))
+    with cuts(builder, site.around.with_spans({axis: spans[axis] for axis in outer}), outer, shared) as rows:
+        columns = Evaluator(
+            builder, site.memories, rows.along(lanes), layout.room, part.axes, shared=shared_nodes(part.body)
+        )
+        _write(columns, part, free, shared)
+
+
+def build_rows(site: Site, part: Part, layout: Layout, budget: int) -> None:
+    """Whole rows at a time, with what they share loaded once. `part.rows` are the loops around a row."""
+    builder, lanes, roots = site.builder, layout.lanes, (*part.beside, part)
+    sizes = {axis: 1 for axis in part.rows if axis != lanes}
+    sizes[lanes] = min(
+        part.rows.get(lanes, 1), builder.target.partitions, len(part.axes.get(lanes, range(1)))
+    )
+    spans = {axis: Span.over(part.axes.get(axis, range(1))) for axis in sizes}
+    shared = site.shared(best_shared([(axis, spans[axis].size, size) for axis, size in sizes.items()]))
+    kept = Kept(frozenset([*sizes, *part.counters]))
+    rows, tile = Rows(roots, lanes, kept, budget), site.around
+    bodies = shared_nodes(*(root.body for root in roots))
+    with ExitStack() as loops:
+        for axis, size in sizes.items():
+            rows.keep_common(Evaluator(builder, site.memories, tile, layout.room, kept=kept), sizes[lanes])
+            span = loops.enter_context(cut(builder, axis, spans[axis], size, shared=axis == shared))
+            tile = tile.with_spans({axis: span})
+        columns = Evaluator(builder, site.memories, tile.along(lanes), layout.room, kept=kept, shared=bodies)
+        rows.take_passes(columns)
+        for root in roots:
+            _write(replace(columns, ranges=root.axes), root, _row_pieces(root, part, layout.room), None)
+
+
+def _row_pieces(root: Part, part: Part, room: int) -> dict[str, int]:
+    """How the rest of a row is cut. Scans and products take one axis alone."""
+    inner = [axis for axis in root.axes if axis not in part.rows]
+    usable = [axis for axis in free_axes(root) if axis in inner and axis not in root.stepwise]
+    has_wide_fold = any(fold.names.intersection(inner) for fold in outermost_folds(root.body))
+    sizes: dict[str, int] = {}
+    for axis in reversed(usable[-1 if has_wide_fold else -FREE_AXES :]):
+        sizes = {axis: min(len(root.axes[axis]), room), **sizes}
+        room //= sizes[axis]
+    return {axis: 1 for axis in inner if axis not in sizes} | sizes
+
+
+def _write(columns: Evaluation, part: Part, free: Mapping[str, int], shared: str | None) -> None:
+    builder, memory = columns.builder, columns.memories[part.target]
+    columns.hoist(part.body)
+    whole = columns.tile.with_spans({axis: Span.over(part.axes[axis]) for axis in free})
+    # A scan needs every tile, even one that stores nothing.
+    needed = where(() if scan_axes(part.body) else part.guards)
+    with (
+        scanning(columns, whole, free, [part.body], shared) as piece,
+        builder.when(piece.tile.touches(needed)),
+    ):
+        periods = {axis: period for axis, period in inner_periods(part).items() if axis in piece.tile.free}
+        if periods:
+            result = allocate(builder, piece.tile, f"{part.target}_tile", memory.element)
+            for tile, values in specialised(builder, piece.tile, periods, part.axes):
+                body = ex.substitute(part.body, values)
+                piece.binding({axis: part.axes[axis] for axis in periods}).within(tile, body).compute(
+                    body, result.substitute(values)
+                )
+        else:
+            result = piece.result(part.body, f"{part.target}_tile", memory.element)
+        transfers.transfer(builder, memory.place(part.subscripts), result, piece.tile, part.guards)

@@ -36,7 +36,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 @dataclass
 class Workload:
-    """That of core 0."""
+    """That of a launch on one core."""
 
     instructions: float = 0.0
     busy: Counter[str] = field(default_factory=Counter)
@@ -52,7 +52,10 @@ class _Turns:
 
     def __getitem__(self, value: SSAValue) -> Numbers:
         if value not in self.values:
-            found = 0 if self._outer is None else self._outer[value]
+            # What a block takes from outside is the number of its core, or how many there are.
+            found = (
+                int(isinstance(value.owner, memory.CoresOp)) if self._outer is None else self._outer[value]
+            )
             self.values[value] = found[self._origins] if np.ndim(found) else found
         return self.values[value]
 
@@ -60,11 +63,9 @@ class _Turns:
         return np.broadcast_to(self[value], self.weights.shape)
 
 
-def workloads(
-    block: Block, target: TrainiumTarget, cores: int = 1, sample: int = 512
-) -> dict[Operation, Workload]:
+def workloads(block: Block, target: TrainiumTarget, sample: int = 512) -> dict[Operation, Workload]:
     """For each op of `block`. It is exact if no block inside runs more than `sample` times."""
-    walker, turns, found = _Walker(target, cores, sample), _Turns(np.ones(1)), {}
+    walker, turns, found = _Walker(target, sample), _Turns(np.ones(1)), {}
     for op in block.ops:
         found[op] = walker.total = Workload()
         walker.run(op, turns)
@@ -90,7 +91,6 @@ def peak_bytes(block: Block, space: str, granule: int) -> int:
 @dataclass
 class _Walker:
     target: TrainiumTarget
-    cores: int
     sample: int
     total: Workload = field(default_factory=Workload)
 
@@ -125,7 +125,7 @@ class _Walker:
             return _COMPARISONS[op.predicate.value.data](turns[op.lhs], turns[op.rhs])
         if type(op) in _BINARY:
             return _BINARY[type(op)](*(turns[operand] for operand in op.operands))
-        return self.cores if isinstance(op, memory.CoresOp) else None
+        return 1 if isinstance(op, memory.CoresOp) else None
 
     def _loop(self, op: scf.ForOp, turns: _Turns) -> None:
         start, stop, step = turns.each(op.lb), turns.each(op.ub), np.maximum(turns.each(op.step), 1)

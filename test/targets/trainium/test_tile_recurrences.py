@@ -27,6 +27,7 @@ SCANS = {
     "down_columns": recurrence("h(i,t) = a(i,t) * h(i-1,t) + b(i,t);", 20, 130, seed="i = -1"),
     "only_the_end": recurrence(LINEAR, length=5001, written=", t = 5000", result="H[i][0] = h(i,t)"),
     "read_twice": recurrence(LINEAR, result="H[i][t] = h(i,t) / (9 + h(i,8))"),
+    "in_pieces": recurrence("h(i,t | t < 5) = h(i,t-1) + b(i,t); h(i,t | t >= 5) = h(i,t-1) * a(i,t);"),
 }
 SWEEPS = {
     "nonlinear": recurrence("h(i,t) = tanh(a(i,t) * h(i,t-1) + b(i,t));", rows=130),
@@ -35,7 +36,6 @@ SWEEPS = {
     "second_order": recurrence(
         "h(i,t) = a(i,t) * h(i,t-1) + h(i,t-2) / 2;", seed="-2 <= t < 0", written=", t >= 7"
     ),
-    "in_pieces": recurrence("h(i,t | t < 5) = h(i,t-1) + b(i,t); h(i,t | t >= 5) = h(i,t-1) * a(i,t);"),
     "triangular": recurrence("h(i,t | t <= i) = h(i,t-1) + b(i,t);", 9, written=", t <= i"),
 }
 

@@ -19,7 +19,7 @@ CONTRACTIONS = {
         "C[i][j] = A[i][k]*B[j][k] + B[i][k]*A[j][k]", "k", where="j <= i", i=140, j=140, k=9
     ),
     "computed_operands": formula(
-        "C[i][j] = abs(X[i][k][l]) * B[k][j] * D[l][j]", "k l", i=9, j=20, k=12, l=9
+        "C[i][j] = abs(X[i][k][l]) * B[k][j] * D[l][j]", "k l", i=9, j=50, k=12, l=70
     ),
     "epilogue": formula(
         "C[i][j] = A[i][k]*B[k][j]", "k", then="tanh(total + U[j]) * total + V[i]", i=130, j=600, k=3
