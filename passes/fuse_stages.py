@@ -18,9 +18,11 @@ class FuseStages(ModulePass):
 
     Runs `--form-stages` first. Costly work that is the same along a row, and a product inside a recurrence,
     get stages of their own. A cheap map is computed again wherever it is read, and a map that takes each
-    result of a reduction once becomes its epilogue. Then runs of stages become a `stage.group`, with a halo
-    where a consumer reads its neighbours. No value changes. A stage that names a method is left alone, and so
-    is a program that has a group. `fast- math=true` marks the program, and so allows smaller tiles.
+    result of a reduction once becomes its epilogue. A buffer that is copied whole into an output is
+    computed there. Then runs of stages become a `stage.group`, with a halo where a consumer reads its
+    neighbours. A sum down the columns of a matrix is split into blocks of rows if it can then join a group,
+    but only where its order is free. Nothing else changes a bit. A stage that names a method is left alone,
+    and so is a program that has a group. `fast-math=true` marks the program, which frees every order.
     """
 
     name = "fuse-stages"

@@ -26,13 +26,15 @@ _WANTED = {bool: "true or false", int: "an integer", float: "a number", str: "a 
 def parse_passes(pipeline: str, known: PassTable) -> list[ModulePass]:
     """Read `first{key=value key=value},second`, with or without MLIR's `builtin.module(...)` around it."""
     anchored = re.fullmatch(r"\s*builtin\.module\((.*)\)\s*", pipeline, re.DOTALL)
+    text = _without_stray_blanks(anchored[1] if anchored else pipeline)
     try:
-        specs = list(parse_pipeline(_without_stray_blanks(anchored[1] if anchored else pipeline)))
+        specs = list(parse_pipeline(text))
     except (ArgSpecParseError, ValueError):
         raise UsageError(
             f"cannot read the passes and options in '{pipeline}'",
             hint="write --pass=\"key=value key=1,2,3\", or -p 'first{key=value},second'",
         ) from None
+    _refuse_repeated_options(text)
     for spec in specs:
         if spec.name not in known:
             raise UsageError(f"there is no pass '{spec.name}'", hint=suggest(spec.name, known))
@@ -41,6 +43,15 @@ def parse_passes(pipeline: str, known: PassTable) -> list[ModulePass]:
 
 def _without_stray_blanks(pipeline: str) -> str:
     return re.sub(r'("(?:\\.|[^"\\])*")|\s*([,={}])\s*', lambda match: match[1] or match[2], pipeline.strip())
+
+
+def _refuse_repeated_options(pipeline: str) -> None:
+    """xDSL's parser would keep the last value without a word."""
+    unquoted = re.sub(r'"(?:\\.|[^"\\])*"', "", pipeline)
+    for name, options in re.findall(r"([\w-]+)\{([^{}]*)\}", unquoted):
+        keys = [option.partition("=")[0].replace("_", "-") for option in options.split()]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise UsageError(f"the option '{repeated[0]}' of --{name} is given twice", hint="keep one")
 
 
 def options_of(pass_type: type[ModulePass]) -> dict[str, dataclasses.Field[Any]]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import lcm
 from typing import Literal
 
 from sure_ir.diagnostics import Location
@@ -97,12 +98,14 @@ class Axis:
 class Window:
     """The tile that starts at `first` has the subscripts from `first - before` below `first + size + after`.
 
-    Where `before + after > 0`, neighbouring tiles compute some elements again.
+    Where `before + after > 0`, neighbouring tiles compute some elements again. With a `block`, subscript
+    `n` stands for the position `n * block` on the axis, as for the partial sums of blocks of rows.
     """
 
     dimension: int
     before: int = 0
     after: int = 0
+    block: int = 1
 
     @property
     def overlap(self) -> int:
@@ -124,6 +127,11 @@ class Group:
     location: Location | None = field(default=None, compare=False)
     task: int = 1
     """How many tiles along the last axis a thread takes at once."""
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """For each axis, the size of which a tile must be a multiple if it is to hold whole blocks."""
+        return tuple(lcm(*(own[n].block for own in self.slices.values())) for n in range(len(self.axes)))
 
 
 @dataclass(frozen=True)

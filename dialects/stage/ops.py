@@ -74,6 +74,7 @@ class GroupOp(IRDLOperation):
     `slices` says which part of each written buffer belongs to a tile: a subscript follows an axis, or is
     `*`. In each tile a stage computes the points that write this part. `halo(1, 2)` widens it by one before
     and two after; those elements are computed again by the next tile, so the buffer must be the group's own.
+    In `P[i by 32, *]`, row `n` belongs to the tile that has `i = 32 * n`, which suits partial sums.
     With `parallel` the tiles are shared among threads, and with `parallel 16` a thread takes 16 at once.
     Without it each stage may use the threads itself.
 
@@ -90,7 +91,7 @@ class GroupOp(IRDLOperation):
     stops = prop_def(AffineMapAttr)
     sizes = prop_def(DenseArrayBase[I64])
     slices = prop_def(DictionaryAttr)
-    """For each buffer its rank, and for each axis the dimension and the two sides of the halo."""
+    """For each buffer its rank, and for each axis the dimension, the two sides of the halo, and the block."""
     parallel = opt_prop_def(IntegerAttr[I64])
     body = region_def("single_block")
 
@@ -179,7 +180,7 @@ class MapOp(StageOp):
 
     Any stage may name a `method` of its target, with numbers. `--select-methods` fills in what is left out.
 
-        stage.map method tiled(rows = 4) {
+        stage.map method pointwise(rows = 4) {
           sure.output Y[i] from (i) where (0 <= i < N) { ... }
         }
     """

@@ -109,6 +109,10 @@ class _StepReader:
             require(
                 all(w.overlap >= 0 for w in slices[name]), f"the halo of '{name}' leaves gaps between tiles"
             )
+            for window in (window for window in slices[name] if window.block != 1):
+                require(1 < window.block <= limits.MAGNITUDE, f"a block is from 1 to {limits.MAGNITUDE}")
+                is_plain = not (window.before or window.after) and self._buffers[name] not in buffers
+                require(is_plain, f"'{name}' goes by blocks, so it has no halo and is not the group's own")
         for name in (*written, *(tensor.name for tensor in buffers)):
             require(name in slices, f"'{name}' is written or declared in the group, so it needs a slice")
         axes = tuple(map(Axis, names, starts, stops, sizes))

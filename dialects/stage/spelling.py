@@ -114,15 +114,15 @@ def parse_axis(parser: Parser, scope: Scope) -> Axis:
 
 
 def slice_attr(rank: int, windows: Sequence[Window]) -> Attribute:
-    return integers([rank, *(n for w in windows for n in (w.dimension, w.before, w.after))])
+    return integers([rank, *(n for w in windows for n in (w.dimension, w.before, w.after, w.block))])
 
 
 def slice_of(attribute: Attribute) -> tuple[int, tuple[Window, ...]]:
     """The rank of the buffer, and its windows."""
-    if not isinstance(attribute, DenseArrayBase) or len(attribute) % 3 != 1:
-        raise VerifyException("a slice is a rank, and then three integers for each axis")
+    if not isinstance(attribute, DenseArrayBase) or len(attribute) % 4 != 1:
+        raise VerifyException("a slice is a rank, and then four integers for each axis")
     rank, *rest = map(int, attribute.get_values())
-    return rank, tuple(Window(*rest[n : n + 3]) for n in range(0, len(rest), 3))
+    return rank, tuple(Window(*rest[n : n + 4]) for n in range(0, len(rest), 4))
 
 
 def format_slice(name: str, attribute: Attribute, axes: Sequence[str]) -> str:
@@ -130,7 +130,7 @@ def format_slice(name: str, attribute: Attribute, axes: Sequence[str]) -> str:
     entries = ["*"] * rank
     for axis, window in zip(axes, windows, strict=True):
         halo = f" halo({window.before}, {window.after})" if window.before or window.after else ""
-        entries[window.dimension] = axis + halo
+        entries[window.dimension] = axis + halo + f" by {window.block}" * (window.block != 1)
     return f"{name}[{', '.join(entries)}]"
 
 
@@ -139,6 +139,8 @@ def parse_slice(parser: Parser, axes: Sequence[str]) -> tuple[str, Attribute]:
         if parser.parse_optional_punctuation("*"):
             return "*", ()
         axis, position = parser.parse_identifier(), parser.pos
+        if parser.parse_optional_keyword("by"):
+            return axis, (0, 0, syntax.parse_integer(parser))
         if not parser.parse_optional_keyword("halo"):
             return axis, ()
         halo = syntax.parse_list(parser, lambda: syntax.parse_integer(parser))
@@ -148,5 +150,5 @@ def parse_slice(parser: Parser, axes: Sequence[str]) -> tuple[str, Attribute]:
     entries = syntax.parse_list(parser, entry, "[]")
     if sorted(axis for axis, _ in entries if axis != "*") != sorted(axes):
         parser.raise_error(f"the slice of '{name}' must name each of {', '.join(axes)} once", position)
-    windows = {axis: Window(dimension, *halo) for dimension, (axis, halo) in enumerate(entries)}
+    windows = {axis: Window(dimension, *rest) for dimension, (axis, rest) in enumerate(entries)}
     return name, slice_attr(len(entries), [windows[axis] for axis in axes])

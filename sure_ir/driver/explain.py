@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from math import prod
 from typing import Any
 
 from sure_ir.analysis.short_form.simplification import savings
 from sure_ir.analysis.stages.methods import Decision
 from sure_ir.analysis.stages.tiles import shared_storage, tile_buffers, tile_count
-from sure_ir.analysis.stages.workload import typical_sizes
+from sure_ir.analysis.stages.workload import size_in_bytes, typical_sizes
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.model import Function, Tensor
+from sure_ir.dialects.model import Function
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram, stages_of
 from sure_ir.dialects.stage.spelling import format_options
 from sure_ir.driver.staged import module_of
@@ -53,19 +52,16 @@ def explain(function: Function, target: str | None = None, fast_math: bool = Fal
 
 def _group_line(group: Group, first: int, program: StagedProgram) -> str:
     sizes = typical_sizes(program)
-    held = sum(_bytes(tensor, sizes) for tensor, *_ in shared_storage(group))
+    held = sum(size_in_bytes(tensor, sizes) for tensor, *_ in shared_storage(group))
     axes = ", ".join(f"{axis.name} by {axis.size}" for axis in group.axes)
     count = tile_count(group, sizes)
     tiles = f"{count} {'parallel ' if group.parallel else ''}tile{'s' * (count != 1)}"
     halo = any(window.overlap for windows in group.slices.values() for window in windows)
+    holding = f", holding {_size(held)} each" if held else ""
     return (
         f"group of stages {first}-{first + len(group.stages) - 1} over {axes}: {tiles}"
-        f"{' with halos' if halo else ''}, holding {_size(held)} each"
+        f"{' with halos' if halo else ''}{holding}"
     )
-
-
-def _bytes(tensor: Tensor, sizes: dict[str, int]) -> int:
-    return prod(max(0, e.evaluate(sizes)) for e in tensor.extents) * ex.ELEMENT_BYTES[tensor.element]
 
 
 def _lines(stage: Stage) -> str:

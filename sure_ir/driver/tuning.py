@@ -103,7 +103,10 @@ class _Contest:
         self._fastest = inf
 
     def winner(self, step: _Step) -> _Step:
-        if time.monotonic() >= self._until or not self._wins(step, "as modelled"):
+        if time.monotonic() >= self._until:
+            self._report("no time is left, so it stays as modelled")
+            return step
+        if not self._wins(step, "as modelled"):
             return step
         if isinstance(step, Group) and not any(stage.choice for stage in step.stages):
             step = self._best(step, _resized(step))
@@ -167,7 +170,11 @@ def _resized(group: Group) -> Iterator[tuple[_Step, str]]:
     *outer, axis = group.axes
     length = axis.stop - axis.start
     for size in dict.fromkeys((axis.size * 2, axis.size // 2, axis.size * 4, axis.size // 4)):
-        if size >= 1 and (not length.is_constant or size < 2 * length.constant):
+        if (
+            size >= 1
+            and size % group.blocks[-1] == 0
+            and (not length.is_constant or size < 2 * length.constant)
+        ):
             yield replace(group, axes=(*outer, replace(axis, size=size))), f"{axis.name} by {size}"
 
 

@@ -21,31 +21,35 @@ from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.filters import filter_case
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
+from fuzz.products import product_case
 from fuzz.short_form import short_case
 from fuzz.systems import random_case
 from fuzz.tables import table_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
 from fuzz.trial import ROUTES, Trial, routes_for
-from fuzz.verdicts import verdict
+from fuzz.verdicts import AGREES, verdict
 from sure_ir.driver import isolation
 
 _BATCH = 50
-_GENERATORS = (
-    *[random_case] * 6,
-    *[pipeline_case] * 3,
-    *[near_miss] * 2,
-    *[short_case] * 3,
-    tight_case,
-    thin_case,
-    filter_case,
-    table_case,
-)
+_GENERATORS = {
+    "system": (random_case, 5),
+    "pipeline": (pipeline_case, 2),
+    "near-miss": (near_miss, 2),
+    "short": (short_case, 3),
+    "tight": (tight_case, 1),
+    "thin": (thin_case, 1),
+    "filter": (filter_case, 2),
+    "table": (table_case, 1),
+    "product": (product_case, 2),
+}
+"""Each kind of program, with its generator and its weight."""
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
 _ON_EVERY_PROGRAM = ("lean", "native")
 _GRADIENT_SHARE = 0.05
+_ENOUGH_TO_JUDGE = 50
 FAILS = "FAILS"
 
 
@@ -67,9 +71,14 @@ def _attempt(seed, route, action, options, pipe):
             print(f"seed {seed}, {route}: slow, {seconds:.0f} s", flush=True)
 
 
+def _generator_for(seed):
+    generators = [generate for generate, weight in _GENERATORS.values() for _ in range(weight)]
+    return generators[seed % len(generators)]
+
+
 def _try_seed(seed, options, pipe):
     random, attempt = Random(seed), partial(_attempt, seed, options=options, pipe=pipe)
-    generate = _GENERATORS[seed % len(_GENERATORS)]
+    generate = _generator_for(seed)
     case = generate(random)
     if options.show:
         print(f"// seed {seed}, symbolic {case.sizes}\n{case.text}", flush=True)
@@ -89,8 +98,10 @@ def _try_seed(seed, options, pipe):
 
 
 def _try_seeds(seeds, options, pipe):
+    wanted = [_GENERATORS[kind][0] for kind in options.kind or _GENERATORS]
     for seed in seeds:
-        _try_seed(seed, options, pipe)
+        if _generator_for(seed) in wanted and time.monotonic() < options.deadline:
+            _try_seed(seed, options, pipe)
 
 
 def _run_batch(seeds, options, counts):
@@ -109,16 +120,27 @@ def _run_batch(seeds, options, counts):
     if worker.exitcode:
         print(f"seed {seed}, {route}: {signal.strsignal(abs(worker.exitcode))}", flush=True)
         counts[route, FAILS] += 1
-    return seed + 1
+    return seeds.stop if not worker.exitcode and time.monotonic() < options.deadline else seed + 1
+
+
+def _rarely_taken(counts):
+    """The routes that refuse more than four in five of their programs, and so are hardly tested."""
+    for route in ROUTES:
+        tried = sum(count for (own, _), count in counts.items() if own == route)
+        if tried >= _ENOUGH_TO_JUDGE and counts[route, AGREES] < tried / 5:
+            yield f"{route}: only {counts[route, AGREES]} of {tried} programs ran"
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make fuzz", description="Compare all routes on random programs.")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=5_000, help="how many programs")
-    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no batch after this long")
+    parser.add_argument(
+        "--minutes", type=float, default=float("inf"), help="start no program after this long"
+    )
     parser.add_argument("--share", type=float, default=0.25, help="of the programs, for each dearer route")
     parser.add_argument("--route", action="append", choices=ROUTES, help="take only these, on every program")
+    parser.add_argument("--kind", action="append", choices=_GENERATORS, help="skip the seeds of other kinds")
     parser.add_argument("--show", action="store_true", help="print programs and tracebacks")
     options = parser.parse_args()
     cache = tempfile.TemporaryDirectory(prefix="sure-ir-cache-")
@@ -130,13 +152,15 @@ def main():
     gc.freeze()
     gc.set_threshold(50_000)
     counts, seed, stop = Counter(), options.first, options.first + options.count
-    deadline = time.monotonic() + 60 * options.minutes
-    while seed < stop and time.monotonic() < deadline:
+    options.deadline = time.monotonic() + 60 * options.minutes
+    while seed < stop and time.monotonic() < options.deadline:
         seed = _run_batch(range(seed, min(stop, seed + _BATCH)), options, counts)
     print(f"seeds {options.first} to {seed - 1}")
     for (route, outcome), count in sorted((+counts).items()):
         print(f"{count:8}  {route}: {outcome}")
-    return any(outcome == FAILS for _, outcome in counts)
+    for complaint in (complaints := list(_rarely_taken(counts))):
+        print(complaint)
+    return bool(complaints) or any(outcome == FAILS for _, outcome in counts)
 
 
 if __name__ == "__main__":

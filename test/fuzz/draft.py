@@ -27,7 +27,7 @@ class Tensors:
 
     element: str
     is_smooth: bool
-    """Whether rounding errors stay small, so that roads which regroup sums can be compared."""
+    """Whether rounding errors stay small, so that routes which regroup sums can be compared."""
     is_mixed: bool = False
     """Whether there are integers of every width, lookups, and subscripts that are not affine."""
     count: int = 0

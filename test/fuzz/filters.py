@@ -72,4 +72,5 @@ def filter_case(random):
         f" {n} = {v};" for n, v in sizes.items()
     )
     symbolic = {name: size for name, size in sizes.items() if random.random() < 0.25}
-    return Written("\n".join([header, *lines]), False, symbolic)
+    text = "\n".join([header, *lines])
+    return Written(text, not is_integer and "select" not in text and random.random() < 0.7, symbolic)

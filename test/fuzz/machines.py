@@ -8,6 +8,7 @@ _FIELDS = {
     "line_bytes": (16, 64),
     "l1_bytes": (64,),
     "l2_bytes": (128, 512, 4096),
+    "l3_bytes": (4096, 2**23),
     "l2_bytes_per_cycle": (0.1, 32),
     "l3_bytes_per_cycle": (0.01, 16),
     "loop_exit_cycles": (0,),

@@ -237,7 +237,7 @@ class _Author:
         mixed = taps[0]
         for tap in taps[1:]:
             mixed = random.choice(["({} + {})", "({} - {})", "({} + {})", "max({}, {})"]).format(mixed, tap)
-        # Without this the values would overflow, and all roads would agree on inf.
+        # Without this the values would overflow, and all routes would agree on inf.
         mixed = self._mixed(mixed, taps[0]) if self.tensors.is_mixed and random.random() < 0.4 else mixed
         mixed += "" if self.tensors.element == "i32" else f" * {0.9 / len(taps):.2}"
         if self.pins and random.random() < 0.7:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
+from fuzz.products import product_case
 from fuzz.systems import random_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
@@ -55,7 +56,7 @@ def test_a_route_gives_the_numbers_of_the_reference(route):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("generate", [near_miss, tight_case, thin_case, pipeline_case])
+@pytest.mark.parametrize("generate", [near_miss, tight_case, thin_case, pipeline_case, product_case])
 def test_a_program_aimed_at_the_fast_paths_gives_the_same_bits_as_native_code(generate, seed):
     case = generate(Random(seed))
     Trial(case.text, case.sizes, case.is_smooth, seed).take("native")

@@ -148,7 +148,10 @@ def _with_any_choices(program, random):
     """Other tile sizes, and for each stage any of its candidates, as a user or the tuner might choose."""
 
     def resized(group):
-        axes = tuple(replace(axis, size=random.choice([1, 2, 3, 5, 8, axis.size])) for axis in group.axes)
+        pairs = zip(group.axes, group.blocks, strict=True)
+        axes = tuple(
+            replace(axis, size=block * random.choice([1, 2, 3, 5, 8, axis.size])) for axis, block in pairs
+        )
         return replace(group, axes=axes, parallel=random.random() < 0.5, task=random.choice([1, 3]))
 
     program = replace(program, steps=tuple(resized(s) if isinstance(s, Group) else s for s in program.steps))

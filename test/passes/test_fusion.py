@@ -47,9 +47,9 @@ Y[i][j] = max(Edge[i][j], Edge[i+1][j+1], Edge[i+2][j+2], Edge[i][j+2], Edge[i+2
 """
 
 
-def fused(function, fast_math=False):
+def fused(function, fast_math=False, machine="avx2"):
     (staged,) = staged_programs(build_module(function))
-    return for_machine(staged, "avx2", fast_math)
+    return for_machine(staged, machine, fast_math)
 
 
 def tile_bytes(group):
@@ -71,13 +71,14 @@ def in_tiles_of(size):
     [
         (lambda: parse_function(ATTENTION), 2**16),
         (lambda: parse_function(ATTENTION, {"T": 8192, "D": 64}), 2**22),
+        (lambda: parse_function(ATTENTION, {"H": 1, "T": 8192, "D": 128}), 2**23),
         (lambda: parse_function(NORM, {"M": 4096, "N": 1024}), 2**10),
         (lambda: load_example("softmax", {"M": 4096, "N": 1024}, "f32"), 2**18),
         (lambda: parse_function(FILTER, {"M": 3000, "N": 4000}), 2**20),
     ],
 )
 def test_a_layer_is_one_group_over_rows_that_keeps_only_a_tile(function, most_bytes, fast_math):
-    program = fused(function(), fast_math)
+    program = fused(function(), fast_math, "avx512" if fast_math else "avx2")
     (group,) = program.steps
     assert "i" in [axis.name for axis in group.axes]
     assert not program.buffers
@@ -161,3 +162,49 @@ def test_a_buffer_is_freed_after_its_last_reader():
         (op.name, (op.results or op.operands)[0].name_hint) for op in kernel.op.body.ops if "alloc" in op.name
     ]
     assert buffers.index(("memref.dealloc", "T1")) < buffers.index(("memref.alloc", "T3"))
+
+
+ROWS_THEN_COLUMNS = "T[i] = sum(j : A[i][j] * X[j]); Y[j] = X[j] - sum(i : A[i][j] * T[i]);"
+COLUMNS_THEN_ROWS = "Y[j] = max(i : A[i][j]); T[i] = sum(j : A[i][j] * X[j]);"
+SMALL_CACHE = {"l1_bytes": 64, "l2_bytes": 2048, "l3_bytes": 2048, "stage_cycles": 0, "group_vectors": 1}
+
+
+@pytest.mark.parametrize("symbolic", [(), ("M",)])
+@pytest.mark.parametrize("body", [ROWS_THEN_COLUMNS, COLUMNS_THEN_ROWS])
+def test_passes_along_the_rows_and_down_the_columns_share_blocks_of_rows(body, symbolic):
+    text = f"type f32; M = 203; N = 19; input A[M][N], X[N]; output T[M], Y[N]; {body}"
+    kernel = Lowered(parse_function(text, symbolic=symbolic), **SMALL_CACHE)
+    group, total = kernel.program.steps
+    assert ([stage.writes[0] for stage in group.stages], total.writes) == (["T", "Y_blocks"], ("Y",))
+    assert group.blocks == (16,)
+    for sizes in [{"M": 1}, {"M": 16}, {"M": 49}] if symbolic else [{}]:
+        # Sums of whole numbers have the same bits in any order.
+        inputs = {n: (3 * x).round() + 0 for n, x in random_inputs(kernel.function, sizes=sizes).items()}
+        kernel.check(inputs, **sizes)
+
+
+def test_a_chain_down_the_columns_is_split_only_with_fast_math():
+    function = parse_function("""N = 2000;
+    system ((i,j) | 0 <= i < N, 0 <= j < N) { r(i,j) = r(i,j-1) + a(i,j); c(i,j) = c(i-1,j) + a(i,j); }
+    input A[N][N] region ((i,j) | 0 <= i < N, 0 <= j < N) : a(i,j) = A[i][j];
+    input ((i,j) | 0 <= i < N, j = -1) : r(i,j) = 0;
+    input ((i,j) | 0 <= j < N, i = -1) : c(i,j) = 0;
+    output R[N] ((i,j) | 0 <= i < N, j = N-1) : R[i] = r(i,j);
+    output C[N] ((i,j) | 0 <= j < N, i = N-1) : C[j] = c(i,j);""")
+    assert "C_blocks" not in fused(function).tensors
+    assert "C_blocks" in fused(function, fast_math=True).tensors
+
+
+@pytest.mark.parametrize(("where", "buffers"), [("", []), (", 0 < i", ["T"])])
+def test_a_buffer_is_computed_in_the_output_that_copies_all_of_it(where, buffers):
+    function = parse_function(f"""N = 9;
+    system first ((i) | 0 <= i < N) {{ t(i) = exp(x(i)); }}
+    input X[N] region ((i) | 0 <= i < N) : x(i) = X[i];
+    output internal T[N] region ((i) | 0 <= i < N) : T[i] = t(i);
+    system second ((i) | 0 <= i < N) {{ z(i) = t(i) + t(N-1-i); }}
+    input region ((i) | 0 <= i < N) : t(i) = T[i];
+    output Y[N] region ((i) | 0 <= i < N{where}) : Y[i] = t(i);
+    output Z[N] region ((i) | 0 <= i < N) : Z[i] = z(i);""")
+    kernel = Lowered(function)
+    assert sorted(kernel.program.tensors.keys() & {"T"}) == buffers
+    kernel.check()

@@ -48,6 +48,10 @@ def opt(capsys, tmp_path, monkeypatch):
         (["--plan-loops=tile=a,b"], "takes an integer, or several with commas between, not 'a,b'"),
         (["--plan-loops=tile=true"], "not 'true'"),
         (["--plan-loops=tile"], "the option 'tile' of --plan-loops takes"),
+        (
+            ["--map-to-array=projection=0,1 projection=1,0"],
+            "the option 'projection' of --map-to-array is given",
+        ),
         (["--verify-uniform=strict=maybe"], "takes true or false, not 'maybe'"),
         (["-D", "N"], "expected a name and a number"),
         (["-D", "M=3"], "no parameter 'M'"),

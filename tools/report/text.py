@@ -21,10 +21,11 @@ def report_lines(findings: Findings, quiet: bool) -> Iterator[str]:
     several = len(findings.assessments) > 1
     if findings.sizes:
         yield "Symbolic sizes: " + "  ".join(f"{name}={value}" for name, value in findings.sizes.items())
-    for assessment in findings.assessments:
-        yield from _system(assessment, findings.name)
-        if several:
-            yield from _schedule(assessment)
+    # The stages of one function have no names, and so would each give the same line.
+    for lines, run in itertools.groupby(findings.assessments, lambda a: list(_system(a, findings.name))):
+        for number, assessment in enumerate(run):
+            yield from () if number and assessment.system.is_lean else lines
+            yield from _schedule(assessment) if several else ()
     if any(origin.path for origin in findings.origins.values()):
         yield "Inputs:"
         for name, origin in findings.origins.items():

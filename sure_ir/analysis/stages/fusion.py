@@ -6,16 +6,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, prod
 
+from sure_ir.analysis.stages.copies import elide_copies
 from sure_ir.analysis.stages.hoisting import hoist_invariants
 from sure_ir.analysis.stages.inlining import inline_producers
-from sure_ir.analysis.stages.slicing import Run, Runs, best_partition
+from sure_ir.analysis.stages.partial_reductions import Split, possible_splits, with_splits
+from sure_ir.analysis.stages.slicing import Run, Runs, Slicing, best_partition
 from sure_ir.analysis.stages.structure import may_regroup, reductions_in
-from sure_ir.analysis.stages.workload import Workload
+from sure_ir.analysis.stages.tiles import lifetimes
+from sure_ir.analysis.stages.workload import Workload, size_in_bytes
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 
 _BUFFERS_IN_FLIGHT = 3
 _ROWS_FOR_A_HALO = 16
+_MEMORY_WEIGHT = 4
+_LEAST_GAIN = 0.15
+"""What a group that saves no buffer must save of the time, since the model is rough."""
 _LONGEST_GROUP = 16
 """Each stage is tried in at most so many groups, which keeps the search linear."""
 
@@ -32,8 +38,13 @@ class FusionModel:
     """Work that fits in this gains nothing from smaller tiles."""
     tile_bytes: int
     """The most that a group's own buffers may hold, unless a tile has only `rows` rows."""
+    large_bytes: int
+    """An intermediate of more bytes is charged for its page faults, which a tile of it would not have."""
+    fresh_bytes_per_cycle: float
     rows: int
     """A reduction takes as long for fewer rows."""
+    least_block: int
+    """A reduction down columns is split into blocks of at least so many rows."""
     latency: float
     """From one step of a reduction to the next."""
     run_bytes: int
@@ -55,10 +66,22 @@ def fuse_stages(program: StagedProgram, model: FusionModel) -> StagedProgram:
     """A program that has groups already is left as it is."""
     if any(isinstance(step, Group) for step in program.steps):
         return program
-    runs = Runs(inline_producers(hoist_invariants(program)))
-    return best_partition(
-        runs, _LONGEST_GROUP, lambda run: _Tilings(run, runs, model).best() if run.local else None
-    )
+    program = elide_copies(inline_producers(hoist_invariants(program)))
+    splits = list(possible_splits(program, model.cache_bytes, model.least_block))
+    while True:
+        fused = _grouped(program, splits, model)
+        groups = (step for step in fused.steps if isinstance(step, Group))
+        joined = {name for group in groups for name, (first, *_) in group.slices.items() if first.block > 1}
+        if len(joined) == len(splits):
+            return fused
+        # A split pays only if it leads to a group.
+        splits = [split for split in splits if split.buffer in joined]
+
+
+def _grouped(program: StagedProgram, splits: Sequence[Split], model: FusionModel) -> StagedProgram:
+    blocked = {split.buffer: split.axis for split in splits}
+    runs = Runs(with_splits(program, splits) if splits else program, blocked)
+    return best_partition(runs, _LONGEST_GROUP, lambda run: _Tilings(run, runs, model).best())
 
 
 class _Tilings:
@@ -72,6 +95,9 @@ class _Tilings:
         self._shapes = {n: [max(1, e.evaluate(runs.sizes)) for e in t.extents] for n, t in tensors.items()}
         self._element = {name: ex.ELEMENT_BYTES[tensor.element] for name, tensor in tensors.items()}
         self._bytes = {name: prod(shape) * self._element[name] for name, shape in self._shapes.items()}
+        self._operand_bytes = sum(
+            size_in_bytes(tensor, runs.sizes) for tensor in runs.program.inputs + runs.program.outputs
+        )
         self._passes = [self._passes_of(stage, workload) for stage, workload in run.members]
 
     def _passes_of(self, stage: Stage, workload: Workload) -> dict[str, float]:
@@ -88,11 +114,33 @@ class _Tilings:
         work = sum(self._work(stage, workload) for stage, workload in self._members)
         shares = (item for passes in self._passes for item in passes.items())
         apart = work + sum(self._bytes[name] * share / self._far_rate(name) for name, share in shares)
+        apart += sum(map(self._cost_of_keeping, self._local))
         if total <= model.cache_bytes:
             # Such a group costs nothing, and pays if a symbolic size turns out larger. Longer ones win ties.
-            return len(self._local) ** 2 / 1000, self._group(self._one_tile(), apart)
+            is_free = self._local and all(self._block(slicing) == 1 for slicing, _ in self._axes)
+            return (len(self._local) ** 2 / 1000, self._group(self._one_tile(), apart)) if is_free else None
         cycles, sizes = min(((self._cycles(sizes), sizes) for sizes in self._sizes()), default=(apart, []))
-        return (apart - cycles, self._group(sizes, cycles)) if cycles < apart else None
+        pays = cycles < apart * (1 if self._local else 1 - _LEAST_GAIN)
+        return (apart - cycles, self._group(sizes, cycles)) if pays else None
+
+    def _cost_of_keeping(self, name: str) -> float:
+        """The page faults of a large intermediate, and more if it would set the memory that a call needs."""
+        size = self._bytes[name]
+        weight = _MEMORY_WEIGHT if size > self._operand_bytes else 1
+        return weight * size / self._model.fresh_bytes_per_cycle if size > self._model.large_bytes else 0
+
+    def _held_bytes(self, sizes: Sequence[int]) -> int:
+        """The most that the tiles of the group's own buffers hold at one time."""
+        held = most = 0
+        for born, _, dead in lifetimes([stage for stage, _ in self._members], self._run.local):
+            held += sum(self._tile_bytes(tensor.name, sizes)[0] for tensor in born)
+            most = max(most, held)
+            held -= sum(self._tile_bytes(tensor.name, sizes)[0] for tensor in dead)
+        return most
+
+    @staticmethod
+    def _block(slicing: Slicing) -> int:
+        return max(window.block for window in slicing.written.values())
 
     def _one_tile(self) -> list[int]:
         """Sizes for all axes but that along a row."""
@@ -109,12 +157,12 @@ class _Tilings:
         outer: list[int] = []
         for slicing, whole in self._axes:
             for size in (2**n for n in range((whole.size - 1).bit_length())):
-                held = sum(self._tile_bytes(name, [*outer, size])[0] for name in self._local)
+                held = self._held_bytes([*outer, size])
                 is_least = len(outer) == len(self._axes) - 1 and size <= self._model.rows
-                if held <= self._model.tile_bytes or is_least:
+                if (held <= self._model.tile_bytes or is_least) and self._block(slicing) in (1, size):
                     yield [*outer, size]
             overlap = max(window.overlap for window in slicing.written.values())
-            outer.append(min(whole.size, max(1, _ROWS_FOR_A_HALO * overlap)))
+            outer.append(min(whole.size, max(self._block(slicing), _ROWS_FOR_A_HALO * overlap)))
 
     def _far_rate(self, name: str) -> float:
         """Between two passes over a whole buffer, a stage goes through a few others of its size."""
@@ -132,9 +180,8 @@ class _Tilings:
         cut: dict[int, int] = {}
         for (slicing, _), size in zip(self._axes, sizes, strict=False):
             if window := slicing.window(name):
-                cut[window.dimension] = shape[window.dimension] = min(
-                    shape[window.dimension], size + window.overlap
-                )
+                length = ceil((size + window.overlap) / window.block)
+                cut[window.dimension] = shape[window.dimension] = min(shape[window.dimension], length)
         if cut:
             runs = prod(shape[: max(cut)])
         return prod(shape) * self._element[name], runs

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sure_ir.analysis.accesses import sites
 from sure_ir.analysis.checks import check_function
+from sure_ir.analysis.geometry import when
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.analysis.stages.forming import polyhedra_of
 from sure_ir.analysis.stages.structure import independent_structure, recurrence_structure
@@ -78,7 +79,7 @@ class _GroupCheck:
             missed = polyhedra.map(own.indices, own.subscripts, own.domain).range().subtract(written)
             if not polyhedra.is_empty(missed):
                 point, sizes = polyhedra.sample(missed)
-                problem = f"no tile computes {_element(own.target, point)}{_when(sizes)}"
+                problem = f"no tile computes {_element(own.target, point)}{when(sizes)}"
                 yield SureError(problem, stage.location, _FUSE_AGAIN)
         for site in sites(polyhedra, tiled):
             if isinstance(read := site.access, ex.Read) and read.source in self._group.slices:
@@ -88,13 +89,9 @@ class _GroupCheck:
                     values = sizes | dict(zip(site.indices, point, strict=True))
                     reader = _element(own.target, [form.evaluate(values) for form in own.subscripts])
                     element = _element(read.source, [form.evaluate(values) for form in read.indices])
-                    problem = f"{reader} reads {element}{_when(sizes)}, which lies outside its tile's slice"
+                    problem = f"{reader} reads {element}{when(sizes)}, which lies outside its tile's slice"
                     yield SureError(problem, read.location or stage.location, _FUSE_AGAIN)
 
 
 def _element(name: str, subscripts: Sequence[int]) -> str:
     return name + "".join(f"[{subscript}]" for subscript in subscripts)
-
-
-def _when(sizes: dict[str, int]) -> str:
-    return f" when {', '.join(f'{name} = {size}' for name, size in sizes.items())}" if sizes else ""

@@ -74,7 +74,7 @@ class Method(ABC, Generic[Context, Work]):
     def traversal(self, context: Context, work: Work) -> Traversal | System | None:
         """What `emit` does, for `--verify-lowering`. A general loop plan gives its planned system.
 
-        None, which no CPU method may give, leaves the method unproved, and the pass says so.
+        None leaves the method unproved, and the pass then refuses it.
         """
         return None
 

@@ -41,7 +41,7 @@ class Slicing:
 
     def with_stage(self, definition: Definition, uses: Sequence[Use], window: Window) -> Slicing | None:
         written, read = {definition.target: window, **self.written}, dict(self.read)
-        position = definition.subscripts[window.dimension]
+        position = definition.subscripts[window.dimension] * window.block
         for use in uses:
             source = use.read.source
             known = written.get(source) or read.get(source)
@@ -72,9 +72,13 @@ class Run:
 
 
 class Runs:
-    """The legal groups of a program that has none yet. A stage whose method is chosen joins none."""
+    """The legal groups of a program that has none yet. A stage whose method is chosen joins none.
 
-    def __init__(self, program: StagedProgram) -> None:
+    Each row of a buffer in `blocked` holds the results for one tile of that axis.
+    """
+
+    def __init__(self, program: StagedProgram, blocked: Mapping[str, Axis] | None = None) -> None:
+        self._blocked = blocked or {}
         self.program, self.sizes, self.stages = program, typical_sizes(program), list(program.stages)
         self._workloads: dict[int, Workload] = {}
         self._users: dict[str, list[int]] = {tensor.name: [] for tensor in program.buffers}
@@ -95,6 +99,8 @@ class Runs:
             definition, uses = stage.definition, self._workloads[start].uses
             if members:
                 grown = [slicing.with_producer(definition, uses) for slicing in slicings]
+            elif rows := self._blocked.get(definition.target):
+                grown = [Slicing(rows.name).with_stage(definition, uses, Window(0, block=rows.size))]
             else:
                 names = enumerate(_axis_names(definition, self.program.symbols))
                 grown = [Slicing(name).with_stage(definition, uses, Window(n)) for n, name in names]
@@ -119,11 +125,16 @@ class Runs:
 
     def _around(self, name: str, results: Mapping[str, Window]) -> Axis | None:
         """One tile around all the results, if their slices do not overlap and one extent is the longest."""
-        stops = [self.program.tensors[n].extents[w.dimension] + w.before for n, w in results.items()]
+        stops = [
+            self._blocked[n].stop if w.block > 1 else self.program.tensors[n].extents[w.dimension] + w.before
+            for n, w in results.items()
+        ]
         is_comparable = stops and all((stop - stops[0]).is_constant for stop in stops)
         if not is_comparable or any(window.overlap for window in results.values()):
             return None
         start = Affine.of(min(window.before for window in results.values()))
+        if any(start.constant % window.block for window in results.values()):
+            return None
         stop = max(stops, key=lambda form: form.constant)
         return Axis(name, start, stop, max(1, (stop - start).evaluate(self.sizes)))
 
@@ -140,24 +151,28 @@ def _reach(use: Use, dimension: int, position: Affine, window: Window) -> Window
     """The window of a read, made by the points whose `position` lies in `window`."""
     offset, steps = use.read.indices[dimension] - position, {}
     for node in reversed(use.around):
-        if isinstance(node, ex.Reduce) and node.axis in offset.names and node.trip_count:
+        if isinstance(node, ex.Reduce) and node.axis in offset.names and (span := _span(node)):
             step = f"step {len(steps)}"
-            first = max(node.starts, key=lambda start: start.constant)
-            offset, steps[step] = (
-                offset.substitute({node.axis: first + Affine.of(step)}),
-                range(node.trip_count),
-            )
+            offset, steps[step] = offset.substitute({node.axis: span[0] + Affine.of(step)}), range(span[1])
     if not offset.names <= steps.keys():
         return None
     offsets = interval(offset, steps)
-    reached = Window(dimension, window.before - offsets.start, window.after + offsets.stop - 1)
-    return reached if reached.overlap <= _WIDEST_HALO else None
+    # The last position in a tile lies a block before its end.
+    reached = Window(dimension, window.before - offsets.start, window.after + offsets.stop - window.block)
+    return reached if 0 <= reached.overlap <= _WIDEST_HALO else None
+
+
+def _span(node: ex.Reduce) -> tuple[Affine, int] | None:
+    """A start, and a constant number of steps from it that holds all those of the reduction."""
+    lengths = ((start, stop - start) for start in node.starts for stop in node.stops)
+    spans = [(start, length.constant) for start, length in lengths if length.is_constant]
+    return min((span for span in spans if span[1] > 0), key=lambda span: span[1], default=None)
 
 
 def _union(one: Window | None, other: Window | None) -> Window | None:
-    if one is None or other is None or one.dimension != other.dimension:
+    if one is None or other is None or (one.dimension, one.block) != (other.dimension, other.block):
         return None
-    both = Window(one.dimension, max(one.before, other.before), max(one.after, other.after))
+    both = Window(one.dimension, max(one.before, other.before), max(one.after, other.after), one.block)
     return both if both.overlap <= _WIDEST_HALO else None
 
 

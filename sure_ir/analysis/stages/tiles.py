@@ -45,7 +45,8 @@ class GroupTile:
         """Where an element of a written buffer lies in this tile's slice."""
         windows = self.group.slices[name]
         places = (
-            subscripts[w.dimension] - first + w.before for w, first in zip(windows, self.corner, strict=True)
+            subscripts[w.dimension] * w.block - first + w.before
+            for w, first in zip(windows, self.corner, strict=True)
         )
         sizes = (Affine.of(axis.size + w.overlap) for w, axis in zip(windows, self.group.axes, strict=True))
         constraints = list(Domain.box(places, sizes).constraints())

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import islpy as isl
+
+from sure_ir.analysis.checks.coverage import check_disjoint, check_taps
+from sure_ir.analysis.geometry import Geometry, spell, when
 from sure_ir.analysis.planning.verification import plan_faults
 from sure_ir.analysis.sets import Polyhedra
 from sure_ir.analysis.stages.bounds import bounding_box
 from sure_ir.analysis.stages.methods import Traversal, Visit
 from sure_ir.analysis.stages.structure import may_regroup
-from sure_ir.diagnostics import SureError
+from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
-from sure_ir.dialects.model import Definition, Storage, System
+from sure_ir.dialects.model import Definition, Storage, System, Tensor
 
 
 def traversal_faults(system: System, traversal: Traversal, fast_math: bool) -> Iterator[SureError]:
@@ -29,6 +33,38 @@ def traversal_faults(system: System, traversal: Traversal, fast_math: bool) -> I
             yield from plan.visit(steps, [visit for visit in visits if visit.reduction == node])
         yield from plan.visit(definition, [visit for visit in visits if not visit.reduction])
     yield from plan_faults(replace(system, definitions=tuple(plan.definitions), storage=tuple(plan.storage)))
+
+
+def omissions(system: System, planned: System) -> Iterator[SureError]:
+    """For a method that rewrites the equations: `planned` must write the elements that `system` does.
+
+    Each of its taps must also read just one definition. Use it within `effort`.
+    """
+    polyhedra = Polyhedra.of(system)
+    for tensor in system.outputs:
+        wanted, written = (_written(polyhedra, own, tensor) for own in (system, planned))
+        for words, elements in (("never computes", wanted - written), ("overwrites", written - wanted)):
+            if not polyhedra.is_empty(elements):
+                yield _fault(f"{words} {{}}", tensor.name, system.location, polyhedra.sample(elements))
+    try:
+        check_disjoint(geometry := Geometry(planned))
+        check_taps(geometry)
+    except SureError as fault:
+        yield fault
+
+
+def _written(polyhedra: Polyhedra, system: System, tensor: Tensor) -> isl.Set:
+    elements = polyhedra.set([f"element {n}" for n in range(len(tensor.extents))], Domain(()))
+    for own in (own for own in system.of_kind("output") if own.target == tensor.name):
+        elements |= polyhedra.map(own.indices, own.subscripts, own.domain).range()
+    return elements
+
+
+def _fault(
+    words: str, name: str, location: Location | None, sample: tuple[tuple[int, ...], dict[str, int]]
+) -> SureError:
+    point, sizes = sample
+    return SureError(f"it {words.format(name + spell(point))}{when(sizes)}", location)
 
 
 class _Plan:
@@ -64,7 +100,9 @@ class _Plan:
         has_steps = Domain.where(*(Constraint(b - a - 1) for a in node.starts for b in node.stops))
         waiting = replace(node, seed=node.seed if is_free else zero, step=value_at(axis))
         result = ex.choose(has_steps, waiting, node.seed)
-        return steps, replace(owner, body=_replaced(owner.body, node, result))
+        return steps, replace(
+            owner, body=ex.rewrite(owner.body, lambda part: result if part == node else part)
+        )
 
     def visit(self, definition: Definition, visits: Sequence[Visit]) -> Iterator[SureError]:
         polyhedra = self._polyhedra
@@ -74,7 +112,9 @@ class _Plan:
             if polyhedra.is_empty(points):
                 continue
             if not polyhedra.is_empty(again := points.subtract(left)):
-                yield self._fault("computes {} twice", definition, polyhedra.sample(again))
+                yield _fault(
+                    "computes {} twice", definition.target, definition.location, polyhedra.sample(again)
+                )
             left = left.subtract(points)
             # Points that the order does not tell apart must be free to run in any order.
             order = (
@@ -87,20 +127,4 @@ class _Plan:
                 replace(definition, domain=definition.domain & visit.where, order=order, parallel=parallel)
             )
         if not polyhedra.is_empty(left):
-            yield self._fault("never computes {}", definition, polyhedra.sample(left))
-
-    def _fault(
-        self, words: str, definition: Definition, sample: tuple[tuple[int, ...], dict[str, int]]
-    ) -> SureError:
-        point, sizes = sample
-        when = f" when {', '.join(f'{name} = {size}' for name, size in sizes.items())}" if sizes else ""
-        named = f"{definition.target}({','.join(map(str, point))})"
-        return SureError(f"it {words.format(named)}{when}", definition.location)
-
-
-def _replaced(root: ex.Expr, old: ex.Expr, new: ex.Expr) -> ex.Expr:
-    done = {old: new}
-    for node in ex.walk(root):
-        if node not in done:
-            done[node] = node.with_children(tuple(done[child] for child in node.children))
-    return done[root]
+            yield _fault("never computes {}", definition.target, definition.location, polyhedra.sample(left))

@@ -12,7 +12,7 @@ from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import Polyhedra, bounded
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.dialects.model import Definition
+from sure_ir.dialects.model import Definition, Tensor
 from sure_ir.dialects.stage.model import StagedProgram
 
 UNDECLARED_SIZE = 1024
@@ -22,6 +22,10 @@ _SLOTS = {"div": 8, "sqrt": 10, "rsqrt": 16, **dict.fromkeys(ex.TRANSCENDENTALS,
 
 def typical_sizes(program: StagedProgram) -> dict[str, int]:
     return {name: program.typical.get(name, UNDECLARED_SIZE) for name in program.symbols}
+
+
+def size_in_bytes(tensor: Tensor, sizes: Mapping[str, int]) -> int:
+    return prod(max(0, e.evaluate(sizes)) for e in tensor.extents) * ex.ELEMENT_BYTES[tensor.element]
 
 
 def slots(node: ex.Expr) -> int:

@@ -40,7 +40,10 @@ def fusion_model(target: CpuTarget) -> FusionModel:
         operations_per_cycle=lanes * target.arithmetic_ports,
         cache_bytes=target.l2_bytes,
         tile_bytes=target.group_bytes,
+        large_bytes=target.l3_bytes,
+        fresh_bytes_per_cycle=target.fresh_bytes_per_cycle,
         rows=target.group_vectors * lanes,
+        least_block=target.streamed_rows,
         latency=target.fma_latency,
         run_bytes=target.run_bytes,
         repacking_cycles=target.repacking_cycles,
@@ -65,7 +68,7 @@ def decide(program: StagedProgram, target: CpuTarget) -> list[CpuDecision | None
         else:
             decisions[position] = choose(methods, machine, work)
 
-    rehearse(program, target, pick)
+    dry_run(program, target, pick)
     return decisions
 
 
@@ -80,7 +83,7 @@ def _methods_for(stage: Stage) -> Sequence[type[Method[Machine, Any]]]:
     return (LoopPlan,) if is_bound else recurrent.METHODS
 
 
-def rehearse(program: StagedProgram, target: CpuTarget, action: Action) -> None:
+def dry_run(program: StagedProgram, target: CpuTarget, action: Action) -> None:
     """Go through the program as for emitting it, on a block that is thrown away."""
     tensors = program.inputs + program.outputs
     block = Block(
@@ -150,9 +153,9 @@ class _Walk:
             firsts = stack.enter_context(
                 tasks(machine, [(s, sizes[s.name]) for s in loops if s.name in sizes])
             )
-            for tensor, *heirs in shared_storage(group):
+            for tensor, *others in shared_storage(group):
                 stack.enter_context(self._allocated(tensor))
-                machine.arrays |= {heir.name: machine.arrays[tensor.name] for heir in heirs}
+                machine.arrays |= {other.name: machine.arrays[tensor.name] for other in others}
             corner = []
             for axis, span in zip(group.axes, loops, strict=True):
                 if (first := firsts.get(span.name)) is not None:

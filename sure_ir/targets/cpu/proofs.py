@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from sure_ir.analysis.planning.verification import plan_faults
 from sure_ir.analysis.stages.methods import Traversal
-from sure_ir.analysis.stages.traversals import traversal_faults
+from sure_ir.analysis.stages.traversals import omissions, traversal_faults
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition, System, Tensor
 from sure_ir.dialects.stage.model import StagedProgram
 from sure_ir.machines.cpu import CpuTarget
-from sure_ir.targets.cpu.lowering import CpuDecision, Work, rehearse
+from sure_ir.targets.cpu.lowering import CpuDecision, Work, dry_run
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.loops.coverage import coverage_faults
 from sure_ir.targets.loops.nest import loop_nest
@@ -32,7 +32,7 @@ def prove_methods(program: StagedProgram, target: CpuTarget, decisions: Sequence
             hint = "this is a fault of the compiler; name another method for this stage"
             raise SureError(problem, fault.diagnostic.location, hint)
 
-    rehearse(program, target, prove)
+    dry_run(program, target, prove)
 
 
 def _faults(
@@ -41,8 +41,10 @@ def _faults(
     if traversal is None:
         yield SureError("it does not describe its loops", work.location)
     elif isinstance(traversal, System):
+        assert isinstance(work, System)
+        yield from omissions(work, traversal)
         yield from plan_faults(traversal)
-        if isinstance(work, System) and work.is_planned:
+        if work.is_planned:
             yield from coverage_faults(traversal, loop_nest(traversal))
     elif isinstance(work, System):
         yield from traversal_faults(work, traversal, machine.fast_math)
