@@ -14,6 +14,7 @@ from sure_ir.analysis.dependences import Dataflow, Dependence
 from sure_ir.analysis.graphs import components
 from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import PARAM
+from sure_ir.analysis.stages.structure import may_regroup
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import System
@@ -30,8 +31,8 @@ class Factorisation:
     """Each an index or its negative, in the order in which the definitions run in one step."""
     after: Sequence[int]
     """Like `before` and the keys of `times`, positions among the definitions."""
-    splits: Mapping[int, Sequence[tuple[ex.Reduce, int]]]
-    """The reductions whose step `k` reads nothing later than time `k + lead`, each with that lead."""
+    splits: Mapping[int, Sequence[tuple[ex.Reduce, Affine]]]
+    """Reductions, each with the latest time that a step reads. Only one in any order may count down."""
     temporaries: frozenset[str]
     """The variables that are read only in the step that makes them."""
 
@@ -67,6 +68,14 @@ def reducing_cycle(flow: Dataflow) -> Cycle | None:
     return Cycle(cycle, before + [n for n in members if n not in stepped], stepped, after + outputs)
 
 
+def cut(node: ex.Reduce, form: Affine, limit: Affine) -> tuple[ex.Reduce, ex.Reduce]:
+    """The steps at which `form`, a shift of the axis or of its negative, is below `limit`, and the others."""
+    is_rising = form.coefficient(node.axis) > 0
+    place = limit - form.constant if is_rising else -limit + form.constant + 1
+    low, high = replace(node, stops=(*node.stops, place)), replace(node, starts=(*node.starts, place))
+    return (low, high) if is_rising else (high, low)
+
+
 def plain_reductions(body: ex.Expr) -> list[ex.Reduce]:
     """Those under nothing but arithmetic."""
     found, stack, seen = [], [body], {body}
@@ -81,13 +90,13 @@ def plain_reductions(body: ex.Expr) -> list[ex.Reduce]:
     return found
 
 
-def find_factorisation(system: System) -> Factorisation | None:
+def find_factorisation(system: System, fast_math: bool) -> Factorisation | None:
     flow = Dataflow(system)
     if any(len(d.indices) > 2 for d in system.definitions) or not (cycle := reducing_cycle(flow)):
         return None
     stepped = cycle.stepped
     times = next(_timings(flow, stepped, {}), None)
-    splits = {n: list(_splits(flow, n, times)) for n in stepped} if times else {}
+    splits = {n: list(_splits(flow, n, times, fast_math)) for n in stepped} if times else {}
     if not times or not any(splits.values()):
         return None
     temporaries = frozenset(v for v in cycle.variables if _is_temporary(flow, flow.equations[v], times))
@@ -122,7 +131,9 @@ def _timings(
         yield from _timings(flow, stepped, {**chosen, position: Affine.of(name) * sign})
 
 
-def _splits(flow: Dataflow, position: int, times: Mapping[int, Affine]) -> Iterator[tuple[ex.Reduce, int]]:
+def _splits(
+    flow: Dataflow, position: int, times: Mapping[int, Affine], fast_math: bool
+) -> Iterator[tuple[ex.Reduce, Affine]]:
     definition, polyhedra = flow.definitions[position], flow.polyhedra
 
     def times_read(body: ex.Expr) -> Iterator[tuple[Site, isl.Map]]:
@@ -136,15 +147,17 @@ def _splits(flow: Dataflow, position: int, times: Mapping[int, Affine]) -> Itera
         # What the seed reads is not on the axis, and would have to wait for its own step.
         if any(times_read(node.seed)):
             continue
-        leads = []
-        for site, made in times_read(node):
-            axis = Affine.of(site.indices[site.rank])
-            ahead = made.apply_domain(polyhedra.map(site.indices, [axis])).deltas()
-            most = maximum(ahead.project_out(PARAM, 0, ahead.dim(PARAM)))
-            leads.append(most.to_python() if most.is_int() else None)
-        known = [lead for lead in leads if lead is not None]
-        if leads and known == leads and abs(max(known)) <= 1:
-            yield node, max(known)
+        for sign in (1, -1) if may_regroup(node, fast_math) else (1,):
+            leads = []
+            for site, made in times_read(node):
+                axis = Affine.of(site.indices[site.rank]) * sign
+                ahead = made.apply_domain(polyhedra.map(site.indices, [axis])).deltas()
+                most = maximum(ahead.project_out(PARAM, 0, ahead.dim(PARAM)))
+                leads.append(most.to_python() if most.is_int() else None)
+            known = [lead for lead in leads if lead is not None]
+            if leads and known == leads and abs(max(known)) <= 1:
+                yield node, Affine.of(node.axis) * sign + max(known)
+                break
 
 
 def _is_temporary(flow: Dataflow, own: Sequence[int], times: Mapping[int, Affine]) -> bool:

@@ -170,8 +170,9 @@ class _Nesting:
         for unit in self._units(members):
             if self._is_cyclic(unit) and not self._scan(unit):
                 return None
-            while runs and self._joins(runs[-1], unit):
-                unit = runs.pop() + unit
+            while run := next((run for run in self._movable(runs) if self._joins(run, unit)), None):
+                runs.remove(run)
+                unit = run + unit
             runs.append(unit)
         groups: list[list[list[int]]] = []
         for run in runs:
@@ -180,6 +181,14 @@ class _Nesting:
             else:
                 groups.append([run])
         return tuple(part for group in groups for part in self._batch(group))
+
+    def _movable(self, runs: Sequence[list[int]]) -> list[list[int]]:
+        """Those that no later one reads, last first."""
+        later = {n: number for number, run in enumerate(runs) for n in run}
+        read = {
+            later[e.source] for e in self._edges if later.get(e.sink, -1) > later.get(e.source, len(runs))
+        }
+        return [run for number, run in reversed(list(enumerate(runs))) if number not in read]
 
     def _among(self, members: Sequence[int]) -> list[Dependence]:
         return [edge for edge in self._edges if edge.source in members and edge.sink in members]
@@ -238,11 +247,14 @@ class _Nesting:
                 continue
             alone = self._scan(part)
             assert alone is not None
-            if self._deep:
+            if self._deep and self._rank(part) == self._rank(first + second):
                 continue
             if alone.is_flat and (not joint.is_flat or (self._rows(part) and not self._rows(first + second))):
                 return False
         return True
+
+    def _rank(self, members: Sequence[int]) -> int:
+        return max(len(own.indices) for n in members if not (own := self._definitions[n]).is_output)
 
     def _is_contraction(self, position: int) -> bool:
         """Whether a sum uses each value that it taps for many points, which pays only if it runs whole."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from sure_ir.analysis.bodies import simplified
-from sure_ir.analysis.recurrences.factorisations import Factorisation, find_factorisation
+from sure_ir.analysis.recurrences.factorisations import Factorisation, cut, find_factorisation
 from sure_ir.analysis.stages.methods import Method, Traversal, UnsuitableError, Visit
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
@@ -39,7 +39,7 @@ class Blocks(Method[Machine, System]):
     @classmethod
     def candidates(cls, context: Machine, work: System) -> list[tuple[Self, float]]:
         with analysing(work):
-            found, load = _found(work), Workload(context, work)
+            found, load = _found(context, work), Workload(context, work)
             size = context.target.block_vectors * context.lanes_for(
                 *(work.definitions[n].body for n in found.times)
             )
@@ -55,11 +55,11 @@ class Blocks(Method[Machine, System]):
         if not 1 <= self.steps <= 2**16:
             raise UnsuitableError(f"a block has from 1 to 65536 steps, not {self.steps}")
         with analysing(work):
-            return _cycles(Workload(context, work), _found(work), self.steps)
+            return _cycles(Workload(context, work), _found(context, work), self.steps)
 
     def emit(self, context: Machine, work: System) -> None:
         with analysing(work):
-            found = _found(work)
+            found = _found(context, work)
         with ExitStack() as arrays:
             homes = Homes(
                 {
@@ -75,7 +75,7 @@ class Blocks(Method[Machine, System]):
 
     def traversal(self, context: Machine, work: System) -> Traversal:
         with analysing(work):
-            found = _found(work)
+            found = _found(context, work)
 
         def visit(position: int, *outer: Affine | int) -> Visit:
             order = (*map(Affine.of, outer), *variables(work.definitions[position].indices))
@@ -90,9 +90,9 @@ class Blocks(Method[Machine, System]):
             block = time // self.steps
             point = visit(position, 1, block, 1, time, number)
             visits.append(replace(point, order=(*point.order, Affine.of(1))))
-            for node, lead in found.splits[position]:
+            for node, latest in found.splits[position]:
                 axis, early = Affine.of(node.axis), visit(position, 1, block, 0, number)
-                is_late = Domain.where(Constraint(axis - block * self.steps + lead))
+                is_late = Domain.where(Constraint(latest - block * self.steps))
                 visits += [
                     replace(early, order=(*early.order, axis), where=is_late.complement(), reduction=node),
                     replace(point, order=(*point.order, Affine(), axis), where=is_late, reduction=node),
@@ -100,8 +100,8 @@ class Blocks(Method[Machine, System]):
         return Traversal(visits, [layout.storage for layout in _layouts(context, found).values()])
 
 
-def _found(system: System) -> Factorisation:
-    if (found := find_factorisation(system)) is None:
+def _found(machine: Machine, system: System) -> Factorisation:
+    if (found := find_factorisation(system, machine.fast_math)) is None:
         raise UnsuitableError("its steps do not each reduce over the earlier ones, in their order")
     return found
 
@@ -154,17 +154,14 @@ def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int
                 definitions[position],
                 domain=definitions[position].domain & Domain.box([time - first], [Affine.of(size)]),
             )
-            for node, lead in steps.splits[position]:
-                early = replace(rest, body=replace(node, stops=(*node.stops, first - lead)))
+            for node, latest in steps.splits[position]:
+                early, late = cut(node, latest, first)
                 so_far = arrays.enter_context(
-                    _computed(machine, homes, definitions[position], early, time - first, size)
+                    _computed(
+                        machine, homes, definitions[position], replace(rest, body=early), time - first, size
+                    )
                 )
-                rest = replace(
-                    rest,
-                    body=replaced(
-                        rest.body, node, replace(node, starts=(*node.starts, first - lead), seed=so_far)
-                    ),
-                )
+                rest = replace(rest, body=replaced(rest.body, node, replace(late, seed=so_far)))
             rests[position] = homes.assignment(simplified_here(machine, rest))
         # A step is too short to share, and its panel stays in one core's cache.
         with machine.each("step", [first, start], [*span.stops, first + size]) as step, machine.alone():
@@ -188,12 +185,19 @@ def _computed(
     machine: Machine, homes: Homes, whole: Definition, early: Definition, place: Affine, size: int
 ) -> Iterator[ex.Read]:
     """Compute the early part of a reduction for a block, where a point is at `place`. Gives its `Read`."""
-    region = Region(machine, whole.indices, whole.domain)
+    everywhere, here = (Region(machine, own.indices, own.domain) for own in (whole, early))
     cell, extents = [], []
     for name in early.indices:
-        start, stop = enclosing(region.bounds(name))
-        cell.append(place if name in place.names else Affine.of(name) - start)
-        extents.append(Affine.of(size) if name in place.names else stop - start)
+        # An extent that is the same for every block lets the array be allocated once.
+        if name in place.names:
+            form, extent = place, Affine.of(size)
+        elif len(early.domain.pieces) == 1 and (span := here.span(name)):
+            form, extent = Affine.of(name) - machine.greatest(here.bounds(name).starts), Affine.of(span)
+        else:
+            start, stop = enclosing(everywhere.bounds(name))
+            form, extent = Affine.of(name) - start, stop - start
+        cell.append(form)
+        extents.append(extent)
     with machine.scratch("early", early.body.type, tuple(extents)) as array:
         part = replace(simplified_here(machine, early), kind="output", target=array, subscripts=tuple(cell))
         build_independent(machine, homes.assignment(part))

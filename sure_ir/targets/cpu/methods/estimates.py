@@ -51,13 +51,18 @@ class Workload:
         return self._extents[definition]
 
     def points(self, definition: Definition) -> float:
-        """Those of its box, less what slanted planes and walls cut off."""
+        """Those of its box, less what slanted walls cut off. Two that face each other leave a band."""
         extents = self._extents[definition]
         count = float(prod(extents.values()))
-        for constraint in dict.fromkeys(definition.domain.constraints()):
-            lengths = [extents[name] for name in constraint.value.names if name in extents]
-            if len(lengths) > 1:
-                count /= min(lengths) if constraint.is_equality else 2
+        walls = {
+            side - side.constant: side.constant
+            for c in definition.domain.constraints()
+            for side in c.inequalities()
+        }
+        for wall, reach in walls.items():
+            if len(lengths := [extents[name] for name in wall.names if name in extents]) > 1:
+                band = (reach + walls[-wall] + 1) / min(lengths) if -wall in walls else None
+                count *= 0.5 if band is None else min(1, max(0, band)) ** 0.5
         return count
 
     def box(self, variable: str) -> list[int]:

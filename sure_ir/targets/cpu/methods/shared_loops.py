@@ -23,6 +23,8 @@ from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, shuffle
 from sure_ir.targets.loops.builder import Values
 
 _INDEX = "along%"
+_VECTORS_FOR_THREADS = 2**14
+"""A line this long is better cut into tasks."""
 
 
 def build_step(machine: Machine, assignments: Sequence[Definition]) -> None:
@@ -67,7 +69,9 @@ def _on_a_line(machine: Machine, assignment: Definition) -> Definition | None:
     if not is_plain:
         return None
     region, width = Region(machine, [name], assignment.domain), machine.lanes_for(body)
-    if region.is_empty or (region.span(name) or width) < width:
+    length = region.span(name) or width
+    is_shared = not machine.is_threaded and length > _VECTORS_FOR_THREADS * width
+    if region.is_empty or length < width or is_shared:
         return None
     return replace(assignment.substitute({name: Affine.of(_INDEX)}), indices=(_INDEX,))
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from sure_ir.analysis.recurrences.factorisations import cut
 from sure_ir.analysis.recurrences.rewording import with_distinct_axes, with_planes_flattened
 from sure_ir.analysis.recurrences.tables import Split, Table, find_table
 from sure_ir.analysis.stages.methods import Method, UnsuitableError
@@ -20,7 +21,7 @@ from sure_ir.dialects.affine import Affine, Domain, variables
 from sure_ir.dialects.model import Definition, System
 from sure_ir.targets.cpu.methods.arrays import Homes, layout_of
 from sure_ir.targets.cpu.methods.blocks import simplified_here
-from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload
+from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload, latency
 from sure_ir.targets.cpu.methods.independent import build_independent
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.ranges import Region
@@ -140,7 +141,9 @@ def _cycles(load: Workload, table: Table, size: int) -> float:
             early = (
                 (1 + width / size) if by_tile else machine.target.fma_latency * max(1, 4 * width / size) / 2
             )
-            total += points * (min(steps, size / 2) * 1.5 + steps * early / width)
+            total += points * (
+                min(steps, size / 2) * max(1.5, latency(machine, split.node.step)) + steps * early / width
+            )
     return total
 
 
@@ -153,7 +156,7 @@ def _parts(
     """
     node = split.node
     # The last column before the tile stays with the entry, since a table's diagonal is often a special case.
-    early, late = _cut(node, split.column, left - 1)
+    early, late = cut(node, split.column, left - 1)
     if not is_associative(node, machine.fast_math) or not (step := node.split_step()):
         return None, early, replace(late, seed=line)
     op = "add" if step[0] == "sub" else step[0]
@@ -161,16 +164,8 @@ def _parts(
     late = replace(late, seed=ex.apply(op, node.seed, line))
     if split.row is None:
         return None, early, late
-    by_tile, by_row = _cut(early, split.row, top)
+    by_tile, by_row = cut(early, split.row, top)
     return by_tile, replace(by_row, seed=whole), late
-
-
-def _cut(node: ex.Reduce, form: Affine, limit: Affine) -> tuple[ex.Reduce, ex.Reduce]:
-    """The steps at which `form` is below `limit`, and the others."""
-    is_rising = form.coefficient(node.axis) > 0
-    cut = limit - form.constant if is_rising else -limit + form.constant + 1
-    low, high = replace(node, stops=(*node.stops, cut)), replace(node, starts=(*node.starts, cut))
-    return (low, high) if is_rising else (high, low)
 
 
 class _Tiles:

@@ -16,6 +16,7 @@ from sure_ir.targets.cpu.methods.scans.plan import Loops, ScanPlan, axes_around,
 from sure_ir.targets.cpu.methods.transfers import stride_of
 
 _SIMULATED_STEPS = 4
+_LINE_CYCLES = 6
 _CHANGES = 8
 """How many vectors of a row are taken to change a running extreme."""
 _STREAM_BYTES = 2048
@@ -34,9 +35,8 @@ def nest_cycles(plan: ScanPlan, load: Workload) -> float:
 def batch_cycles(plan: ScanPlan, load: Workload, batch: Batch) -> float:
     """Without the batches inside it."""
     costs = _Costs(plan, load, batch)
-    return costs.independent([p for p in batch.parts if isinstance(p, int)]) + costs.batch(
-        batch, plan.of(batch)
-    )
+    loose = costs.independent([part for part in batch.parts if isinstance(part, int)])
+    return loose + costs.batch(batch, plan.of(batch))
 
 
 def _bytes(load: Workload, variable: str) -> int:
@@ -192,7 +192,14 @@ class _Costs:
         work = 0.0
         for position, definition, share in steady:
             step = min(scan.axis.coordinates[position].names, default="")
-            scatter = width * (definition.is_output and stride_of(definition.subscripts, step) is None)
+            # Each step then takes a cache line of its own.
+            scatter = (
+                _LINE_CYCLES
+                * width
+                * sum(
+                    self._stride(a, step) is None and (a.source not in held) for a in self._moves(definition)
+                )
+            )
             work += (
                 max(1, share)
                 * (self._load.vector_cycles(definition, step, width, self._stride, held) + scatter)

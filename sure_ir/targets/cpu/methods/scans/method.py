@@ -9,7 +9,12 @@ from math import prod
 from typing import ClassVar, Self
 
 from sure_ir.analysis.dependences import Dataflow
-from sure_ir.analysis.recurrences.rewording import with_cases_apart, with_distinct_axes, with_running_totals
+from sure_ir.analysis.recurrences.rewording import (
+    with_borders,
+    with_cases_apart,
+    with_distinct_axes,
+    with_running_totals,
+)
 from sure_ir.analysis.recurrences.scans import Batch, ScanNest, find_scans
 from sure_ir.analysis.stages.methods import Method, UnsuitableError
 from sure_ir.dialects.model import System
@@ -117,7 +122,7 @@ class Scans(Method[Machine, System]):
 
 
 def _nest(system: System, deep: bool) -> ScanNest:
-    system = with_running_totals(with_distinct_axes(system))
+    system = with_borders(with_running_totals(with_distinct_axes(system)))
     nest = find_scans(Dataflow(system), deep) or find_scans(Dataflow(with_cases_apart(system)), deep)
     if nest is None:
         raise UnsuitableError("its taps do not move by constant steps, all one way, along any index")
