@@ -88,9 +88,11 @@ class _Costs:
                 for axis in (*self._fixed, *([scan.axis] if scan else []))
                 for n in axis.coordinates[position].names
             }
-            total += self._load.independent_cycles(
-                definition, [n for n in definition.indices if n not in fixed], self._stride
-            )
+            free = [name for name in definition.indices if name not in fixed]
+            total += self._load.independent_cycles(definition, free, self._stride)
+            if scan and free:
+                crossing = min(self._lines(definition, name, ()) for name in free)
+                total += self._load.points(definition) * crossing * _LINE_CYCLES
         return total
 
     def batch(self, batch: Batch, loops: Loops) -> float:
@@ -158,6 +160,14 @@ class _Costs:
             * definition.is_output
         )
 
+    def _lines(self, definition: Definition, index: str, held: Collection[str]) -> int:
+        """How many loads and stores of a point move to another cache line at each value of `index`."""
+        summed = {node.axis for node in ex.walk(definition.body) if isinstance(node, ex.Reduce)}
+        return sum(
+            self._stride(move, index) is None and move.source not in held and move.names.isdisjoint(summed)
+            for move in self._moves(definition)
+        )
+
     def _across(self, scan: Scan, loops: Loops, points: float) -> float:
         assert loops.row is not None
         target, steady = self._target, self._steady(scan, points)
@@ -192,14 +202,7 @@ class _Costs:
         work = 0.0
         for position, definition, share in steady:
             step = min(scan.axis.coordinates[position].names, default="")
-            # Each step then takes a cache line of its own.
-            scatter = (
-                _LINE_CYCLES
-                * width
-                * sum(
-                    self._stride(a, step) is None and (a.source not in held) for a in self._moves(definition)
-                )
-            )
+            scatter = _LINE_CYCLES * width * self._lines(definition, step, held)
             work += (
                 max(1, share)
                 * (self._load.vector_cycles(definition, step, width, self._stride, held) + scatter)
