@@ -123,6 +123,12 @@ class _Retyper:
             self._built[node, wanted] = _converted(self._build(node, wanted), wanted)
         return self._built[node, wanted]
 
+    def _factor(self, node: ex.Expr, real: str) -> ex.Expr:
+        """A product is all integers or all floats. A mixture could give a zero the sign that neither does."""
+        if isinstance(node, ex.Apply) and node.op == "mul" and self._wholes.of(node):
+            return ex.apply("mul", *(self._factor(operand, real) for operand in node.operands))
+        return self.value(node, real)
+
     def _build(self, node: ex.Expr, wanted: str) -> ex.Expr:
         if isinstance(node, ex.Access) and self._wholes.is_variable(node):
             return replace(node, type=self._ask(node.source, wanted))
@@ -137,6 +143,8 @@ class _Retyper:
             return replace(node, type=element)
         if isinstance(node, ex.Reduction) and node.operator.startswith("arg"):
             return replace(node, term=self.value(node.term, self._compared_in(node.term, node.term)))
+        if operation_of(node) == "mul" and ex.is_float(element) and self._wholes.of(node):
+            return self._factor(node, element)
         arms = exact_operands(node)
         others = node.children[: len(node.children) - len(arms)]
         children = (*(self.value(c, c.type) for c in others), *(self.value(arm, element) for arm in arms))
@@ -162,7 +170,10 @@ class _Retyper:
             # The low bits of an extremum depend on the high bits of its operands.
             return whole.holder if op in ("min", "max", "abs") else wanted
         # Rounding commutes with a choice, so only arithmetic can lose more than it must.
-        is_rounded = op in ARITHMETIC and whole.varies and whole.bound > EXACT_UP_TO[wanted]
+        # One operation on numbers that the float holds rounds only its result.
+        parts = node.operands if isinstance(node, ex.Apply) else (node,)
+        bound = max((self._wholes.of(part) or whole).bound for part in parts)
+        is_rounded = op in ARITHMETIC and whole.varies and bound > EXACT_UP_TO[wanted]
         return whole.holder if is_rounded and whole.holder != "f64" else wanted
 
     def _conversion(self, node: ex.Apply) -> ex.Expr:
@@ -172,6 +183,8 @@ class _Retyper:
             return self.value(operand, element)
         if ex.is_float(element) and not ex.is_float(node.type) and whole:
             element = ex.computed_as(node.type) if not whole.has_float else "f64" if whole.varies else element
+        elif node.type == "f64" and whole and whole.varies:
+            element = "f64"
         return ex.convert(self.value(operand, element), node.type)
 
     def _comparison(self, node: ex.Apply) -> ex.Expr:

@@ -137,3 +137,13 @@ def test_a_remainder_is_as_large_as_its_divisor_allows():
 def test_an_empty_maximum_of_integers_is_the_least_i32():
     function = parse_function("input i32 X[5]; output i32 Y[2]; Y[i] = max(k | k < i : X[k] - 1);")
     assert results(function) == [-(2**31), IDS[0] - 1]
+
+
+@pytest.mark.parametrize("program", ["f32", "f64"])
+def test_a_product_of_whole_numbers_keeps_the_sign_of_its_zero(program):
+    text = f"type {program}; output Y[3]; Y[i] = 1 / (i * (i - 1) * (i - 2));"
+    assert evaluate(parse_function(text), {})["Y"].tolist() == [math.inf, -math.inf, math.inf]
+
+
+def test_an_integer_reaches_an_f64_output_whole():
+    assert results(pointwise("x(i) - i", "f64")) == [x - i for i, x in enumerate(IDS)]
