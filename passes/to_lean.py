@@ -21,10 +21,10 @@ from sure_ir.dialects.affine import Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, System, Tensor
 
 
-def to_lean(system: System, has_f64: bool = True) -> System:
-    """Check `system`, and give it in the lean form. `has_f64` says whether that may add f64 variables."""
+def to_lean(system: System, has_f64: bool = True, has_inverse: bool = True) -> System:
+    """Check `system`, and give it in the lean form. The options are those of `expanded`."""
     is_acyclic = check_system(system)
-    lean = _lean(_with_own_names(expanded(system, has_f64)) if system.is_short else system)
+    lean = _lean(_with_own_names(expanded(system, has_f64, has_inverse)) if system.is_short else system)
     if not is_acyclic and not lean.is_planned:
         # Loops for every value rule a cycle out. Later, pruning might hide one.
         with effort("plan loops for", lean):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import islpy as isl
 
@@ -41,19 +41,20 @@ class Saving:
         return f"{place}the {self.operator} in {self.tensor} costs {costs}"
 
 
-def expanded(system: System, has_f64: bool = True) -> System:
+def expanded(system: System, has_f64: bool = True, has_inverse: bool = True) -> System:
     """A checked short-form system in the lean form, but for the fills of its inputs.
 
     A running sum or product of f32 is kept in f64, where the target has that, to stay accurate however long.
+    Without `has_inverse`, a sum over a window stays one.
     """
-    return with_direct_outputs(_simplified(system, has_f64)[0])
+    return with_direct_outputs(_simplified(system, has_f64, has_inverse)[0])
 
 
 def savings(system: System) -> list[Saving]:
     """One for each reduction of a short-form system that `expanded` computes in fewer terms."""
     if not system.is_short:
         return []
-    lean, simplifier = _simplified(system, True)
+    lean, simplifier = _simplified(system, True, True)
     with bounded("count", system.location):
         return [
             Saving(
@@ -63,12 +64,12 @@ def savings(system: System) -> list[Saving]:
         ]
 
 
-def _simplified(system: System, has_f64: bool) -> tuple[System, _Simplifier]:
+def _simplified(system: System, has_f64: bool, has_inverse: bool) -> tuple[System, _Simplifier]:
     plain = with_variables(system.specialized())
-    simplifier = _Simplifier(plain, has_f64, is_cautious=False)
+    simplifier = _Simplifier(plain, has_f64, has_inverse, is_cautious=False)
     lean = with_reduce_nodes(simplifier.rewritten(simplifier.rule))
     if simplifier.may_have_cycle and not _is_acyclic(lean):
-        simplifier = _Simplifier(plain, has_f64, is_cautious=True)
+        simplifier = _Simplifier(plain, has_f64, has_inverse, is_cautious=True)
         lean = with_reduce_nodes(simplifier.rewritten(simplifier.rule))
     return lean, simplifier
 
@@ -81,10 +82,10 @@ def _is_acyclic(system: System) -> bool:
 
 
 class _Simplifier(Extraction):
-    def __init__(self, system: System, has_f64: bool, is_cautious: bool) -> None:
+    def __init__(self, system: System, has_f64: bool, has_inverse: bool, is_cautious: bool) -> None:
         """A result that takes terms off depends on terms that are not its own, which can close a cycle."""
         super().__init__(system)
-        self._has_f64, self._is_cautious = has_f64, is_cautious
+        self._has_f64, self._has_inverse, self._is_cautious = has_f64, has_inverse, is_cautious
         sources = variable_sources(system)
         groups = components({name: needs & sources.keys() for name, needs in sources.items()})
         self._recursive = {name for group in groups for name in group if not sources[name].isdisjoint(group)}
@@ -109,7 +110,7 @@ class _Simplifier(Extraction):
             return ex.convert(known, reduction.type)
         is_risky = self.owner.target in self._recursive and bool(ex.taps(reduction.term))
         # Only integers can be taken off again exactly.
-        is_exact = reduction.operator == "sum" and not ex.is_float(reduction.type)
+        is_exact = self._has_inverse and reduction.operator == "sum" and not ex.is_float(reduction.type)
         reuse = (
             find_reuse(reduction, own, is_exact and not (is_risky and self._is_cautious)) if depth else None
         )
@@ -122,12 +123,14 @@ class _Simplifier(Extraction):
         before = replace(result, indices=reuse.back(own.indices))
         followers = own.within(own.points.apply(own.map(before.indices).reverse()))
         leaders = replace(own, points=own.points.subtract(followers.points).coalesce())
-        value: ex.Expr = before
-        for operation, slabs in ((STEPS[reduction.operator], reuse.added), ("sub", reuse.removed)):
-            for slab in slabs:
-                value = ex.apply(
-                    operation, value, ex.convert(self._slab(slab, followers, depth - 1), result.type)
-                )
+        added, removed = (
+            [ex.convert(self._slab(slab, followers, depth - 1), result.type) for slab in slabs]
+            for slabs in (reuse.added, reuse.removed)
+        )
+        # The slabs are combined first, so that one operation leads from each result to the next.
+        step = partial(ex.apply, STEPS[reduction.operator])
+        change = reduce(step, added) if added else ex.constant(0, result.type)
+        value = step(before, reduce(partial(ex.apply, "sub"), removed, change))
         self.define(result, leaders, ex.convert(self._reused(reduction, leaders, depth - 1), result.type))
         self.define(result, followers, value)
         self.remember(reduction, own, result)
