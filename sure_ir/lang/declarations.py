@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from sure_ir import limits
-from sure_ir.diagnostics import SureError, suggest
+from sure_ir.diagnostics import Location, SureError, suggest
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.model import Tensor
@@ -17,6 +17,23 @@ from sure_ir.lang.parameters import Parameters, check_divisions
 from sure_ir.lang.subscripts import Subscripts
 
 _ANYWHERE = Domain()
+
+
+def named_twice(header: syntax.TensorHeader) -> SureError:
+    return SureError(
+        f"the name '{header.name}' is declared twice",
+        header.location,
+        "a tensor without extents needs a name that no parameter or index has",
+    )
+
+
+def check_rank(tensor: Tensor, count: int, location: Location) -> None:
+    if count != (rank := len(tensor.extents)):
+        raise SureError(
+            f"'{tensor.name}' takes {rank} subscript(s), not {count}",
+            location,
+            None if rank else f"declare its extents, as in {tensor.name}{'[N]' * count}",
+        )
 
 
 class Declarations:
@@ -33,6 +50,8 @@ class Declarations:
     def tensor(self, header: syntax.TensorHeader) -> Tensor:
         if len(header.extents) > limits.RANK:
             raise SureError(f"a tensor may have at most {limits.RANK} extents", header.location)
+        if not header.extents and header.name in self.parameters:
+            raise named_twice(header)
         element = ELEMENTS.get(header.element or "", header.element or self.element)
         fill = None if header.fill is None else self._element(header.fill, element)
         if fill is not None and not ex.is_float(element) and not ex.holds_integer(element, fill):

@@ -12,7 +12,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Constraint, Domain
 from sure_ir.dialects.model import Definition, Function, System, Tensor
 from sure_ir.lang import syntax
-from sure_ir.lang.declarations import Declarations
+from sure_ir.lang.declarations import Declarations, check_rank, named_twice
 from sure_ir.lang.integers import keep_integers
 from sure_ir.lang.lexer import ELEMENTS
 from sure_ir.lang.parameters import Parameters
@@ -124,6 +124,9 @@ class _Elaborator:
             if isinstance(header := face.header if face else member, syntax.TensorHeader):
                 self._declare(header, block if face and not face.is_input else None)
                 used.add(header.name)
+        for header in (each.header for each in self._tensors.values()):
+            if not header.extents and header.name in indices:
+                raise named_twice(header)
 
         def tensor(node: syntax.Subscripted, is_in_face: bool = True) -> Tensor:
             used.add(node.name)
@@ -176,9 +179,7 @@ class _Elaborator:
         here, there = node.location, declared.header.location
         if is_in_face and (here.line, here.column) < (there.line, there.column):
             raise SureError(f"'{node.name}' is used before its declaration on line {there.line}", here)
-        rank = len(declared.tensor.extents)
-        if len(node.subscripts) != rank:
-            raise SureError(f"'{node.name}' takes {rank} subscript(s), not {len(node.subscripts)}", here)
+        check_rank(declared.tensor, len(node.subscripts), here)
         return declared
 
     def _readable(self, node: syntax.Subscripted, block: syntax.SystemBlock, is_in_face: bool) -> Tensor:

@@ -39,7 +39,7 @@ class ExpressionParser:
 
     def _fail(self, expected: str, hint: str | None = None) -> NoReturn:
         if self._peek().text == "!=":
-            hint = "a constraint cannot use '!='; write one definition for '<' and one for '>'"
+            hint = "a constraint cannot use '!='; write one definition for '<' and one for '>', or a select"
         raise SureError(f"expected {expected}, but found {self._peek()}", self._peek().location, hint)
 
     def _expect(self, text: str, purpose: str = "") -> Token:

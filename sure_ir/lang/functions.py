@@ -12,6 +12,8 @@ from sure_ir.lang.expression_parser import COMPARISONS
 
 ROUNDINGS = ("floor", "ceil", "round", "trunc")
 CASTS = ("i32", "i64")
+NARROWINGS = ("bf16", "f16", "i16", "i8", "u8")
+"""Each gives what a tensor of that element would hold."""
 REAL_FUNCTIONS = {
     **dict.fromkeys(("sqrt", "rsqrt", "sigmoid", *ROUNDINGS, *ex.TRANSCENDENTALS), 1),
     **dict.fromkeys(("pow", "atan2", "fmod", "copysign"), 2),
@@ -19,7 +21,7 @@ REAL_FUNCTIONS = {
 FUNCTIONS = {
     **REAL_FUNCTIONS,
     **dict.fromkeys((*ex.COMPARISONS, "min", "max"), 2),
-    **dict.fromkeys(("abs", *CASTS), 1),
+    **dict.fromkeys(("abs", *CASTS, *NARROWINGS), 1),
     "select": 3,
 }
 """How many arguments each takes."""
@@ -50,7 +52,9 @@ def constant_call(name: str, values: list[int | float]) -> int | float:
     from sure_ir.reference.numerics import converted, operation
 
     with np.errstate(all="ignore"):
-        if name in CASTS:
+        if name in NARROWINGS and ex.is_float(name):
+            return float(converted(np.float32(values[0]), name))
+        if name in CASTS + NARROWINGS:
             return ex.constant(
                 values[0] if isinstance(values[0], int) else converted(values[0], name), name
             ).value

@@ -160,6 +160,12 @@ class Parameters:
             return self._binary(
                 node, self.affine(node.left, indices), self.affine(node.right, indices), indices
             )
+        if isinstance(node, syntax.Subscripted) and not node.subscripts:
+            raise SureError(
+                f"'{node.name}' is a tensor, and cannot stand for a size or an index here",
+                node.location,
+                f"make it a parameter, {node.name} = 4; with --symbolic {node.name} each call may set it",
+            )
         if isinstance(node, syntax.Subscripted) or not syntax.names_in(node).isdisjoint(indices):
             raise SureError(
                 "an index must be affine: a sum of indices and parameters with constant factors",
@@ -204,7 +210,11 @@ class Parameters:
             )
         if not right.names.isdisjoint(indices):
             verb = "multiplied" if node.operator == "*" else "divided"
-            raise SureError(f"not affine: this is {verb} by an index", node.location)
+            raise SureError(
+                f"not affine: this is {verb} by an index",
+                node.location,
+                "an input can be looked up by any integer, as in X[i32(i * j)]",
+            )
         factor = self._frozen_value(right, node, "multiplies or divides an index or a size")
         if node.operator == "*":
             return left * factor

@@ -94,14 +94,15 @@ class _SystemParser(StatementParser):
     def _header(self, is_input: bool) -> syntax.TensorHeader:
         modifiers = []
         allowed = [*ELEMENTS, *(() if is_input else ("internal",))]
-        while self._peek().kind == self._peek(1).kind == "name" and self._peek(2).text != "(":
+        while self._peek().kind == self._peek(1).kind == "name" and not self._ends_header(1):
             modifier = self._accept(*allowed) or self._fail(
                 "one of " + ", ".join(allowed), suggest(self._peek().text, allowed)
             )
             modifiers.append(modifier.text)
             allowed = [word for word in allowed if (word == "internal") != (modifier.text == "internal")]
         name = self._name("a tensor with its extents, or the points of the face")
-        extents = self._subscripts() or self._fail(f"the extents of '{name.text}' in square brackets")
+        extents = self._subscripts()
+        self._ranks[name.text] = len(extents)
         fill = None
         if self._accept("fill"):
             # Not a whole expression: the parenthesis after a name here opens the points, not a call.
@@ -111,6 +112,11 @@ class _SystemParser(StatementParser):
             fill = syntax.Negation(sign.location, fill) if sign else fill
         element = next((word for word in modifiers if word != "internal"), None)
         return syntax.TensorHeader(name.location, name.text, extents, element, fill, "internal" in modifiers)
+
+    def _ends_header(self, ahead: int) -> bool:
+        """Whether the word there follows the name of a tensor of rank 0, and is no name itself."""
+        word, following = self._peek(ahead).text, self._peek(ahead + 1).text
+        return (word, following) == ("region", "(") or (word == "fill" and following not in ("[", "(", ";"))
 
     def _points(self) -> syntax.Points:
         start = self._expect("(", "to open the points, as in ((i,j) | ...)")

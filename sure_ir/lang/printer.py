@@ -157,7 +157,7 @@ class _Printer:
         self._order.append(tensor.name)
         words = [] if tensor.name in self._function.inputs + self._function.outputs else ["internal"]
         words += [] if tensor.element == self._element else [spelling.word(tensor.element)]
-        words.append(tensor.name + spelling.brackets(tensor.extents or (Affine.of(1),)))
+        words.append(tensor.name + spelling.brackets(tensor.extents))
         words += [] if tensor.fill is None else ["fill", self._number(tensor.fill)]
         return " ".join(words) + " "
 

@@ -15,7 +15,7 @@ from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.dialects.constraints import Comparison, comparisons, spell
 from sure_ir.dialects.model import Definition, System
 from sure_ir.lang.expression_parser import COMPARISONS
-from sure_ir.lang.functions import CASTS, FUNCTIONS, REAL_FUNCTIONS
+from sure_ir.lang.functions import CASTS, FUNCTIONS, NARROWINGS, REAL_FUNCTIONS
 from sure_ir.lang.lexer import ELEMENTS
 from sure_ir.lang.values import DIVISIONS, OPERATORS
 
@@ -42,8 +42,7 @@ def _index(form: Affine) -> str:
 
 
 def brackets(forms: tuple[Affine, ...]) -> str:
-    """The language has no tensor of rank 0, so that has one element."""
-    return "".join(f"[{_index(form)}]" for form in forms) or "[0]"
+    return "".join(f"[{_index(form)}]" for form in forms)
 
 
 def constraints(conjunction: Conjunction, indices: tuple[str, ...]) -> str:
@@ -183,6 +182,8 @@ class Speller:
         if (numerator := ex.wrapped_index(node.key, node.extent)) is not None:
             key = Text(f"({_index(numerator)}) mod ({_index(node.extent)})", _PRODUCT)
         else:
+            if not any(isinstance(part, ex.Access) for part in ex.walk(node.key)):
+                key = self._named(node.key.type, key.text)  # Else it would be read as an index expression.
             fills = {self._system.declared[read.source].fill is None for read in node.reads}
             if fills != {node.fill is None}:
                 raise self._refusal("a .sure file gives a lookup the fill of its tensor, and no other")
@@ -229,9 +230,9 @@ class Speller:
         is_element = source.type not in ex.COMPUTED or isinstance(source, ex.Read | ex.Lookup | ex.If)
         if isinstance(source, ex.Const) or _is_widened(node) or (node.type in ("f32", "f64") and is_element):
             return self._spelt[operand]
-        if node.type == "i32" and operand.type in ("i16", "i8", "u8"):
+        if operand.type in NARROWINGS and node.type == ex.computed_as(operand.type):
             return self._spelt[operand]
-        if node.type in CASTS:
+        if node.type in CASTS + NARROWINGS:
             return self._named(node.type, self._typed(operand).text)
         # A whole number that no integer type holds, such as one that may be infinite, is an f64.
         if (

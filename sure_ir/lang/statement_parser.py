@@ -13,6 +13,17 @@ _COMPARISONS = (*_ORDERINGS, "=", "==")
 
 
 class StatementParser(ExpressionParser):
+    def __init__(self, tokens: list[Token]) -> None:
+        super().__init__(tokens)
+        self._ranks: dict[str, int] = {}
+        """Those of the tensors declared so far."""
+
+    def _primary(self) -> syntax.Node:
+        node = super()._primary()
+        if isinstance(node, syntax.Name) and self._ranks.get(node.text) == 0:
+            return syntax.Subscripted(node.location, node.text, ())
+        return node
+
     def _semicolon(self, after: str) -> None:
         if not self._accept(";"):
             last, found = self._tokens[self._position - 1], self._peek()

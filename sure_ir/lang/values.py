@@ -14,7 +14,7 @@ from sure_ir.dialects.constraints import compare
 from sure_ir.dialects.model import Kind, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.expression_parser import COMPARISONS
-from sure_ir.lang.functions import CASTS, FUNCTIONS, REAL_FUNCTIONS, check_arguments
+from sure_ir.lang.functions import CASTS, FUNCTIONS, NARROWINGS, REAL_FUNCTIONS, check_arguments
 from sure_ir.lang.parameters import Parameters
 from sure_ir.lang.subscripts import EXTREMA, Subscripts
 
@@ -244,6 +244,8 @@ class Values:
             if (points := self._points(node.arguments[0])) is not None:
                 return ex.choose(points, *self._alike(*operands[1:]))
             return ex.apply("select", self._condition(operands[0]), *self._alike(*operands[1:]))
+        if name in NARROWINGS:
+            return self._promoted(cast(operands[0], name))
         if name in CASTS:
             integer = cast(operands[0], name)
             return self._promoted(integer) if ex.is_float(self.working) or self.working == "i64" else integer

@@ -46,7 +46,7 @@ def _type_sources(values: Values, node: syntax.Node) -> Iterator[str | tuple[str
     elif isinstance(node, syntax.Call):
         if node.name in values.variables:
             yield node.name
-        elif node.name in (*REAL_FUNCTIONS, *CASTS):
+        elif node.name in (*REAL_FUNCTIONS, *CASTS, "bf16", "f16"):
             yield (node.name if node.name in CASTS else values.real,)
         if node.name in values.variables or node.name not in (*EXTREMA, "select"):
             return

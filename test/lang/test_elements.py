@@ -106,3 +106,11 @@ def test_the_functions_that_xdsl_lacks(road):
     x = np.linspace(-9, 9, 35)
     outputs = ROADS[road](definitions("f64", ["X"], {"Y": "erfc(X[i])", "Z": "fmod(X[i], 2.5)"}), {"X": x})
     assert_same_bits(outputs, {"Y": np.array(list(map(math.erfc, x))), "Z": np.fmod(x, 2.5)})
+
+
+def test_a_value_is_narrowed_as_a_tensor_would():
+    function = parse_function("""A = u8(300); B = bf16(257); input X[2]; output Y[2], Z[2], Both;
+        Y[i] = u8(X[i]); Z[i] = bf16(X[i]) + i8(200 * i); Both = A + B;""")
+    for road in ("reference", "printed", "native"):
+        outputs = ROADS[road](function, {"X": np.array([-1.0, 257.0])})
+        assert [output.tolist() for output in outputs.values()] == [[0, 255], [-1, 256 - 56], 44 + 256]

@@ -67,7 +67,7 @@ SYNTAX = [
     (edited("0 <= i,j < N", "i$, j < N"), "expected a comparison", None),
     (edited("0 <= i,j < N", "0 <= i < N $and 0 <= j < N"), "to close the constraints", "','"),
     (edited("-1) : x", "-1) $x"), "expected ':'", None),
-    (edited("input X[N] ", "input X $"), "the extents of 'X'", None),
+    (edited("input X[N] ", "input X ").replace("X[i]", "$X[i]"), "takes 0 subscript(s)", "as in X[N]"),
     (value("1 + $"), "expected a value", None),
     (value("(1 + 2$"), "expected ')'", None),
     (value("$1e999"), "too large", "inf"),

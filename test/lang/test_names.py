@@ -18,6 +18,7 @@ NAMED = """{0} = 3; {1} = 0.5;
     data {6} = 1;"""
 KEYWORDS = {
     "ours": "system input output data tau type region fill internal",
+    "the short form": "sum where local otherwise prod argmax argmin bool u8",
     "our operators and types": "div mod inf f32 i32 bf16 min max select",
     "Python": "class lambda None for in self out sizes import",
     "C": "int double while void main malloc free NULL static",

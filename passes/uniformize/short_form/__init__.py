@@ -19,11 +19,20 @@ from sure_ir.passes.uniformize.short_form.merging import with_merged_pipes, with
 from sure_ir.passes.uniformize.short_form.partition import Partition
 
 
+class _NotUniformError(SureError):
+    pass
+
+
 def uniform_systems(system: System) -> list[System]:
     """Systems that give the same outputs when run in order. Some locals pass between them as tensors."""
     check_system(system)
     with bounded("make uniform", system.location):
-        systems = [_uniform(system, frame, assembly) for frame, assembly in Partition(system).parts()]
+        try:
+            systems = [_uniform(system, *part) for part in Partition(system).parts()]
+        except _NotUniformError:
+            if not (partition := Partition(system)).peel():
+                raise
+            systems = [_uniform(system, *part) for part in partition.parts()]
         for each in systems:
             check_system(each)
         return systems if system.tau is None else [_with_tau(systems, system, system.tau)]
@@ -72,7 +81,7 @@ def _in_the_way(failure: NoRoute, original: System, assembly: Assembly) -> SureE
         what = f"the read {replace(origin.read, source=source)}"
         example = f"; at {spell_at(list(point), tuple(point.values()))} it is {source}"
         example += "".join(f"[{subscript}]" for subscript in element) + when(failure.sizes)
-    return SureError(
+    return _NotUniformError(
         f"found no uniform system, because of {what}: {failure.reason}{example}",
         origin.read.location if origin else failure.diagnostic.location,
         "every back end takes the short form as it is; only schedules and arrays need a uniform system",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -43,13 +43,14 @@ class Layout:
         chains: Mapping[str, Chain],
         tensors: Mapping[str, Tensor],
         polyhedra: Polyhedra,
+        reserved: Collection[str],
     ) -> None:
-        """`tensors` are those that the statements define."""
+        """`tensors` are those that the statements define. No index takes a `reserved` name."""
         self.polyhedra, self.chains, self.tensors = polyhedra, chains, tensors
         self._statements = [*statements, *self._fills(statements)]
         self.tapped = {access.source for s in statements for access in self.accesses(s)}
         self._dimensions = self._aligned()
-        self.indices = self._index_names()
+        self.indices = self._index_names(reserved)
         self.placed: dict[str, list[Placed]] = {s.variable: [] for s in self._statements}
         # A statement with no chain of its own follows the other statements of its variable.
         for statement in sorted(self._statements, key=self._turn):
@@ -113,14 +114,14 @@ class Layout:
         """The dimension of the system along which each of its indices runs."""
         return [self._dimensions[axis] for axis in self._axes(statement.variable, len(statement.indices))]
 
-    def _index_names(self) -> tuple[str, ...]:
+    def _index_names(self, reserved: Collection[str]) -> tuple[str, ...]:
         wanted: dict[int, str] = {}
         for statement in sorted(self._statements, key=lambda s: (s.is_seed, -len(s.indices))):
             for dimension, index in zip(self.dimensions(statement), statement.indices, strict=True):
                 wanted.setdefault(dimension, index)
         names: list[str] = []
         for dimension in range(max(len(wanted), 1)):
-            names.append(fresh_name(wanted.get(dimension, "i"), [*names, *self.polyhedra.symbols]))
+            names.append(fresh_name(wanted.get(dimension, "i"), [*names, *self.polyhedra.symbols, *reserved]))
         return tuple(names)
 
     def _turn(self, statement: Statement) -> int:

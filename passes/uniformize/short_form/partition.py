@@ -31,6 +31,17 @@ def _positive_sizes(system: System) -> list[Affine]:
     return [size for size in sizes if size.substitute(values).constant > 0]
 
 
+def _reading(definition: Definition, names: dict[str, str]) -> Definition:
+    """With its reads of some tensors turned to others."""
+
+    def renamed(node: ex.Expr) -> ex.Expr:
+        return (
+            replace(node, source=names.get(node.source, node.source)) if isinstance(node, ex.Read) else node
+        )
+
+    return replace(definition, body=ex.rewrite(definition.body, renamed))
+
+
 class Partition:
     """Tensors that depend on one another share a system. So do those that read others only next door."""
 
@@ -102,7 +113,9 @@ class Partition:
                     expansion.add(Statement(name, place, definition.body, definition.location))
         statements = [statement for name in names for statement in self._expansions[name].statements]
         chains = {key: chain for name in names for key, chain in self._expansions[name].chains.items()}
-        return Layout(statements, chains, {name: self._tensors[name] for name in names}, self._polyhedra)
+        scalars = [name for name, tensor in self._tensors.items() if not tensor.extents]
+        defined = {name: self._tensors[name] for name in names}
+        return Layout(statements, chains, defined, self._polyhedra, scalars)
 
     def _looked_up(self, names: list[str]) -> ex.Read | None:
         """A read of one of these tensors, by one of them, whose subscript is not affine."""
@@ -169,21 +182,56 @@ class Partition:
             latest = position
         return clusters
 
-    def _postpone(self, tensor: Tensor) -> None:
-        early = fresh_name(f"{tensor.name}_early", [*self._tensors, *self._system.parameters])
-
-        def renamed(node: ex.Expr) -> ex.Expr:
-            return (
-                replace(node, source=early)
-                if isinstance(node, ex.Read) and node.source == tensor.name
-                else node
-            )
-
-        self._tensors[early], self._expansions = replace(tensor, name=early), {}
-        self._definitions = {
-            early if name == tensor.name else name: [
-                replace(d, body=ex.rewrite(d.body, renamed)) for d in own
+    def peel(self) -> bool:
+        """Move each definition that its own recurrence does not read, as a mirror image is, out of it."""
+        peeled = {}
+        for names in components(
+            {name: [*filter(self._definitions.__contains__, self._reads(name))] for name in self._definitions}
+        ):
+            if self._looked_up(names):
+                continue
+            layout = self._layout(names)
+            statements = [statement for name in names for statement in self._expansions[name].statements]
+            touched = [
+                (a.source, s.place.map(a.indices).range()) for s in statements for a in layout.accesses(s)
             ]
+            for name in (name for name in names if name in layout.tapped):
+                peeled[name] = [
+                    position
+                    for position, d in enumerate(self._definitions[name])
+                    if all(
+                        self._polyhedra.is_empty(points.intersect(Place.of(self._polyhedra, d).points))
+                        for source, points in touched
+                        if source == name
+                    )
+                ]
+            if any(peeled.get(name) for name in names):
+                self._split(names, peeled)
+        return any(peeled.values())
+
+    def _split(self, names: list[str], late: dict[str, list[int]]) -> None:
+        """Each tensor of a recurrence becomes a copy of an early one, but for its `late` definitions."""
+        early = {name: self._early_name(name) for name in names}
+        self._expansions = {}
+        for name in names:
+            own, self._definitions[name], self._definitions[early[name]] = self._definitions[name], [], []
+            for position, definition in enumerate(_reading(d, early) for d in own):
+                if position not in late.get(name, ()):
+                    self._definitions[early[name]].append(definition)
+                    point, element = variables(definition.indices), self._tensors[name].element
+                    copy = ex.Read(early[name], point, definition.location, type=element)
+                    definition = replace(definition, body=copy)
+                self._definitions[name].append(definition)
+
+    def _early_name(self, name: str) -> str:
+        early = fresh_name(f"{name}_early", [*self._tensors, *self._system.parameters])
+        self._tensors[early] = replace(self._tensors[name], name=early)
+        return early
+
+    def _postpone(self, tensor: Tensor) -> None:
+        early, self._expansions = self._early_name(tensor.name), {}
+        self._definitions = {
+            early if name == tensor.name else name: [_reading(d, {tensor.name: early}) for d in own]
             for name, own in self._definitions.items()
         }
         indices = tuple(fresh_name(f"i{n}", self._system.parameters) for n in range(len(tensor.extents)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.affine import Affine, Constraint, Domain
@@ -31,12 +32,28 @@ def with_inferred_bounds(
     for index, side in sides:
         if not any(side in sides_bounded(constraint, index.text) for constraint in given):
             infer(index, side)
-    # Constraints such as i = j mention both sides of both indices, and yet bound neither.
+    # Constraints such as i + j = n mention both sides of both indices, and yet bound neither.
     if any(len(constraint.value.names.intersection(axes)) > 1 for constraint in given):
-        for index, side in sides:
+        missing = [(index, side) for index, side in sides if _is_open(axes, given, index.text, side)]
+        for index, side in missing:
+            with suppress(SureError):
+                infer(index, side)
+        # An index that no extent bounds may be bounded through the others by now.
+        for index, side in missing:
             if _is_open(axes, constraints, index.text, side):
                 infer(index, side)
     return Domain.where(*in_reading_order(constraints, axes))
+
+
+def inferable_box(
+    reduction: syntax.Reduction, tensors: Mapping[str, Tensor], at_sizes: Callable[[Affine], Affine]
+) -> Domain:
+    """The bounds that the indices could be given, were there no constraints."""
+    box = Domain()
+    for index in reduction.indices:
+        with suppress(SureError):
+            box &= Domain.box([Affine.of(index.text)], [_extent(reduction, index, UPPER, tensors, at_sizes)])
+    return box
 
 
 def in_reading_order(constraints: list[Constraint], axes: list[str]) -> list[Constraint]:
@@ -95,7 +112,7 @@ def _extent(
 
     def way_out(extent: object) -> str:
         if reduction.constraints:
-            return f"add a constraint such as {f'0 <= {axis}' if side == LOWER else f'{axis} < {extent}'}"
+            return f"add a constraint such as {f'{axis} >= 0' if side == LOWER else f'{axis} < {extent}'}"
         return f"give its bounds, as in {head}0 <= {axis} < {extent} : ...)"
 
     if not found:

@@ -11,9 +11,10 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition, Function, ShortForm, System, Tensor
 from sure_ir.lang import syntax
-from sure_ir.lang.declarations import Declarations
+from sure_ir.lang.declarations import Declarations, check_rank
+from sure_ir.lang.expression_parser import COMPARISONS
 from sure_ir.lang.integers import keep_integers
-from sure_ir.lang.short.values import ShortValues
+from sure_ir.lang.short.values import ShortValues, refuse_data_in
 from sure_ir.lang.values import cast
 
 
@@ -58,6 +59,7 @@ class _Elaborator:
             inputs=tuple(tensors[header.name] for header in block.inputs),
             outputs=tuple(replace(tensors[h.name], zeroed=True) for h in block.outputs if not h.is_internal),
             definitions=definitions,
+            typical=self._parameters.typical(),
             tau=self._declarations.tau(block.taus),
             location=block.definitions[0].location if block.definitions else first,
             short=ShortForm(self._declarations.element, local),
@@ -100,6 +102,7 @@ class _Elaborator:
     def _definition(self, definition: syntax.Definition) -> Definition:
         tensor, values = self._target(definition), self._values(definition)
         subscripts = tuple(self._left_subscript(node, values.indices) for node in definition.subscripts)
+        refuse_data_in(definition.where)
         within = Domain.box(subscripts, tensor.extents)
         where = Domain.where(*self._declarations.constraints(definition.where, values.indices, within))
         return Definition(
@@ -107,11 +110,26 @@ class _Elaborator:
             tensor.name,
             values.indices,
             where,
-            cast(values.of(definition.value, "output"), tensor.element),
+            cast(values.of(self._with_limit(definition.value, tensor.element), "output"), tensor.element),
             subscripts,
             location=definition.location,
             otherwise=definition.otherwise,
         )
+
+    def _with_limit(self, value: syntax.Node, element: str) -> syntax.Node:
+        """An empty extremum is a limit of i32, whose low bits are no limit of a narrower element."""
+        if not (
+            isinstance(value, syntax.Reduction) and value.operator in ("max", "min") and value.constraints
+        ):
+            return value
+        term = value.term
+        held = "i1" if isinstance(term, syntax.Binary) and term.operator in COMPARISONS else None
+        if isinstance(term, syntax.Subscripted) and term.name in self._tensors:
+            held = self._tensors[term.name].element
+        if held != element or element in ex.COMPUTED or ex.is_float(element):
+            return value
+        limit = syntax.Number(value.location, ex.integer_range(element)[value.operator == "min"])
+        return syntax.Call(value.location, value.operator, (value, limit))
 
     def _target(self, definition: syntax.Definition) -> Tensor:
         name, count = definition.tensor, len(definition.subscripts)
@@ -130,19 +148,20 @@ class _Elaborator:
                 definition.location,
                 "define an output or a local of another name",
             )
-        if count != (rank := len(self._tensors[name].extents)):
-            raise SureError(f"'{name}' takes {rank} subscript(s), not {count}", definition.location)
+        check_rank(self._tensors[name], count, definition.location)
         return self._tensors[name]
 
     def _left_subscript(self, node: syntax.Node, indices: tuple[str, ...]) -> Affine:
         if isinstance(node, syntax.Name) and node.text in indices:
             return Affine.of(node.text)
-        is_constant = all(name in self._parameters for name in syntax.names_in(node))
-        if not is_constant or any(isinstance(part, syntax.Subscripted) for part in syntax.walk(node)):
+        is_data = any(isinstance(part, syntax.Subscripted | syntax.Reduction) for part in syntax.walk(node))
+        if is_data or not all(name in self._parameters for name in syntax.names_in(node)):
             raise SureError(
                 "a subscript on the left is a new index or a constant",
                 node.location,
-                "move the offset to the right side, as in Y[i] = Y[i-1] where i > 0",
+                "let each element gather its terms, as in Y[i] = sum(n : select(K[n] == i, X[n], 0))"
+                if is_data
+                else "move the offset to the right side, as in Y[i] = Y[i-1] where i > 0",
             )
         return self._parameters.affine(node)
 

@@ -14,6 +14,7 @@ from sure_ir.lang.statement_parser import StatementParser
 
 _ROLES = ("input", "output", "local")
 _STATEMENTS = (*_ROLES, "data", "type")
+_AFTER_A_VALUE = ("where", "otherwise", "div", "mod")
 
 
 def is_short(tokens: list[Token]) -> bool:
@@ -24,7 +25,7 @@ def is_short(tokens: list[Token]) -> bool:
         if first.text == "system" and (second.text == "(" or second.kind == "name"):
             system = system or first
         elif first.kind == "name" and second.text == "[":
-            short = short or first
+            short = first if not short or short.text in ("input", "output") else short
         elif first.text in _ROLES and second.kind == "name":
             rest = (tokens[position].text for position in range(start, len(tokens)))
             is_face = not {"|", ":"}.isdisjoint(takewhile(lambda text: text not in (";", "="), rest))
@@ -52,7 +53,6 @@ class ShortParser(StatementParser):
     def __init__(self, tokens: list[Token]) -> None:
         super().__init__(tokens)
         self._block = syntax.ShortBlock()
-        self._ranks: dict[str, int] = {}
 
     def file(self) -> syntax.File:
         # Declarations go first, since they tell a tensor of rank 0 from a parameter.
@@ -139,7 +139,9 @@ class ShortParser(StatementParser):
         indices = tuple(subscript for subscript in subscripts if isinstance(subscript, syntax.Name))
         where = self._constraints(indices) if self._accept("where") else ()
         otherwise = not where and self._accept("otherwise") is not None
-        if self._peek().text in ("if", "for", "else", "and"):
+        if self._peek().text == "or":
+            self._fail("';'", "write a definition for each alternative")
+        if self._peek().text in ("if", "for", "else", "and", "where", "otherwise"):
             self._fail("';'", "end a definition with 'where' and constraints between commas, or 'otherwise'")
         self._semicolon(f"the definition of '{name.text}'")
         self._block.definitions.append(
@@ -147,12 +149,18 @@ class ShortParser(StatementParser):
         )
 
     def _primary(self) -> syntax.Node:
-        if self._peek().text in REDUCTIONS and self._opens_reduction():
+        first, second = self._peek(), self._peek(1)
+        if first.text in REDUCTIONS and self._opens_reduction():
             return self._reduction()
-        node = super()._primary()
-        if isinstance(node, syntax.Name) and self._ranks.get(node.text) == 0:
-            return syntax.Subscripted(node.location, node.text, ())
-        return node
+        if first.kind == "name" and second.text == "(" and self._holds_colon():
+            if first.text in REDUCTIONS:
+                hint = f"write {first.text}(k : A[k]), or {first.text}(k | k < i : A[k])"
+                raise SureError("a reduction names its indices first", self._peek(2).location, hint)
+            hint = "the reductions are " + ", ".join(REDUCTIONS)
+            raise SureError(f"there is no reduction '{first.text}'", first.location, hint)
+        if first.text == "if" and second.kind != "symbol" and second.text not in _AFTER_A_VALUE:
+            self._fail("a value", "write select(condition, x, y), or one definition for each case")
+        return super()._primary()
 
     def _opens_reduction(self) -> bool:
         """In `max(i, j : ...)` the names are indices, and in `max(i, j)` values."""
@@ -160,6 +168,15 @@ class ShortParser(StatementParser):
         while self._peek(ahead).text == ("(" if ahead == 1 else ",") and self._peek(ahead + 1).kind == "name":
             ahead += 2
         return ahead > 1 and self._peek(ahead).text in ("|", ":")
+
+    def _holds_colon(self) -> bool:
+        """Whether the parentheses after the next name do, outside any others."""
+        ahead, depth = 2, 1
+        while depth and (token := self._peek(ahead)).kind != "end" and token.text != ";":
+            if (token.text, depth) == (":", 1):
+                return True
+            ahead, depth = ahead + 1, depth + (token.text == "(") - (token.text == ")")
+        return False
 
     def _reduction(self) -> syntax.Reduction:
         operator, _ = self._next(), self._next()

@@ -29,7 +29,7 @@ def short_paragraphs(system: System, element: str) -> Iterator[str]:
 
 
 def _element(name: str, subscripts: tuple[Affine, ...]) -> str:
-    return name + (spelling.brackets(subscripts) if subscripts else "")
+    return name + spelling.brackets(subscripts)
 
 
 def _declaration(system: System, tensor: Tensor, usual: str) -> str:
