@@ -119,7 +119,7 @@ def test_tensors_are_values(case, backend):
     given = [array.copy() for array in arguments]
     results = sure_ir.parse(text, format="mlir").compile(backend)(*given)
     assert_same_bits(dict(enumerate(results.values())), dict(enumerate(wanted)))
-    np.testing.assert_array_equal(given, arguments)
+    assert_same_bits(dict(enumerate(given)), dict(enumerate(arguments)))
 
 
 @pytest.mark.parametrize(
