@@ -28,6 +28,7 @@ from fuzz.tables import table_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
 from fuzz.trial import ROUTES, Trial, routes_for
+from fuzz.uniform import uniform_case
 from fuzz.verdicts import AGREES, verdict
 from sure_ir.driver import isolation
 
@@ -42,12 +43,13 @@ _GENERATORS = {
     "filter": (filter_case, 2),
     "table": (table_case, 1),
     "product": (product_case, 2),
+    "array": (uniform_case, 1),
 }
 """Each kind of program, with its generator and its weight."""
 _SLOW_SECONDS = 2
 _PATIENCE_SECONDS = 20
 """Of processor time. A deadlock uses none, so it gets ten times as long by the clock."""
-_ON_EVERY_PROGRAM = ("lean", "native")
+_ON_EVERY_PROGRAM = ("lean", "native", "rtl")
 _GRADIENT_SHARE = 0.05
 _ENOUGH_TO_JUDGE = 50
 FAILS = "FAILS"
@@ -85,7 +87,7 @@ def _try_seed(seed, options, pipe):
     if not (trial := attempt("reference", partial(Trial, case.text, case.sizes, case.is_smooth, seed))):
         return
     pipe.send((seed, "reference", "runs"))
-    for route in routes_for(trial):
+    for route in routes_for(trial, fits_an_array=generate is uniform_case):
         share = min(options.share, _GRADIENT_SHARE) if route == "gradient" else options.share
         is_drawn = random.random() < share or route in _ON_EVERY_PROGRAM
         if route in options.route if options.route else is_drawn:

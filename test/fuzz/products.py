@@ -80,10 +80,20 @@ class _Kernel:
         term = term.replace("k, r :", f"k, r | 0 <= r < {taps} :")
         self.assign(self.tensor("output", list("bij")), list("bij"), f"sum({term})")
 
+    def histogram(self):
+        random, batch = self.random, ["b"] * self.random.randint(0, 1)
+        key, weight = self.tensor("input i32", [*batch, "k"]), self.tensor("input", ["k", "j"])
+        value = f"sum(k : select({key} == i, {weight}, 0))"
+        if random.random() < 0.3:
+            value += f" + sum(k : select(i == {key} + 1, 2, 0))"
+        self.assign(self.tensor("output", [*batch, "i", "j"]), [*batch, "i", "j"], value)
+
 
 def product_case(random):
     kernel = _Kernel(random)
-    random.choice([kernel.products, kernel.passes_over_a_matrix, kernel.convolution])()
+    random.choice(
+        [*[kernel.products, kernel.passes_over_a_matrix, kernel.convolution] * 2, kernel.histogram]
+    )()
     body = "\n".join(kernel.lines)
     sizes = {name: size for name, size in kernel.sizes.items() if f"[{name}]" in body}
     header = f"type {random.choice(['f32', 'f32', 'f64', 'i32'])};"

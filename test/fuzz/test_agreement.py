@@ -50,7 +50,7 @@ def test_any_program_gives_the_same_bits_in_lean_form_and_as_native_code(case):
     trial.take("native")
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [route for route in ROUTES if route != "rtl"])
 def test_a_route_gives_the_numbers_of_the_reference(route):
     assert AGREES in [verdict(trial, route) for trial in islice(trials_for(route), 3)]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fuzz.gradients import assert_gradient_agrees
 from fuzz.machines import lowered_for_a_small_processor, small_processor
+from fuzz.uniform import through_icarus
 from support import assert_same_bits, parse_function, random_inputs
 from support.guarded import GuardedKernel
 from support.upstream import BothLowerings, Upstream, lowered
@@ -257,15 +258,17 @@ ROUTES = {
     "printed and read back": _printed,
     "linalg, and raised again": _linalg,
     "gradient": _gradient,
+    "rtl": through_icarus,
 }
 
 
-def routes_for(trial):
+def routes_for(trial, fits_an_array=False):
     """Those that regroup sums need a smooth program, and Trainium has no f64."""
     elements = {tensor.element for tensor in trial.function.tensors.values()}
     closed = (
         set() if trial.is_smooth else {"native, fast math", "nki", "linalg, and raised again", "gradient"}
     )
+    closed |= set() if fits_an_array else {"rtl"}
     if trial.function.systems[0].is_short:
         # Tiles and schedules are given in the indices of a system, and whole numbers tie in a maximum.
         closed |= {route for route in ROUTES if "tiled" in route or "scheduled" in route} | {"gradient"}

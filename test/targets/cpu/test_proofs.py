@@ -35,6 +35,7 @@ PROGRAMS = {
     "packed": lambda: load_example("matmul", LARGE | {"K": 2000}),
     "streamed": lambda: parse_function(COLUMNS),
     "parts": lambda: parse_function("input X[1000000]; output Y; Y = sum(i : X[i]);"),
+    "scatter": lambda: parse_function("input i32 X[900]; output i32 H[50]; H[b] = sum(i : X[i] == b);"),
     "sweep": lambda: load_example("jacobi2d", {"T": 20, "N": 300}),
     "strips": lambda: load_example("dtw", LARGE),
     "scan": lambda: load_example("scan", {"M": 64, "T": 300}),
@@ -121,7 +122,10 @@ ORDERED = [name for name in PROGRAMS if name != "pointwise"]
         *((name, skipping, "never computes|which no equation covers") for name in PROGRAMS),
         *((name, backwards, "may run it first") for name in ORDERED),
         *((name, all_at_once, "may run it first") for name in ORDERED),
-        *((name, repeating, "twice") for name in ("pointwise", "packed", "streamed", "parts", "blocks")),
+        *(
+            (name, repeating, "twice")
+            for name in ("pointwise", "packed", "streamed", "parts", "scatter", "blocks")
+        ),
         *((name, without_results, "never computes") for name in ("sweep", "strips", "scan", "table", "plan")),
         *(
             (name, in_one_cell, "may overwrite")
