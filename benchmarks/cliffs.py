@@ -77,7 +77,10 @@ def matmul() -> Versions:
     yield from _usual(plain := Version(text, {"M": 512, "N": 512, "K": 512}, np.matmul))
     for name in "ABC":
         yield f"{name} transposed", plain.transposed(**{name: _SWAPPED})
-    yield "summed backwards", plain.reworded("A[i][k] * B[k][j]", "B[K-1-k][j] * A[i][K-1-k]")
+    yield (
+        "summed backwards",
+        plain.reworded("k : A[i][k] * B[k][j]", "k | 0 <= k < K : B[K-1-k][j] * A[i][K-1-k]"),
+    )
 
 
 def batched_matmul() -> Versions:
