@@ -52,8 +52,10 @@ class Tuning:
     # Contractions
     strip_rows: int = 256
     """The most rows that are reduced before any is finished, when the result must be transposed."""
-    unrolled_vectors: int = 48
-    """The multiply-adds in one iteration of a tile's loop, beside which its counting costs little."""
+    unrolled_vectors: int = 14
+    """Beside the multiply-adds of a larger tile, the counting of its loop costs little."""
+    prefetching_steps: int = 32
+    """A tile with fewer steps is over before a prefetch has arrived."""
     task_rows: tuple[int, ...] = (64, 256, 1152)
     """The numbers of rows, for one block of columns, that are tried as a task."""
     block_steps: tuple[int, ...] = (256, 512)

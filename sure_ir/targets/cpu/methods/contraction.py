@@ -21,6 +21,7 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods.arrays import padded
 from sure_ir.targets.cpu.methods.contraction_costs import Blocking, ContractionCosts
+from sure_ir.targets.cpu.methods.instances import Instance
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.operands import Product, heaviest_reduction, with_reads
 from sure_ir.targets.cpu.methods.packing import COLUMN, PANEL, Panels, packed
@@ -34,13 +35,15 @@ from sure_ir.targets.cpu.methods.pointwise import (
     check_tile,
     storage_order,
 )
+from sure_ir.targets.cpu.methods.prefetching import lines_ahead, operands_ahead
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.regrouping import Sum, replaced, skipping_zeros
 from sure_ir.targets.cpu.methods.shapes import Shape, tiles_of
 from sure_ir.targets.cpu.methods.sizes import Estimate, estimate
+from sure_ir.targets.cpu.methods.structure import plain_reads
 from sure_ir.targets.cpu.methods.tasks import block_numbers, number_along, tasks
 from sure_ir.targets.cpu.methods.tile_loops import TileLoops, Values, cover, spare_rows
-from sure_ir.targets.cpu.methods.transfers import stride_of
+from sure_ir.targets.cpu.methods.transfers import prefetch, stride_of
 from sure_ir.targets.cpu.methods.vectors import Lanes, settled
 
 _LISTED = 4
@@ -69,6 +72,8 @@ class Packed(Method[Machine, Definition]):
     """Whether all the panels are packed first, or else each task packs its own."""
     copies_rows: bool
     """Whether the operands on the side of the rows are first copied, computed or padded."""
+    prefetches: bool
+    """Whether each tile prefetches the operands and the results of the next rows."""
 
     @classmethod
     def candidates(cls, context: Machine, work: Definition) -> list[tuple[Self, float]]:
@@ -110,6 +115,7 @@ class Packed(Method[Machine, Definition]):
             b.unroll,
             b.packs_ahead,
             b.copies_rows,
+            b.prefetches,
         )
 
     def check(self, context: Machine, work: Definition) -> float:
@@ -127,11 +133,8 @@ class Packed(Method[Machine, Definition]):
         held = max(self.steps, prod(sizes[name] for name in product.sharing) if self.steps else 1)
         if held * sizes[self.column] * ex.ELEMENT_BYTES[product.reduction.type] > _MOST_SCRATCH_BYTES:
             raise UnsuitableError("one block would take more than a GiB")
-        return costs.cycles(
-            Blocking(
-                self.vectors, self.rows, sizes, self.steps, self.unroll, self.packs_ahead, self.copies_rows
-            )
-        )
+        switches = self.packs_ahead, self.copies_rows, self.prefetches
+        return costs.cycles(Blocking(self.vectors, self.rows, sizes, self.steps, self.unroll, *switches))
 
     def emit(self, context: Machine, work: Definition) -> None:
         context.location = work.location
@@ -322,9 +325,28 @@ class _Loops:
             machine.when(block.is_first, partial(build_pointwise, machine, seeding))
         kernel = replace(summing, indices=(row, COLUMN), body=sums.advanced(block, so_far))
         kernel = kernel.substitute({**values, column: self._panels.position})
-        self._cover(rows, partial(self._tiles, kernel, columns.at(values)))
         finishing = replace(strip, body=replaced(task.body, product.written, sums.result(so_far)))
+        written = ex.Read(task.target, task.subscripts, type=task.body.type)
+        touched = [
+            (block.is_first, plain_reads(sums.node.seed) if sums.needs_seeding else []),
+            (block.is_last, [written, *(read for read in plain_reads(finishing.body) if read != so_far)]),
+            (Domain(), [so_far] if block.steps else []),
+        ]
+
+        def fetch_next(top: Affine, panel: Affine) -> None:
+            corner = {**values, row: top, column: self._panels.first + panel * self._panels.size}
+            for when, reads in touched:
+                if lines := list(
+                    lines_ahead(machine, reads, row, self._method.rows, column, self._panels.size)
+                ):
+                    machine.when(when, partial(self._prefetch, lines, corner))
+
+        self._cover(rows, partial(self._tiles, kernel, columns.at(values), fetch_next))
         machine.when(block.is_last, partial(build_pointwise, machine, finishing.substitute(values)))
+
+    def _prefetch(self, reads: Sequence[ex.Read], corner: Values) -> None:
+        for read in reads:
+            prefetch(self._machine, self._machine.arrays[read.source], Instance(corner).at(read.indices))
 
     def _cover(self, rows: Range, build: Callable[[Affine, int], None]) -> None:
         machine, size = self._machine, self._method.rows
@@ -337,7 +359,14 @@ class _Loops:
             cover(machine, Range(rows.name, (first,), (first + count * height,)), height, build)
             first += count * height
 
-    def _tiles(self, kernel: Definition, columns: Range, top: Affine, rows: int) -> None:
+    def _tiles(
+        self,
+        kernel: Definition,
+        columns: Range,
+        fetch_next: Callable[[Affine, Affine], None],
+        top: Affine,
+        rows: int,
+    ) -> None:
         """Some rows, times each panel of the block in which they have a point."""
         machine, method, panels, width = self._machine, self._method, self._panels, self._width
         shape = Shape(COLUMN, method.vectors, method.row, method.rows)
@@ -351,9 +380,19 @@ class _Loops:
         own_first, own_stop = self._own_panels
 
         def tile(panel: Affine, vectors: int, lane: Affine) -> None:
-            steps = method.unroll if (rows, vectors) == (method.rows, method.vectors) else 1
+            is_whole, own = (
+                (rows, vectors) == (method.rows, method.vectors),
+                kernel.substitute({PANEL: panel}),
+            )
+            steps, ahead = method.unroll if is_whole else 1, []
+            if is_whole and method.prefetches:
+                fetch_next(top, panel)
+                count = self._sizes[panels.column] // panels.size
+                ahead += operands_ahead(
+                    machine, heaviest_reduction(own), method.row, rows, panel, count, steps
+                )
             loops = TileLoops(
-                machine, kernel.substitute({PANEL: panel}), shape, width, unrolls=False, steps_at_once=steps
+                machine, own, shape, width, unrolls=False, steps_at_once=steps, prefetched=ahead
             )
             loops.tile({method.row: top, COLUMN: lane}, rows, vectors, Lanes(width))
 

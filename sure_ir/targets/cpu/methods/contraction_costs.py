@@ -23,6 +23,8 @@ _MOST_VECTORS = 4
 _TALLEST_TILE = 14
 _EXPOSED = 0.4
 """The share of the wait for rows and results that the multiplications do not hide."""
+_PREFETCHED = 0.4
+"""What software prefetches leave of that."""
 _SUMS_PENALTY = 2
 """A tile waits out the whole latency of its sums so far."""
 _STREAM_EXPOSED = 0.125
@@ -41,6 +43,7 @@ class Blocking:
     unroll: int
     packs_ahead: bool
     copies_rows: bool
+    prefetches: bool
 
 
 class ContractionCosts:
@@ -56,7 +59,11 @@ class ContractionCosts:
         self._sum_bytes = ex.ELEMENT_BYTES[product.reduction.type]
         self._is_turned = stride_of(product.definition.subscripts, product.column) != 1
         sources = sum(self._source_bytes(operand) for operand in (*product.columns, *product.rows))
-        self._far_rate = self._target.bytes_per_cycle(sources + likely.points * self._sum_bytes)
+        footprint = sources + likely.points * self._sum_bytes
+        self._far_rate, self._is_large = (
+            self._target.bytes_per_cycle(footprint),
+            footprint > self._target.l2_bytes,
+        )
         self._tiles: dict[bool, Costs] = {}
 
     @cached_property
@@ -71,13 +78,16 @@ class ContractionCosts:
         is_plain = all(
             isinstance(c.value, ex.Read) and self._runs_with_steps(c.value, c.operand) for c in self.copies
         )
+        prefetches = self._terms >= self._target.prefetching_steps and self._is_large
         for copies_rows in (False,) if is_plain else (False, True):
             for vectors, rows in self._best_tiles(copies_rows):
-                unroll = max(1, min(4, self._target.unrolled_vectors // (vectors * rows)))
+                # LLVM moves the loads of a later step ahead, and then spills a large tile.
+                unroll = 4 if vectors * rows <= self._target.unrolled_vectors else 1
                 for steps, task_rows in combinations(self._step_counts(), self._target.task_rows):
                     for block in self._blocks(vectors, rows, steps, task_rows):
                         for packs_ahead in (False, True) if can_pack_ahead else (False,):
-                            yield Blocking(vectors, rows, block, steps, unroll, packs_ahead, copies_rows)
+                            switches = packs_ahead, copies_rows, prefetches
+                            yield Blocking(vectors, rows, block, steps, unroll, *switches)
 
     def cycles(self, blocking: Blocking) -> float:
         extents = self._extents
@@ -221,7 +231,9 @@ class ContractionCosts:
         for operand in self._product.rows:
             size, reads = self._source_bytes(operand), ex.reads(operand.value)
             run = (blocking.steps or self._depth) * self._inner_terms * ex.ELEMENT_BYTES[operand.value.type]
-            penalty = run_penalty(target, run) if blocking.steps else 1
+            penalty = (
+                _PREFETCHED if blocking.prefetches else run_penalty(target, run) if blocking.steps else 1
+            )
             if copy := copied.get(operand):
                 *others, last = copy.cell
                 count = size / sum(ex.ELEMENT_BYTES[read.type] for read in reads)
@@ -255,7 +267,8 @@ class ContractionCosts:
             return storing
         held = prod(sizes[name] for name in (*product.sharing, product.column)) * self._sum_bytes
         rate = target.bytes_per_cycle(held + target.l2_bytes * 0.6)
-        return storing + self._step_blocks(blocking) * 2 * result_bytes / rate * _SUMS_PENALTY
+        penalty = _EXPOSED if blocking.prefetches else _SUMS_PENALTY
+        return storing + self._step_blocks(blocking) * 2 * result_bytes / rate * penalty
 
     def _copy_cycles(self, value: ex.Expr, lane: str, others: Sequence[str]) -> float:
         """For each element, when the stores run along `lane`."""

@@ -51,6 +51,8 @@ class Evaluator(ABC):
     """Whether short reductions are written out."""
     steps_at_once: int = 1
     """In each iteration of a long innermost loop."""
+    prefetched: Sequence[ex.Read] = ()
+    """In each such iteration."""
     reads_ahead: bool = True
     """Whether some instance takes each step, so that what it reads of a packed array lies within that."""
     identity: object = field(default_factory=object)

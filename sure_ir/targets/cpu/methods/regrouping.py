@@ -106,6 +106,8 @@ def replaced(body: ex.Expr, old: ex.Expr, new: ex.Expr) -> ex.Expr:
 
 def grouped(term: ex.Expr, names: Collection[str]) -> ex.Expr:
     """A product as two: the factors that vary with one of `names`, times all the others."""
+    if isinstance(term, ex.Apply) and term.op in ("add", "sub"):
+        return term.with_children(tuple(grouped(operand, names) for operand in term.operands))
     factors = _factors(term)
     varying = [factor for factor in factors if not factor[0].names.isdisjoint(names)]
     others = [factor for factor in factors if factor not in varying]

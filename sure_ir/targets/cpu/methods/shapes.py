@@ -14,7 +14,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Definition
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.structure import folds_across, transposes_along, trips
+from sure_ir.targets.cpu.methods.structure import folds_across, fused_steps, transposes_along, trips
 from sure_ir.targets.cpu.methods.transfers import stride_of
 
 Ports = dict[str, float]
@@ -96,6 +96,8 @@ class Costs:
             return 0
         lane, row = shape.lane_index, shape.row_index
         reads = [use.names for use in self._uses if use.within and isinstance(use.node, ex.Read)]
+        if len(self.reductions) == 1 and len(self._fused_steps[0]) > 1:
+            reads = max(([read.names for read in ex.reads(step)] for step in self._fused_steps[0]), key=len)
         columns = sum(lane in names and row not in names for names in reads) if shape.rows > 1 else 0
         is_fused = bool(self._fused) and len(reads) <= 2
         return shape.vectors * (shape.rows + columns) + (1 if is_fused else 2)
@@ -109,9 +111,14 @@ class Costs:
         return self._turned[node, lane]
 
     @cached_property
+    def _fused_steps(self) -> list[list[ex.Expr]]:
+        return [fused_steps(node, self._machine.fast_math) for node in self.reductions]
+
+    @cached_property
     def _fused(self) -> set[ex.Expr]:
         """The additions that become part of a multiplication."""
-        return {
+        pairs = zip(self.reductions, self._fused_steps, strict=True)
+        return {node.step for node, steps in pairs if len(steps) > 1} | {
             node
             for node in (use.node for use in self._uses)
             if self._machine.fast_math

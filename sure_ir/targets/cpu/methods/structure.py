@@ -71,6 +71,22 @@ def is_free_sum(node: ex.Reduce, fast_math: bool) -> bool:
     return ex.is_float(node.type) and (fast_math or not node.ordered) and adds(node.step)
 
 
+def fused_steps(node: ex.Reduce, fast_math: bool) -> list[ex.Expr]:
+    """The step as several, if it adds a sum of products: each is then one fused multiply-add."""
+
+    def terms(op: str, value: ex.Expr) -> list[tuple[str, ex.Expr]]:
+        if not isinstance(value, ex.Apply) or value.op not in ("add", "sub"):
+            return [(op, value)]
+        return terms(op, value.operands[0]) + terms("add" if op == value.op else "sub", value.operands[1])
+
+    op, term = node.split_step() or ("", node.step)
+    if fast_math and op in ("add", "sub") and ex.is_float(node.type):
+        found = terms(op, term)
+        if len(found) > 1 and all(isinstance(part, ex.Apply) and part.op == "mul" for _, part in found):
+            return [ex.apply(sign, node.accumulator, part) for sign, part in found]
+    return [node.step]
+
+
 def folds_across(node: ex.Reduce, fast_math: bool) -> bool:
     """Whether the steps of an innermost reduction can be the lanes of a vector, and gain by it."""
     return (
@@ -132,6 +148,10 @@ def always_evaluated(body: ex.Expr) -> Iterator[ex.Expr]:
             seen.add(node)
             yield node
             stack += node.operands if isinstance(node, ex.Apply) else ()
+
+
+def plain_reads(body: ex.Expr) -> list[ex.Read]:
+    return [node for node in always_evaluated(body) if isinstance(node, ex.Read)]
 
 
 def outermost_reductions(body: ex.Expr) -> list[ex.Reduce]:

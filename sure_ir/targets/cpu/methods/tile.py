@@ -22,12 +22,18 @@ from sure_ir.targets.cpu.methods import transfers, vectors
 from sure_ir.targets.cpu.methods.associative import extremes_unless_nan, fold_across, sum_in_blocks
 from sure_ir.targets.cpu.methods.instances import Evaluator, Instance
 from sure_ir.targets.cpu.methods.lookups import look_up
-from sure_ir.targets.cpu.methods.structure import folds_across, most_work, transposes_along, trips
+from sure_ir.targets.cpu.methods.structure import (
+    folds_across,
+    fused_steps,
+    most_work,
+    transposes_along,
+    trips,
+)
 from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, operate, spread
 from sure_ir.targets.loops.builder import Values
 
-_UNCHECKED_INSTANCES = 8
-"""In a smaller tile the latency of a maximum hides its cost."""
+_INSTANCES_HIDING_LATENCY = 8
+"""A smaller tile waits for its accumulators, however few operations a step has."""
 
 
 _Arm = Callable[["Tile"], Values]
@@ -235,7 +241,7 @@ class Tile(Evaluator):
             starts, values = self._in_runs(node, starts, stops, values, self.lanes.width, is_transposed=True)
         op, _ = node.split_step() or ("", None)
         is_extreme = op in ("min", "max") and ex.is_float(node.type) and is_innermost
-        is_long = trips(node) >= target.unchecked_extreme_steps and len(values) >= _UNCHECKED_INSTANCES
+        is_long = trips(node) >= target.unchecked_extreme_steps and len(values) >= _INSTANCES_HIDING_LATENCY
         if is_extreme and is_long and all(map(vectors.width_of, values)):
             careful = partial(self._loop, node, starts, stops, values)
             return extremes_unless_nan(self, node, (starts, stops), values, careful)
@@ -258,6 +264,7 @@ class Tile(Evaluator):
         whole = first + (stop - first) // size * size
         with machine.loop(name := machine.fresh(node.axis), [first], [whole], size, values) as carried:
             tile = replace(self, runs={node.axis: Affine.of(name)}) if is_transposed else self
+            self._prefetch(node, Affine.of(name))
             carried.values = tile._unrolled(node, Affine.of(name), size, carried.values)
         return (first, whole), carried.values
 
@@ -268,13 +275,21 @@ class Tile(Evaluator):
 
     def _loop(self, node: ex.Reduce, starts: Forms, stops: Forms, values: Values) -> Values:
         with self.machine.loop(name := self.machine.fresh(node.axis), starts, stops, 1, values) as carried:
+            self._prefetch(node, Affine.of(name))
             carried.values = self._step(node, Affine.of(name), carried.values)
         return carried.values
 
+    def _prefetch(self, node: ex.Reduce, position: Affine) -> None:
+        for read in self.prefetched:
+            if transfers.stride_of(read.indices, node.axis):
+                cell = Instance({**self.instances[0].forms, node.axis: position}).at(read.indices)
+                transfers.prefetch(self.machine, self.machine.arrays[read.source], cell)
+
     def _step(self, node: ex.Reduce, position: Affine, values: Values) -> Values:
-        instances = [i.step(node, position, value) for i, value in zip(self.instances, values, strict=True)]
         runs = {name: first for name, first in self.runs.items() if name not in node.bound_names}
-        stepped = replace(self, instances=instances, runs=runs).values(node.step)
-        return [
-            spread(self.machine, new, vectors.width_of(old)) for new, old in zip(stepped, values, strict=True)
-        ]
+        is_wide = len(values) >= _INSTANCES_HIDING_LATENCY
+        for step in fused_steps(node, self.machine.fast_math and is_wide):
+            instances = [i.step(node, position, v) for i, v in zip(self.instances, values, strict=True)]
+            pairs = zip(replace(self, instances=instances, runs=runs).values(step), values, strict=True)
+            values = [spread(self.machine, new, vectors.width_of(old)) for new, old in pairs]
+        return values

@@ -65,6 +65,7 @@ class TileLoops:
     steps_at_once: int = 1
     spare_rows: int | None = None
     """The `rest` of the rows, as `cover` takes it."""
+    prefetched: Sequence[ex.Read] = ()
 
     def build(self, ranges: Sequence[Range], guard: Domain, values: Values | None = None) -> None:
         """The last of `ranges` are those of the shape: its rows, then its lanes."""
@@ -144,6 +145,7 @@ class TileLoops:
                 shape.across,
                 self.unrolls,
                 self.steps_at_once,
+                self.prefetched,
             )
             array = machine.arrays[definition.target]
             for instance in tile.instances:

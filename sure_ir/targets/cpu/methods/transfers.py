@@ -24,7 +24,7 @@ from sure_ir.targets.cpu.methods.vectors import (
     transposed,
 )
 
-_PREFETCH_BYTES = 2048
+_PREFETCH = builtin.UnregisteredOp.with_name("memref.prefetch")
 
 
 def stride_of(subscripts: Forms, name: str) -> int | None:
@@ -97,6 +97,18 @@ def store(
             machine.when(settled(map(Constraint, sides)), one)
 
 
+def prefetch(machine: Machine, array: Array, subscripts: Forms) -> None:
+    """Into the second cache. The element need not exist."""
+    hints = {
+        "isWrite": builtin.BoolAttr.from_bool(False),
+        "localityHint": builtin.IntegerAttr(2, builtin.i32),
+        "isDataCache": builtin.BoolAttr.from_bool(True),
+    }
+    machine.add(
+        _PREFETCH.create(operands=[array.memref, *_address(machine, array, subscripts)], properties=hints)
+    )
+
+
 def elements_to_boundary(machine: Machine, array: Array, subscripts: Forms, width: int) -> Affine:
     """How many elements lie from this one to the next that starts an aligned vector."""
     size = machine.constant(ex.ELEMENT_BYTES[array.element])
@@ -118,7 +130,7 @@ def _load_run(machine: Machine, array: Array, subscripts: Forms, lanes: Lanes) -
     if lanes.is_full or array.is_packed:
         op = machine.add(vector.LoadOp(array.memref, address, vector_type))
         if array.is_huge:
-            ahead = _PREFETCH_BYTES // ex.ELEMENT_BYTES[array.element]
+            ahead = machine.target.prefetch_bytes // ex.ELEMENT_BYTES[array.element]
             op.attributes["prefetch"] = builtin.IntegerAttr(ahead, builtin.i64)
         return op.result
     zero = machine.constant(ex.Const(0, type=array.element))

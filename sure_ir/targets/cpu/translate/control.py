@@ -39,8 +39,9 @@ def translate_block(frame: Frame, block: Block, arguments: Sequence[Value] = ())
 
 
 def _translate_op(frame: Frame, op: Operation) -> list[Value]:
-    if op.name in MEMORY_OPS:
-        result = MEMORY_OPS[op.name](frame, op)
+    name = op.op_name.data if isinstance(op, UnregisteredOp) else op.name
+    if name in MEMORY_OPS:
+        result = MEMORY_OPS[name](frame, op)
         return [result] if result else []
     if any(isinstance(result.type, MemRefType) for result in op.results):
         raise unsupported(op, f"a memref that '{op.name}' gives")
@@ -62,7 +63,7 @@ def _translate_op(frame: Frame, op: Operation) -> list[Value]:
         return [_apply(frame.function, op, operands)]
     result = VECTOR_OPS.get(op.name, translate_elementwise)(frame.function, op, operands)
     if result is None:
-        raise unsupported(op, f"'{op.op_name.data if isinstance(op, UnregisteredOp) else op.name}'")
+        raise unsupported(op, f"'{name}'")
     return [result]
 
 

@@ -23,6 +23,8 @@ from sure_ir.targets.cpu.translate.types import (
 
 _AVX2_BYTES = 32
 _CACHE_LINE_BYTES = 64
+_EVERY_CACHE = 3
+"""The highest locality of a prefetch."""
 
 
 def allocate(frame: Frame, op: Operation) -> Value:
@@ -113,11 +115,21 @@ def _from_memory(function: Function, value: Value, type_: Type) -> Value:
 def _load(frame: Frame, op: Operation) -> Value:
     function, type_, address = frame.function, llvm_type(op.results[0]), _address(frame, op.operands)
     if distance := integer_attribute(op, "prefetch"):
-        ahead = function.offset(address, distance * type_.scalar.byte_count)
-        for_reading, into_every_level, of_data = (constant(I32, n) for n in (0, 3, 1))
-        function.call(VOID, "llvm.prefetch.p0", ahead, for_reading, into_every_level, of_data)
+        _fetch(function, function.offset(address, distance * type_.scalar.byte_count), _EVERY_CACHE)
     loaded = function.load(_in_memory(type_), address, _alignment(op, op.operands[0]))
     return _from_memory(function, loaded, type_)
+
+
+def _prefetch(frame: Frame, op: Operation) -> None:
+    locality = integer_attribute(op, "localityHint")
+    if not 0 <= locality <= _EVERY_CACHE:
+        raise unsupported(op, f"a prefetch of locality {locality}")
+    _fetch(frame.function, _address(frame, op.operands), locality)
+
+
+def _fetch(function: Function, address: Value, locality: int) -> None:
+    for_reading, of_data = constant(I32, 0), constant(I32, 1)
+    function.call(VOID, "llvm.prefetch.p0", address, for_reading, constant(I32, locality), of_data)
 
 
 def _store(frame: Frame, op: Operation) -> None:
@@ -193,6 +205,7 @@ MEMORY_OPS: dict[str, Callable[[Frame, Operation], Value | None]] = {
     "memref.extract_aligned_pointer_as_index": _pointer_as_index,
     "memref.copy": _copy,
     "memref.load": _load,
+    "memref.prefetch": _prefetch,
     "memref.store": _store,
     "vector.load": _load,
     "vector.store": _store,
