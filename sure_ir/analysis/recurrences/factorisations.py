@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
+from typing import cast
 
 import islpy as isl
 
@@ -16,7 +18,7 @@ from sure_ir.analysis.optima import maximum, minimum
 from sure_ir.analysis.sets import PARAM
 from sure_ir.analysis.stages.structure import may_regroup
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import System
 
 _MOST_DEFINITIONS = 8
@@ -35,6 +37,13 @@ class Factorisation:
     """Reductions, each with the latest time that a step reads. Only one in any order may count down."""
     temporaries: frozenset[str]
     """The variables that are read only in the step that makes them."""
+
+    def time_position(self, position: int) -> int | None:
+        """Which index of a definition is its time. None for one that is not stepped, or lies on a plane."""
+        own = self.system.definitions[position]
+        if position not in self.times or any(c.is_equality for c in own.domain.constraints()):
+            return None
+        return next(n for n, name in enumerate(own.indices) if name in self.times[position].names)
 
 
 @dataclass(frozen=True)
@@ -101,6 +110,51 @@ def find_factorisation(system: System, fast_math: bool) -> Factorisation | None:
         return None
     temporaries = frozenset(v for v in cycle.variables if _is_temporary(flow, flow.equations[v], times))
     return Factorisation(system, cycle.before, times, cycle.after, splits, temporaries)
+
+
+def with_one_direction(found: Factorisation) -> Factorisation:
+    """A variable that grows by rows in one part and by columns in another becomes two, as LU's factors do."""
+    system, flow = found.system, Dataflow(found.system)
+    sources: dict[tuple[int, ex.Access], set[int]] = {}
+    for edge in flow.flows:
+        sources.setdefault((edge.sink, edge.access), set()).add(edge.source)
+
+    def grows_by_columns(position: int) -> bool:
+        """A border goes with what the steps read along with it."""
+        company = (
+            n for (sink, _), own in sources.items() if sink in found.times and position in own for n in own
+        )
+        return next((p for n in (position, *company) if (p := found.time_position(n)) is not None), 0) == 1
+
+    names: dict[str, str] = {}
+    moved: set[int] = set()
+    for variable, own in flow.equations.items():
+        if {0, 1} <= set(map(found.time_position, own)):
+            names[variable] = fresh_name(variable, [*system.variables, *system.tensors, *names.values()])
+            moved.update(filter(grows_by_columns, own))
+
+    def tapping(position: int, node: ex.Expr) -> ex.Expr:
+        if not isinstance(node, ex.Tap) or not (own := sources.get((position, node), set())) & moved:
+            return node
+        other, writers = (
+            replace(node, source=names[node.source]),
+            (flow.definitions[n] for n in sorted(own & moved)),
+        )
+        pieces = (piece for d in writers for piece in d.domain.substitute(d.at(node.indices)).pieces)
+        return other if own <= moved else ex.choose(Domain(tuple(pieces)), other, node)
+
+    def rewritten(position: int, node: ex.Expr) -> ex.Expr:
+        return ex.rewrite(node, partial(tapping, position))
+
+    definitions = (
+        replace(d, target=names[d.target] if n in moved else d.target, body=rewritten(n, d.body))
+        for n, d in enumerate(system.definitions)
+    )
+    splits = {
+        n: [(cast("ex.Reduce", rewritten(n, node)), latest) for node, latest in own]
+        for n, own in found.splits.items()
+    }
+    return replace(found, system=system.with_definitions(definitions), splits=splits)
 
 
 def delays_of(flow: Dataflow, edge: Dependence, times: Mapping[int, Affine]) -> isl.Set:

@@ -6,24 +6,31 @@ reductions, and for all its points at once that is a contraction. The order of e
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from itertools import product
+from typing import ClassVar, Self, cast
 
 from sure_ir.analysis.bodies import simplified
-from sure_ir.analysis.recurrences.factorisations import Factorisation, cut, find_factorisation
+from sure_ir.analysis.recurrences.factorisations import (
+    Factorisation,
+    cut,
+    find_factorisation,
+    with_one_direction,
+)
+from sure_ir.analysis.recurrences.rewording import with_cases_apart
 from sure_ir.analysis.stages.methods import Method, Traversal, UnsuitableError, Visit
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition, System
-from sure_ir.targets.cpu.methods.arrays import Homes, Layout, enclosing, layout_of
+from sure_ir.targets.cpu.methods.arrays import Homes, Layout, layout_of
 from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, Workload
-from sure_ir.targets.cpu.methods.independent import build_independent
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.panels import FIRST, AnyEarly, Early, build_late, growing_product
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.regrouping import replaced
 from sure_ir.targets.cpu.methods.suitability import analysing
+from sure_ir.targets.cpu.methods.transposing import build_copy
 
 _TIME = "step%"
 
@@ -59,7 +66,12 @@ class Blocks(Method[Machine, System]):
 
     def emit(self, context: Machine, work: System) -> None:
         with analysing(work):
-            found = _found(context, work)
+            found, load = _found(context, work), Workload(context, work)
+            blocks = max(load.points(work.definitions[n]) for n in found.times) ** 0.5 / self.steps
+            is_shared = _cycles(load, found, self.steps) > 4 * blocks * context.target.task_cycles
+            found = with_one_direction(found)
+            system = found.system
+            after = with_cases_apart(system.with_definitions(system.definitions[n] for n in found.after))
         with ExitStack() as arrays:
             homes = Homes(
                 {
@@ -68,10 +80,10 @@ class Blocks(Method[Machine, System]):
                 }
             )
             for position in found.before:
-                build_independent(context, homes.assignment(work.definitions[position]))
-            _build_steps(context, found, homes, self.steps)
-            for position in found.after:
-                build_independent(context, homes.assignment(work.definitions[position]))
+                build_copy(context, homes.assignment(system.definitions[position]))
+            _build_steps(context, found, homes, self.steps, is_shared)
+            for definition in after.definitions:
+                build_copy(context, homes.assignment(definition))
 
     def traversal(self, context: Machine, work: System) -> Traversal:
         with analysing(work):
@@ -120,11 +132,13 @@ def _cycles(load: Workload, found: Factorisation, size: int) -> float:
 
 
 def _layouts(machine: Machine, found: Factorisation) -> dict[str, Layout]:
+    """What one step makes of a variable runs along memory."""
     layouts = {}
     for name, own in found.system.variables.items():
         time = found.times.get(found.system.definitions.index(own[0]))
         periods = {_time_position(own[0], time): Affine.of(1)} if time and name in found.temporaries else {}
-        layouts[name] = layout_of(machine, own, periods)
+        positions = {found.time_position(found.system.definitions.index(d)) for d in own} - {None}
+        layouts[name] = layout_of(machine, own, periods, last=0 if positions == {1} else None)
     return layouts
 
 
@@ -132,7 +146,7 @@ def _time_position(definition: Definition, time: Affine) -> int:
     return next(n for n, name in enumerate(definition.indices) if name in time.names)
 
 
-def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int) -> None:
+def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int, is_shared: bool) -> None:
     definitions, now = steps.system.definitions, Affine.of(_TIME)
     timed = {
         n: definitions[n].domain & Domain.where(Constraint(now - t, is_equality=True))
@@ -147,30 +161,45 @@ def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int
     ).bounds(_TIME)
     # Blocks start on multiples of their size, so that their vectors are aligned.
     start = machine.greatest(span.starts)
-    with machine.each("block", [start // size * size], span.stops, size) as first, ExitStack() as arrays:
-        rests = {}
+    dawn, rests, earlies = start // size * size, {}, []
+    with ExitStack() as arrays:
         for position, time in steps.times.items():
+            plane = _plane(definitions[position], time)
+            whole = homes.assignment(definitions[position]).substitute(plane)
+            whole = replace(whole, indices=tuple(name for name in whole.indices if name not in plane))
             rest = replace(
-                definitions[position],
-                domain=definitions[position].domain & Domain.box([time - first], [Affine.of(size)]),
+                whole, domain=whole.domain & Domain.box([time - Affine.of(FIRST)], [Affine.of(size)])
             )
-            for node, latest in steps.splits[position]:
-                early, late = cut(node, latest, first)
-                so_far = arrays.enter_context(
-                    _computed(
-                        machine, homes, definitions[position], replace(rest, body=early), time - first, size
-                    )
+            for written, latest in steps.splits[position]:
+                node = cast("ex.Reduce", ex.substitute(homes.reading(written), plane))
+                before, late = cut(node, latest, Affine.of(FIRST))
+                part = simplified_here(machine, replace(rest, body=before))
+                early = Early(replace(whole, body=node), part, time, latest, size, is_shared)
+                earlies.append(
+                    growing_product(machine, early, dawn, arrays) or AnyEarly(machine, early, arrays)
                 )
-                rest = replace(rest, body=replaced(rest.body, node, replace(late, seed=so_far)))
-            rests[position] = homes.assignment(simplified_here(machine, rest))
+                rest = replace(rest, body=replaced(rest.body, node, replace(late, seed=earlies[-1].result)))
+            rests[position] = simplified_here(machine, rest)
+        first = arrays.enter_context(machine.each("block", [dawn], span.stops, size))
+        for each in earlies:
+            each.build(first)
         # A step is too short to share, and its panel stays in one core's cache.
         with machine.each("step", [first, start], [*span.stops, first + size]) as step, machine.alone():
             for position, time in steps.times.items():
-                (name,), rest = time.names, rests[position]
+                (name,), rest = time.names, rests[position].substitute({FIRST: first})
                 others = tuple(index for index in rest.indices if index != name)
-                build_independent(
+                build_late(
                     machine, replace(rest.substitute({name: step * time.coefficient(name)}), indices=others)
                 )
+
+
+def _plane(definition: Definition, time: Affine) -> dict[str, Affine]:
+    """The other index by the time, for a diagonal or a border. Its early sums then lie along the block."""
+    planes = (c.value for c in definition.domain.constraints() if c.is_equality and c.value.is_linear)
+    for plane, name in product(planes, set(definition.indices) - time.names):
+        if len(definition.domain.pieces) == 1 and abs(plane.coefficient(name)) == 1:
+            return {name: Affine.of(name) - plane * plane.coefficient(name)}
+    return {}
 
 
 def simplified_here(machine: Machine, definition: Definition) -> Definition:
@@ -178,27 +207,3 @@ def simplified_here(machine: Machine, definition: Definition) -> Definition:
         machine.polyhedra((definition.domain.names | definition.body.names) - set(definition.indices)),
         definition,
     )
-
-
-@contextmanager
-def _computed(
-    machine: Machine, homes: Homes, whole: Definition, early: Definition, place: Affine, size: int
-) -> Iterator[ex.Read]:
-    """Compute the early part of a reduction for a block, where a point is at `place`. Gives its `Read`."""
-    everywhere, here = (Region(machine, own.indices, own.domain) for own in (whole, early))
-    cell, extents = [], []
-    for name in early.indices:
-        # An extent that is the same for every block lets the array be allocated once.
-        if name in place.names:
-            form, extent = place, Affine.of(size)
-        elif len(early.domain.pieces) == 1 and (span := here.span(name)):
-            form, extent = Affine.of(name) - machine.greatest(here.bounds(name).starts), Affine.of(span)
-        else:
-            start, stop = enclosing(everywhere.bounds(name))
-            form, extent = Affine.of(name) - start, stop - start
-        cell.append(form)
-        extents.append(extent)
-    with machine.scratch("early", early.body.type, tuple(extents)) as array:
-        part = replace(simplified_here(machine, early), kind="output", target=array, subscripts=tuple(cell))
-        build_independent(machine, homes.assignment(part))
-        yield ex.Read(array, tuple(cell), type=early.body.type)

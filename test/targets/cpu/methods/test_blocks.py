@@ -1,9 +1,11 @@
 """Factorisations and solves, in blocks of steps."""
 
 import numpy as np
+import pytest
 
 from support import random_inputs
 from support.cpu import example, lowered
+from sure_ir.dialects.stage.model import Choice
 
 LU = """N = 45;
 system ((i,j,k) | 0 <= i,j < N, 0 <= k <= i, j >= k) {
@@ -23,6 +25,23 @@ system ((i,j,k) | 0 <= i < N, 0 <= j < M, i <= k < N) {
 input A[N][N] region ((i,j,k) | 0 <= i < N, 0 <= j < M, i <= k < N) : a(i,j,k) = A[i][k];
 input B[N][M] ((i,j,k) | 0 <= i < N, 0 <= j < M, k = N) : s(i,j,k) = B[i][j];
 output X[N][M] region ((i,j,k) | 0 <= i < N, 0 <= j < M, k = i) : X[i][j] = x(i,j,k);"""
+
+DOOLITTLE = """N = 53; input A[N][N]; output F[N][N];
+F[i][j] = A[i][j] - sum(k | k < i : F[i][k] * F[k][j]) where j >= i;
+F[i][j] = (A[i][j] - sum(k | k < j : F[i][k] * F[k][j])) / F[j][j] otherwise;"""
+
+LDL = """N = 53; input A[N][N]; output L[N][N], D[N];
+D[j] = A[j][j] - sum(k | k < j : L[j][k] * L[j][k] * D[k]);
+L[i][j] = (A[i][j] - sum(k | k < j : L[i][k] * L[j][k] * D[k])) / D[j] where j < i;
+L[i][j] = 0 otherwise;"""
+
+RIGHT_SIDE = """N = 50; M = 29; input U[N][N], B[M][N]; output X[M][N];
+X[r][j] = (B[r][j] - sum(k | k > j : X[r][k] * U[j][k])) / U[j][j];"""
+
+INVERSE = """N = 51; input L[N][N]; output X[N][N];
+X[i][j] = 1 / L[i][i] where j = i;
+X[i][j] = -sum(k | j <= k < i : L[i][k] * X[k][j]) / L[i][i] where j < i;
+X[i][j] = 0 otherwise;"""
 
 
 def check_well_posed(kernel, **sizes):
@@ -82,3 +101,18 @@ def test_two_fronts_that_move_apart_keep_their_own_values():
     input ((i,k) | -N <= i <= N, k = -1) : q(i,k) = 0.2 * B[i+N];
     output X[2*N+1] region ((i,k) | -N <= i <= N, k = 0) : X[i+N] = x(i,k);"""
     lowered(text).by("blocks").check()
+
+
+@pytest.mark.parametrize(
+    ("text", "steps", "vector_bytes"),
+    [(DOOLITTLE, 16, 32), (LDL, 12, 64), (RIGHT_SIDE, 7, 32), (INVERSE, 16, 64)],
+    ids=["doolittle", "ldl", "right side", "inverse"],
+)
+def test_other_wordings_in_ragged_blocks(text, steps, vector_bytes):
+    small = {
+        "vector_bytes": vector_bytes,
+        "vector_registers": vector_bytes // 2,
+        "l1_bytes": 2048,
+        "task_cycles": 10,
+    }
+    check_well_posed(lowered(text, fast_math=True, choice=Choice("blocks", {"steps": steps}), **small))
