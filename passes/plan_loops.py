@@ -17,6 +17,7 @@ from sure_ir.dialects.model import System
 from sure_ir.dialects.sure import SystemOp, read_system, replace_system
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
+from sure_ir.passes.uniformize import uniformize_short_forms
 from sure_ir.targets.loops.allocations import check_storage
 
 
@@ -30,6 +31,9 @@ def plan(system: System, tile: Sequence[int] = ()) -> System:
 
 def systems_with_tiles(module: ModuleOp, tile: Sequence[int]) -> Iterator[tuple[SystemOp, Sequence[int]]]:
     """Each system with its tile sizes. If they suit some systems, those of other ranks get none."""
+    if tile:
+        # The sizes are for the indices of a system, which the short form has yet to get.
+        uniformize_short_forms(module)
     ops = system_ops(module)
     suits_some = any(len(op.indices) == len(tile) for op in ops)
     for op in ops:
@@ -54,7 +58,7 @@ class PlanLoops(ModulePass):
 
     `tile=32,32,32` gives one tile size for each index. Tiles are skewed where they must be; a tiling that
     no skew makes legal is refused, with the dependence at fault. Of several systems, those with as many
-    indices as there are sizes are tiled.
+    indices as there are sizes are tiled. The short form is tiled as `--uniformize` leaves it.
     """
 
     name = "plan-loops"

@@ -15,7 +15,8 @@ _FOLDER = Path(__file__).resolve().parents[1] / "examples"
 
 
 def _programs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_FOLDER.glob("*.sure"))}
+    paths = [*sorted(_FOLDER.glob("*.sure")), *sorted(_FOLDER.glob("short/*.sure"))]
+    return {path.relative_to(_FOLDER).with_suffix("").as_posix(): path for path in paths}
 
 
 def listing() -> Iterator[str]:
@@ -31,7 +32,7 @@ def listing() -> Iterator[str]:
 
 def path_of(word: str) -> str:
     """A bare name means the catalogue's program, unless a file has that name."""
-    if not re.fullmatch(r"\w+", word) or (os.path.exists(word) and not os.path.isdir(word)):
+    if not re.fullmatch(r"(short/)?\w+", word) or (os.path.exists(word) and not os.path.isdir(word)):
         return word
     programs = _programs()
     if word not in programs:

@@ -64,7 +64,10 @@ class Upstream:
         if "@memrefCopy" in converted or expand:
             # A copy into a strided view, as a pad becomes, and LLVM's rounding to bf16 call MLIR's runtime.
             libraries = Path(shutil.which("mlir-opt-22")).resolve().parents[1] / "lib"
-            llvm.load_library_permanently(str(next(libraries.glob("libmlir_c_runner_utils.*"))))
+            # Loaded globally, its copy of LLVM would take the place of CIRCT's and crash that on import.
+            runtime = ctypes.CDLL(str(next(libraries.glob("libmlir_c_runner_utils.*"))))
+            for name in ("memrefCopy", "__truncsfbf2", "__truncdfbf2"):
+                llvm.add_symbol(name, ctypes.cast(runtime[name], ctypes.c_void_p).value)
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features().flatten()

@@ -35,7 +35,7 @@ PROGRAMS = {
     "packed": lambda: load_example("matmul", LARGE | {"K": 2000}),
     "streamed": lambda: parse_function(COLUMNS),
     "parts": lambda: parse_function("input X[1000000]; output Y; Y = sum(i : X[i]);"),
-    "scatter": lambda: parse_function("input i32 X[900]; output i32 H[50]; H[b] = sum(i : X[i] == b);"),
+    "scatter": lambda: parse_function("type i32; input X[900]; output H[50]; H[b] = sum(i : X[i] == b);"),
     "sweep": lambda: load_example("jacobi2d", {"T": 20, "N": 300}),
     "strips": lambda: load_example("dtw", LARGE),
     "scan": lambda: load_example("scan", {"M": 64, "T": 300}),
