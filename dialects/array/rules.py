@@ -6,9 +6,16 @@ from collections.abc import Iterator
 from math import prod
 
 from sure_ir.dialects.array import design as array
-from sure_ir.dialects.array.design import MOST_CELLS, Design, Node, source_of
+from sure_ir.dialects.array.design import MOST_CELLS, Design, Node, is_integer, source_of
+from sure_ir.dialects.expressions import COMPARISONS, INTEGER_DIVISIONS, SHIFTS
 
-_ARITIES = {"select": 3, "neg": 1, "abs": 1, "convert": 1}
+_ARITIES = {
+    **dict.fromkeys(("neg", "abs", "convert"), 1),
+    **dict.fromkeys(("add", "sub", "mul", "min", "max", "copysign", "and", "or", "xor"), 2),
+    **dict.fromkeys((*COMPARISONS, *INTEGER_DIVISIONS, *SHIFTS), 2),
+    "select": 3,
+}
+"""Of the operators that have a unit. Any other may be planned, but is refused when the design is built."""
 
 
 def design_fault(design: Design) -> str | None:
@@ -47,10 +54,23 @@ def _node_faults(design: Design, node: Node) -> Iterator[str]:
     latency = node.latency if isinstance(node, array.Operator) else 0
     if min(node.at, latency) < 0 or any(operand.at > node.at - latency for operand in node.operands):
         yield f"the value at {node.at} is used before its slot begins, or before its operands are there"
-    if isinstance(node, array.Operator) and not 0 < len(node.operands) <= _ARITIES.get(node.op, 2):
-        yield f"'{node.op}' cannot take {len(node.operands)} operands"
+    if isinstance(node, array.Operator):
+        if len(node.operands) != _ARITIES.get(node.op, len(node.operands) or 1):
+            yield f"'{node.op}' cannot take {len(node.operands)} operands"
+        elif node.op != "convert" and not _are_alike(node, node.op == "select", node.op not in COMPARISONS):
+            yield f"'{node.op}' takes integers, or floats of one type, and only 'convert' changes that"
+    elif isinstance(node, array.Choice | array.Check) and not _are_alike(node, isinstance(node, array.Check)):
+        yield "a choice or a check takes integers, or floats of one type, and gives the same"
     if isinstance(node, array.Link):
         if node.variable not in design.variables or design.variables[node.variable].value.type != node.type:
             yield f"a link reads '{node.variable}', which is no variable of type {node.type}"
         if node.delay < 0 or len(node.direction) != len(design.axes):
             yield f"a link of '{node.variable}' needs a delay of 0 or more, and a direction along each axis"
+
+
+def _are_alike(node: Node, has_condition: bool, with_result: bool = True) -> bool:
+    types = {operand.type for operand in node.operands[has_condition:]} | (
+        {node.type} if with_result else set()
+    )
+    is_condition_a_bit = not has_condition or node.operands[0].type == "ui1"
+    return is_condition_a_bit and (len(types) == 1 or all(map(is_integer, types)))

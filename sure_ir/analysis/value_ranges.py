@@ -202,6 +202,8 @@ def _applied(op: str, operands: Sequence[_Bounds]) -> _Bounds | None:
     match op:
         case "convert":
             return first
+        case "neg":
+            return first.negated()
         case "add" | "sub":
             return first.plus(last if op == "add" else last.negated())
         case "max":
@@ -215,7 +217,17 @@ def _applied(op: str, operands: Sequence[_Bounds]) -> _Bounds | None:
         case "mul":
             products = [a * b for a, b in product(first.interval, last.interval)]
             return _Bounds.flat(min(products), max(products))
+    if op in ex.INTEGER_DIVISIONS and last.interval[0] > 0:
+        return _Bounds.flat(*_divided(op, first.interval, last.interval))
     return None
+
+
+def _divided(op: str, dividend: Interval, divisor: Interval) -> Interval:
+    """For a positive divisor."""
+    if op in ("mod", "rem"):
+        return (1 - divisor[1] if op == "rem" and dividend[0] < 0 else 0), divisor[1] - 1
+    quotients = [-(-a // b) if op == "quot" and a < 0 else a // b for a, b in product(dividend, divisor)]
+    return min(quotients), max(quotients)
 
 
 def _fits(interval: Interval, element: str) -> bool:

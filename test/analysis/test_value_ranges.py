@@ -24,6 +24,9 @@ def range_of(step, symbolic=()):
         ("max(0, h[i-2] + select(X[i] > 0, 6, -1))", (0, 303)),
         ("max(h[i-1], B[i] - 3)", (0, 252)),
         ("max(h[i-1], i * B[i])", (0, 99 * 255)),
+        ("max(h[i-1], (B[i] + 1) div 4)", (0, 64)),
+        ("min(h[i-1], -B[i] div 4)", (-64, 0)),
+        ("(h[i-1] + X[i]) mod (B[i] + 1)", (0, 255)),
     ],
 )
 def test_bounds_follow_the_growth(step, expected):
@@ -31,7 +34,14 @@ def test_bounds_follow_the_growth(step, expected):
 
 
 @pytest.mark.parametrize(
-    "step", ["2 * h[i-1] + B[i]", "h[i-1] + h[i-2] + B[i]", "h[i-1] + X[i]", "h[i-1] + B[i] * 100000"]
+    "step",
+    [
+        "2 * h[i-1] + B[i]",
+        "h[i-1] + h[i-2] + B[i]",
+        "h[i-1] + X[i]",
+        "h[i-1] + B[i] * 100000",
+        "(h[i-1] + X[i]) mod B[i]",
+    ],
 )
 def test_what_may_wrap_round_has_the_range_of_its_type(step):
     assert range_of(step) == EVERYTHING

@@ -250,3 +250,55 @@ def test_live_is_explained_and_marks_and_text_stand_out(viewing, cube):
             .concat(PALETTE, document.getElementById('domain').layout.scene.xaxis.tickfont.color)""")
         assert min(contrast_with_white(ink, 1) for ink in inks) >= 4.5
         assert "live from when it is computed until it is last read" in page.locator("aside").inner_text()
+
+
+def values_in_transit(page):
+    """Each value's name, with its centre on the screen."""
+    return dict(
+        page.evaluate("""[...document.querySelectorAll('#array .value')].map(node => {
+            const { x, y } = node.getBoundingClientRect();
+            return [node.textContent, [x, y]];
+        })""")
+    )
+
+
+def busy_cells(page):
+    return sorted(page.locator("#array .busy title").all_text_contents())
+
+
+def test_values_move_along_the_links_of_an_array(viewing, tmp_path):
+    path = tmp_path / "array.html"
+    flags = ["--backend=reference", "--tau=1,1,1", "--projection=0,0,1", f"--view={path}"]
+    assert run.main([str(EXAMPLES / "matmul.sure"), *flags]) == 0
+    with viewing(path) as page:
+        expect(page.locator("#array .cell")).to_have_count(6)
+        page.locator("#step").fill("0")
+        expect(page.locator("#now")).to_have_text("cycle 0: 1 busy, 3 in transit")
+        assert busy_cells(page) == ["cell (0,0): a(0,0,0) b(0,0,0) c(0,0,0)"]
+        first = values_in_transit(page)
+        page.locator("#step").fill("1")
+        expect(page.locator("#now")).to_contain_text("cycle 1: 3 busy")
+        second = values_in_transit(page)
+        (x, y), (next_x, next_y) = first["a(0,0,0)"], second["a(0,1,0)"]
+        assert next_x > x + 20 and next_y == pytest.approx(y, abs=1)
+
+        page.get_by_label("Domain", exact=True).check()
+        expect(page.locator("#array")).to_be_hidden()
+        expect(page.locator("#now")).to_contain_text("t = ")
+
+
+def test_a_folded_array_shows_every_word_on_its_way_in_and_out(viewing, tmp_path):
+    path = tmp_path / "folded.html"
+    flags = ["--backend=reference", "--dtype=i32", "--projection=0,0,1", "--size=2,2", f"--view={path}"]
+    assert run.main([str(EXAMPLES / "matmul.sure"), *flags]) == 0
+    with viewing(path, width=375) as page:
+        expect(page.locator("#array .cell")).to_have_count(4)
+        seen = set()
+        for cycle in range(int(page.locator("#step").get_attribute("max")) + 1):
+            page.locator("#step").fill(str(cycle))
+            expect(page.locator("#now")).to_contain_text(f"cycle {cycle}:")
+            seen |= values_in_transit(page).keys()
+        shapes = {"A": (2, 4), "B": (4, 3), "C": (2, 3)}
+        words = {f"{name}[{i}][{j}]" for name, (m, n) in shapes.items() for i in range(m) for j in range(n)}
+        assert {name for name in seen if "[" in name} == words
+        assert page.evaluate("document.documentElement.scrollWidth") == 375

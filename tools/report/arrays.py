@@ -55,6 +55,7 @@ def _fixed_lines(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"  cycles={report['cycles']}  period={report['period']}  utilisation={report['utilisation']:.2%}"
     tiles, blocks, skew = _times(report["tiles"]), _times(report["blocks"]), spell(report["skew"])
     yield f"  tiles: {tiles}  processors taking turns in a cell: {blocks}  skew: {skew}"
+    yield f"  counters: {', '.join('{name} < {extent}'.format(**each) for each in report['counters'])}"
     if report["latencies"]:
         yield f"  latencies: {' '.join(f'{op}={cycles}' for op, cycles in report['latencies'].items())}"
     yield f"  stays: {' '.join(report['stationary']) or '(none)'}"
@@ -71,6 +72,9 @@ def _fixed_lines(report: Mapping[str, Any]) -> Iterator[str]:
             f"  port {port['tensor']} {port['direction']}: {port['words']} words of {port['bits']} bits, "
             f"{port['wordsPerCycle']:.3g} a cycle and at most {port['peakWordsPerCycle']}, on {names}"
         )
+        if "element" in port:
+            slots = port["slots"] and f", for {port['slots']}"
+            yield f"    {port['element']} in cycle {port['cycle']}{slots}"
     traffic = "{wordsRead} words read, {wordsWritten} written, {bytes} bytes".format(**report["traffic"])
     yield f"  memory traffic: {traffic}"
     if "simulatedCycles" in report:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from sure_ir.analysis.arrays.fixed import FixedArray
 from sure_ir.analysis.arrays.result import Port, ProcessorArray
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.dialects.array.design import Design, Entry, Input, Link, Operator, Output, bits_of
-from sure_ir.dialects.constraints import comparisons, spell
+from sure_ir.dialects.constraints import comparisons, spell, upright
 
 
 def describe(array: ProcessorArray | FixedArray) -> dict[str, Any]:
@@ -63,6 +64,7 @@ def _describe_fixed(array: FixedArray) -> dict[str, Any]:
         "blocks": tuple(axis.block for axis in folding.axes),
         "period": design.period * folding.stride,
         "skew": design.skew,
+        "counters": [{"name": name, "extent": extent} for name, extent in design.counters.items()],
         "cycles": design.cycles,
         "utilisation": array.utilisation,
         "latencies": {
@@ -105,15 +107,19 @@ def _operators(design: Design) -> list[Operator]:
 
 
 def _fixed_port(design: Design, end: Input | Output) -> dict[str, Any]:
+    transfer, names = end.transfer, [*design.axes, *design.counters]
     streams = [stream.name for stream in design.streams if stream.end is end]
-    return _traffic(
-        design,
-        end.transfer.tensor,
-        "in" if isinstance(end, Input) else "out",
-        streams,
-        end.type,
-        end.transfer.words,
-    )
+    direction = "in" if isinstance(end, Input) else "out"
+    return _traffic(design, transfer.tensor, direction, streams, end.type, transfer.words) | {
+        "element": transfer.tensor + "".join(f"[{form}]" for form in transfer.element),
+        "cycle": str(design.crossing(end)),
+        "slots": " or ".join(_spelt(piece, names) for piece in transfer.where.pieces),
+    }
+
+
+def _spelt(conjunction: Conjunction, names: Sequence[str]) -> str:
+    constraints = tuple(upright(constraint, names) for constraint in conjunction)
+    return ", ".join(spell(comparison, str, "=") for comparison in comparisons(constraints, names))
 
 
 def _table_port(design: Design, entry: Entry) -> dict[str, Any]:
@@ -144,7 +150,7 @@ def _ports(ports: tuple[Port, ...]) -> list[dict[str, Any]]:
             "processor": None if port.processor is None else [str(form) for form in port.processor],
             "cycle": None if port.cycle is None else str(port.cycle),
             "span": port.span,
-            "points": ", ".join(spell(c, str, "=") for c in comparisons(port.points, port.face.indices)),
+            "points": _spelt(port.points, port.face.indices),
         }
         for port in ports
     ]

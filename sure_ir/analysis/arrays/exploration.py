@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
 
 from sure_ir.analysis.arrays.cell_program import CellProgram
-from sure_ir.analysis.arrays.fixed import ArrayDesigner, FixedArray, cell_program
+from sure_ir.analysis.arrays.coordinates import Coordinates
+from sure_ir.analysis.arrays.fixed import ArrayDesigner, FixedArray, arrangements, cell_program
 from sure_ir.analysis.arrays.folding import Folding
 from sure_ir.analysis.arrays.mapping import directions, place
+from sure_ir.analysis.arrays.placement import Placement
 from sure_ir.analysis.arrays.request import ArrayRequest
 from sure_ir.analysis.geometry import Point
-from sure_ir.analysis.vectors import dot
+from sure_ir.analysis.schedule import Schedule
+from sure_ir.analysis.sets import bounded
+from sure_ir.analysis.vectors import dot, primitive
 from sure_ir.diagnostics import SureError, UsageError, handling
 from sure_ir.dialects.array.design import MOST_CELLS
 from sure_ir.dialects.model import System
 
+_MOST_PROJECTIONS = 13
+"""So many are scheduled: for three indices, every axis and diagonal."""
 _SHAPES_EACH = 4
 """For each projection and schedule, so many shapes are timed."""
 _MOST_BUILT = 24
@@ -38,11 +44,18 @@ class Candidate:
 
 def best_projection(system: System, request: ArrayRequest) -> Point:
     """The one that is fastest at the size of the request. All of the system's sizes are numbers."""
-    timed = (
-        (designer.fold(request.size, request.interleave).rough_cycles, n, each.projection)
-        for n, (each, designer) in enumerate(_designers(system, [request]))
+    program, order = cell_program(system), list(directions(system))
+    timed: list[tuple[int, int, Point]] = []
+    bounds = _promising(
+        program, request, lambda extents: arrangements(request.size, extents, system.location)
     )
-    return min(timed)[2] or ()
+    for direction, least in bounds.items():
+        if timed and least > min(timed)[0]:
+            break
+        for _, designer in _designers(program, [replace(request, projection=direction)]):
+            cycles = designer.fold(request.size, request.interleave).rough_cycles
+            timed.append((cycles, order.index(direction), direction))
+    return min(timed)[2]
 
 
 def explore(system: System, request: ArrayRequest, budget: int) -> list[Candidate]:
@@ -50,10 +63,12 @@ def explore(system: System, request: ArrayRequest, budget: int) -> list[Candidat
     if not 0 < budget <= MOST_CELLS:
         raise UsageError(f"a budget lies between 1 and {MOST_CELLS:,} cells, unlike {budget:,}")
     rules = [request, replace(request, flux=False)] if request.searches(system) else [request]
+    program = cell_program(system)
     foldings: list[tuple[ArrayRequest, ArrayDesigner, Folding]] = [
         (replace(each, size=size), designer, designer.fold(size, each.interleave))
-        for each, designer in _designers(system, rules)
-        for size in _shapes(designer.extents, budget)
+        for direction in _promising(program, request, lambda extents: _shapes(extents, budget))
+        for each, designer in _designers(program, [replace(rule, projection=direction) for rule in rules])
+        for size in _shapes(designer.coordinates.extents, budget)
     ]
     foldings.sort(key=lambda entry: entry[2].rough_cycles)
     built = (Candidate(each, designer.build(folding)) for each, designer, folding in foldings[:_MOST_BUILT])
@@ -64,24 +79,47 @@ def explore(system: System, request: ArrayRequest, budget: int) -> list[Candidat
     return kept
 
 
-def _designers(system: System, rules: Sequence[ArrayRequest]) -> list[tuple[ArrayRequest, ArrayDesigner]]:
-    """One for each projection and each distinct schedule for it."""
-    program: CellProgram = cell_program(system)
-    found: dict[tuple[Point, Point], tuple[ArrayRequest, ArrayDesigner]] = {}
-    for request in rules:
-        for direction in [request.projection] if request.projection else dict.fromkeys(directions(system)):
-            each = replace(request, projection=direction)
-            with handling(lambda remark: None):
-                schedule = each.schedule(system)
-            if fault := schedule.fault:
-                raise SureError(fault.message, fault.location, fault.hint)
-            is_usable = request.projection or schedule.tau is None or dot(schedule.tau, direction)
-            if is_usable and (key := (direction, schedule.tau or ())) not in found:
-                placement = place(schedule.applied_to(system), direction)
-                found[key] = each, ArrayDesigner("candidate", placement, request.latencies, program)
-    if not found:
-        raise SureError("no projection suits a tau of zeros", system.location, "leave the tau to the search")
-    return list(found.values())
+def _promising(
+    program: CellProgram, request: ArrayRequest, shapes: Callable[[list[int]], Iterable[Sequence[int]]]
+) -> dict[Point, int]:
+    """Projections, each with the cycles that none of its `shapes` can beat, lowest first."""
+    system = program.system
+    usable = [request.projection] if request.projection else list(dict.fromkeys(directions(system)))
+    if not (request.projection or request.searches(system)):
+        tau = _schedule(system, request).tau
+        if not (usable := [direction for direction in usable if tau is None or dot(tau, direction)]):
+            hint = "leave the tau to the search"
+            raise SureError("no projection suits a tau of zeros", system.location, hint)
+
+    def least_cycles(direction: Point) -> int:
+        direction = primitive(direction)
+        with bounded("fold onto an array", system.location):
+            coordinates = Coordinates(program, Placement(program.geometry, direction, {}, direction))
+        return min(map(coordinates.least_cycles, shapes(coordinates.extents)))
+
+    bounds = sorted(zip(usable, map(least_cycles, usable), strict=True), key=lambda pair: pair[1])
+    return dict(bounds[:_MOST_PROJECTIONS])
+
+
+def _schedule(system: System, request: ArrayRequest) -> Schedule:
+    """The remarks wait for the array that is chosen."""
+    with handling(lambda remark: None):
+        schedule = request.schedule(system)
+    if fault := schedule.fault:
+        raise SureError(fault.message, fault.location, fault.hint)
+    return schedule
+
+
+def _designers(
+    program: CellProgram, requests: Sequence[ArrayRequest]
+) -> Iterable[tuple[ArrayRequest, ArrayDesigner]]:
+    """One for each distinct schedule that these requests, for one projection, give."""
+    found: dict[Point | None, tuple[ArrayRequest, ArrayDesigner]] = {}
+    for request in requests:
+        if (schedule := _schedule(program.system, request)).tau not in found:
+            placement = place(schedule.applied_to(program.system), request.projection)
+            found[schedule.tau] = request, ArrayDesigner("candidate", placement, request.latencies, program)
+    return found.values()
 
 
 def _shapes(extents: Sequence[int], budget: int) -> list[tuple[int, ...]]:

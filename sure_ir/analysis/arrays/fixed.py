@@ -20,7 +20,7 @@ from sure_ir.analysis.arrays.request import ArrayRequest
 from sure_ir.analysis.arrays.slots import Slots
 from sure_ir.analysis.geometry import Geometry
 from sure_ir.analysis.sets import bounded
-from sure_ir.diagnostics import SureError, UsageError
+from sure_ir.diagnostics import Location, SureError, UsageError
 from sure_ir.dialects.array.design import MOST_CELLS, Cell, Design, Link, source_of
 from sure_ir.dialects.model import System
 
@@ -96,14 +96,20 @@ class ArrayDesigner:
         self._latencies = operator_latencies(program, latencies)
         with bounded("fold onto an array", program.system.location):
             self._folder = Folder(program, placement, self._latencies)
-        self.extents = self._folder.extents
-        """The processors along each axis."""
+        self.coordinates = self._folder.coordinates
 
     def fold(self, size: Sequence[int] | None, interleave: bool) -> Folding:
         """Without a `size`, the two longest axes get a cell for each processor."""
-        with bounded("fold onto an array", self._program.system.location):
-            foldings = (self._folder.fold(sizes, interleave) for sizes in self._sizes(size))
-            return min(foldings, key=lambda folding: folding.rough_cycles)
+        coordinates, location = self.coordinates, self._program.system.location
+        first, *others = sorted(
+            arrangements(size, coordinates.extents, location), key=coordinates.least_cycles
+        )
+        with bounded("fold onto an array", location):
+            best = self._folder.fold(first, interleave)
+            for sizes in others:
+                if coordinates.least_cycles(sizes) < best.rough_cycles:
+                    best = min(best, self._folder.fold(sizes, interleave), key=lambda f: f.rough_cycles)
+        return best
 
     def build(self, folding: Folding) -> FixedArray:
         program = self._program
@@ -122,33 +128,31 @@ class ArrayDesigner:
     def _count(self, points: isl.Set) -> int:
         return int(self._placement.count(points) or 0)
 
-    def _sizes(self, size: Sequence[int] | None) -> Iterator[list[int]]:
-        """With fewer sizes than axes, each way to place them in order. The other axes have one cell."""
-        extents, location = self.extents, self._program.system.location
-        if size is None:
-            longest = sorted(range(len(extents)), key=lambda axis: -extents[axis])[:2]
-            size = [extent if axis in longest else 1 for axis, extent in enumerate(extents)]
-            if prod(size) > _MOST_UNASKED:
-                message = f"without a size this array would have {prod(size):,} cells, one for each processor"
-                raise UsageError(message, location, "give one, as in size=16,16 or --size 16,16")
-        example = f"as in {','.join(['4'] * min(2, len(extents))) or 1}"
-        if any(cells < 1 for cells in size):
-            raise UsageError(
-                "an array has at least one cell along each axis", location, f"give a size {example}"
-            )
-        given = [cells for cells in size if cells > 1]
-        if len(given) > min(2, len(extents)):
-            most = ("is a single cell", "has one dimension", "has one or two dimensions")[
-                min(2, len(extents))
-            ]
-            raise UsageError(
-                f"an array for this system {most}, not {len(given)}", location, f"give a size {example}"
-            )
-        if prod(size) > MOST_CELLS:
-            message = f"an array may have {MOST_CELLS:,} cells, not {prod(size):,}"
-            raise UsageError(message, location, f"give a smaller size, {example}")
-        if len(size) == len(extents):
-            yield list(size)
-            return
-        for chosen in combinations(range(len(extents)), len(given)):
-            yield [dict(zip(chosen, given, strict=True)).get(axis, 1) for axis in range(len(extents))]
+
+def arrangements(
+    size: Sequence[int] | None, extents: Sequence[int], location: Location | None
+) -> Iterator[list[int]]:
+    """With fewer sizes than axes, each way to place them in order. The other axes have one cell."""
+    if size is None:
+        longest = sorted(range(len(extents)), key=lambda axis: -extents[axis])[:2]
+        size = [extent if axis in longest else 1 for axis, extent in enumerate(extents)]
+        if prod(size) > _MOST_UNASKED:
+            message = f"without a size this array would have {prod(size):,} cells, one for each processor"
+            raise UsageError(message, location, "give one, as in size=16,16 or --size 16,16")
+    example = f"as in {','.join(['4'] * min(2, len(extents))) or 1}"
+    if any(cells < 1 for cells in size):
+        raise UsageError("an array has at least one cell along each axis", location, f"give a size {example}")
+    given = [cells for cells in size if cells > 1]
+    if len(given) > min(2, len(extents)):
+        most = ("is a single cell", "has one dimension", "has one or two dimensions")[min(2, len(extents))]
+        raise UsageError(
+            f"an array for this system {most}, not {len(given)}", location, f"give a size {example}"
+        )
+    if prod(size) > MOST_CELLS:
+        message = f"an array may have {MOST_CELLS:,} cells, not {prod(size):,}"
+        raise UsageError(message, location, f"give a smaller size, {example}")
+    if len(size) == len(extents):
+        yield list(size)
+        return
+    for chosen in combinations(range(len(extents)), len(given)):
+        yield [dict(zip(chosen, given, strict=True)).get(axis, 1) for axis in range(len(extents))]

@@ -13,9 +13,9 @@ from itertools import permutations, product
 from math import prod
 
 from sure_ir.analysis.arrays.cell_program import CellProgram, Root
+from sure_ir.analysis.arrays.coordinates import Axis, Coordinates, Route
 from sure_ir.analysis.arrays.placement import Placement
-from sure_ir.analysis.geometry import Point, least_point, linear_form
-from sure_ir.analysis.optima import maximum, minimum
+from sure_ir.analysis.geometry import Point, least_point
 from sure_ir.analysis.sets import Forms, Polyhedra
 from sure_ir.analysis.vectors import dot
 from sure_ir.diagnostics import SureError
@@ -25,47 +25,6 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain
 _MOST_ORDERED = 4
 """With more tiled axes than this, their orders are not compared."""
 _MOST_FACTORS = 8
-
-
-@dataclass(frozen=True)
-class Step:
-    """How the digits of a coordinate change from a value to its reader."""
-
-    tile: int
-    cell: int
-    inner: int
-
-
-Route = tuple[Step, ...]
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The coordinate `row.p - origin` is `(tile * cells + cell) * block + inner`."""
-
-    row: Point
-    origin: int
-    extent: int
-    size: int
-    block: int = 1
-
-    @property
-    def cells(self) -> int:
-        return min(self.size, -(-self.extent // self.block))
-
-    @property
-    def tiles(self) -> int:
-        return -(-self.extent // (self.block * self.cells))
-
-    def steps(self, vector: Point) -> Iterator[Step]:
-        for inner, rest in _digits(dot(self.row, vector), self.block):
-            yield from (Step(t, cell, inner) for cell, t in _digits(rest, self.cells) if abs(t) < self.tiles)
-
-
-def _digits(distance: int, radix: int) -> list[tuple[int, int]]:
-    """The changes of the last digit and of the rest, without and with a carry."""
-    rest, digit = divmod(distance, radix)
-    return [(digit, rest), (digit - radix, rest + 1)] if digit else [(0, rest)]
 
 
 @dataclass(frozen=True)
@@ -145,16 +104,12 @@ class Folder:
         self._program, self._placement = program, placement
         self._demands = [demand for root in program.roots for demand in self._demands_of(root, latencies)]
         self._longest = sum(latencies.values()) + 1
-        self._axes = [self._axis(self._forward(row)) for row in placement.rows]
-        self._along = self._shortest(self._axis(placement.along))
+        self.coordinates = coordinates = Coordinates(program, placement)
+        self._axes, self._along = coordinates.axes, coordinates.along
         self._tau = [
             sum(t * form.coefficient(name) for t, form in zip(placement.tau, self.point(), strict=True))
             for name in self.names
         ]
-
-    @property
-    def extents(self) -> list[int]:
-        return [axis.extent for axis in self._axes]
 
     @property
     def names(self) -> list[str]:
@@ -169,7 +124,7 @@ class Folder:
     def fold(self, sizes: Sequence[int], interleave: bool = True) -> Folding:
         """The fastest folding onto so many cells along each axis."""
         axes = [replace(axis, size=size) for axis, size in zip(self._axes, sizes, strict=True)]
-        axes = [replace(a, block=a.tiles) if self._flows_back(a.row) else a for a in axes]
+        axes = [replace(a, block=a.tiles) if self.coordinates.flows_back(a.row) else a for a in axes]
         plain = self._timed(axes)
         candidates = [plain]
         for n, axis in enumerate(axes if interleave else ()):
@@ -190,28 +145,6 @@ class Folder:
             planned = dot(self._placement.tau, vector) + offsets.get(root.name, 0) - offsets[tap.source]
             least = min(1, planned) if root.element is None else int(any(vector))
             yield Demand(root, self._program.variables[tap.source], vector, max(least, behind[tap]))
-
-    def _flows_back(self, row: Point) -> bool:
-        return any(dot(row, demand.vector) < 0 for demand in self._demands)
-
-    def _forward(self, row: Point) -> Point:
-        opposite = tuple(-entry for entry in row)
-        return opposite if self._flows_back(row) and not self._flows_back(opposite) else row
-
-    def _axis(self, row: Point) -> Axis:
-        points = self._program.points
-        form = linear_form(points.get_space(), row)
-        least, greatest = minimum(points, form).to_python(), maximum(points, form).to_python()
-        return Axis(row, least, greatest - least + 1, 1)
-
-    def _shortest(self, along: Axis) -> Axis:
-        """Let each processor count from near its own first point, as in a band."""
-        sheared = (
-            self._axis(tuple(a + sign * b for a, b in zip(along.row, axis.row, strict=True)))
-            for axis, sign in product(self._axes, (1, -1))
-        )
-        shorter = next((axis for axis in sheared if axis.extent < along.extent), None)
-        return along if shorter is None else self._shortest(shorter)
 
     def _timed(self, axes: Sequence[Axis]) -> Folding:
         """With the shortest period that the operators allow, and no faster than the schedule.

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import islpy as isl
 
-from sure_ir.analysis.arrays.folding import Folding, Route
+from sure_ir.analysis.arrays.coordinates import Route
+from sure_ir.analysis.arrays.folding import Folding
 from sure_ir.analysis.sets import DIM, Forms, Polyhedra
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.array.design import Cell, Design

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
-from sure_ir.analysis.arrays.latencies import FLOAT_UNITS, no_unit
+from sure_ir.analysis.arrays.latencies import FLOAT_UNITS, INTEGER_UNITS, no_unit
 from sure_ir.dialects.array import design as array
 from sure_ir.dialects.array.design import Cell, Design, Node, bits_of, is_integer
 from sure_ir.targets.hardware.delays import Delays
@@ -137,9 +137,10 @@ class CellModule:
             return self._delay(
                 operands[0].wire.choose(operands[1].at(width), operands[2].at(width)), node.latency
             )
-        if not (is_integer(node.type) and is_integer(operands[0].type)):
-            if node.op not in FLOAT_UNITS:
-                raise no_unit(node.op, node.type, node.location or self._design.location)
+        is_whole = is_integer(node.type) and is_integer(operands[0].type)
+        if node.op not in (INTEGER_UNITS if is_whole else FLOAT_UNITS):
+            raise no_unit(node.op, node.type, node.location or self._design.location)
+        if not is_whole:
             return float_operator(node.op, operands, node.type, node.latency, self._delay)
         # A multiplier block is fastest between two registers.
         before = int(node.op == "mul" and node.latency > 1)

@@ -53,6 +53,12 @@ def _compare(op: str, left: Number, right: Number) -> Wire:
 
 
 def _divide(op: str, left: Number, right: Number) -> Wire:
+    scale = right.wire.value if right.type.startswith("u") else None
+    if op in ("floordiv", "mod") and scale and scale.bit_count() == 1:
+        # Scaling by a power of two only picks bits.
+        places = scale.bit_length() - 1
+        bits = left.at(max(left.signed_width, places + 1))
+        return bits[places:] if op == "floordiv" else (bits & (scale - 1))
     # One bit more, so that the least value over -1 does not overflow before it wraps.
     width = max(left.signed_width, right.signed_width) + 1
     dividend, divisor = left.at(width), right.at(width)
