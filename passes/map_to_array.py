@@ -23,6 +23,7 @@ from sure_ir.analysis.arrays import ArrayRequest, check_mappable, describe, fixe
 from sure_ir.analysis.arrays.exploration import best_projection
 from sure_ir.analysis.arrays.latencies import parse_latencies
 from sure_ir.analysis.arrays.obstacles import dependences_in_the_way, describe_conflict
+from sure_ir.analysis.arrays.request import INPUT_BUFFERS
 from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.uniformity import classify_taps, uniformity
 from sure_ir.diagnostics import SureError, UsageError, handling, remark
@@ -111,7 +112,8 @@ class MapToArray(ModulePass):
     `size=16,16` folds the processors onto so many cells, proves the result, and adds it to the module as an
     `array.design`. The record then has its `cycles`, `buffers`, `ports` and `traffic`. The system is first
     made uniform, and the default projection is the fastest. `latency="add:4,mul:2"` gives the cycles of
-    operators, and `interleave=false` lets cells wait for them.
+    operators, and `interleave=false` lets cells wait for them. Inputs that later tiles need wait in buffers
+    of at most `input-buffers` words in all, and beyond that are read again.
     """
 
     name = "map-to-array"
@@ -124,19 +126,22 @@ class MapToArray(ModulePass):
     flux: bool = True
     latency: str = ""
     interleave: bool = True
+    input_buffers: int = INPUT_BUFFERS
 
     @property
     def request(self) -> ArrayRequest:
         if self.search and self.tau is not None:
             raise UsageError("give either tau or search=true, not both")
+        if self.input_buffers < 0:
+            raise UsageError(f"input-buffers is a number of words, so it cannot be {self.input_buffers}")
         rules = self.search, timing_named(self.timing), self.flux
-        return ArrayRequest(
-            self.projection, self.size, self.tau, *rules, parse_latencies(self.latency), self.interleave
-        )
+        cells = parse_latencies(self.latency), self.interleave, self.input_buffers
+        return ArrayRequest(self.projection, self.size, self.tau, *rules, *cells)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.size is None and (self.latency or not self.interleave):
-            raise UsageError("latency and interleave are for an array of fixed size", hint="add size=4,4")
+        if self.size is None and (self.latency or not self.interleave or self.input_buffers != INPUT_BUFFERS):
+            message = "latency, interleave and input-buffers are for an array of fixed size"
+            raise UsageError(message, hint="add size=4,4")
         uniformize_short_forms(op)
         for system_op in system_ops(op):
             map_system(op, system_op, self.request, self.size is not None)

@@ -55,8 +55,8 @@ def _check_array_flags(parser: argparse.ArgumentParser, args: argparse.Namespace
     args.builds_array = bool(args.size or args.explore or args.backend == "rtl")
     if args.explore and (dropped := [n for n in ("explain", "estimate", *_NEED_A_RUN) if getattr(args, n)]):
         parser.error(f"--explore runs nothing, so it cannot be given with --{dropped[0].replace('_', '-')}")
-    if (args.latency or args.no_interleave) and not args.builds_array:
-        parser.error("--latency and --no-interleave are for an array of fixed size: add --size")
+    if (args.latency or args.no_interleave or args.input_buffers is not None) and not args.builds_array:
+        parser.error("--latency, --no-interleave and --input-buffers are for a fixed array: add --size")
     if (args.simulator or args.stall) and args.backend != "rtl":
         parser.error("--simulator and --stall are for --backend rtl")
 
@@ -133,6 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--explore", action="store_true", help="list the best arrays of as many cells as --size, or 256")
     add("--latency", action=StoreOnce, metavar="add:4,mul:2", help="the cycles that operators take")
     add("--no-interleave", action="store_true", help="let a cell wait for its operators")
+    add("--input-buffers", metavar="WORDS", type=_at_least(0), help="read inputs again beyond so many words")
     add("--simulator", choices=("icarus", "verilator"), help="for --backend rtl; default: the quicker")
     add("--stall", metavar="PERCENT", type=_at_least(0), help="for --backend rtl: pause streams at random")
 

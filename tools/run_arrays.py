@@ -26,6 +26,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "flux": not args.no_flux,
         "latency": args.latency,
         "interleave": not args.no_interleave,
+        "input_buffers": args.input_buffers,
     }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +37,10 @@ def array_json(system: System, timeline: Timeline, array: ProcessorArray | Fixed
         design = array.design
         places, cells, span = _folded(design, points), design.cells, (0, design.cycles - 1)
         journeys = [journey for stream in design.streams for journey in _streamed(design, stream)]
+        tiles = dict.fromkeys(array.folding.reread, array.folding.tile(system.indices))
     else:
         places, span, journeys = _projected(system, array, points), array.span or (0, 0), []
+        tiles = {}
         cells = sorted({cell for placed in places.values() for cell, _ in placed.values()})
     return {
         "figures": {
@@ -53,7 +55,7 @@ def array_json(system: System, timeline: Timeline, array: ProcessorArray | Fixed
             for name, placed in places.items()
             for point, (cell, cycle) in placed.items()
         ],
-        "journeys": [*_once_each(_linked(system, places)), *journeys],
+        "journeys": [*_once_each(_linked(system, places, tiles)), *journeys],
     }
 
 
@@ -97,14 +99,17 @@ def _folded(design: Design, points: dict[str, list[Point]]) -> Places:
     }
 
 
-def _linked(system: System, places: Places) -> Iterator[Journey]:
+def _linked(system: System, places: Places, tiles: Mapping[str, Sequence[Affine]]) -> Iterator[Journey]:
+    """The variables in `tiles` never leave their tile."""
     for equation in system.of_kind("equation"):
         domain, read = system.domain_of(equation), taps(equation.body)
         for point, (cell, cycle) in places.get(equation.target, {}).items():
             if not domain.contains(values := dict(zip(equation.indices, point, strict=True))):
                 continue
             for tap in read:
-                if sent := places.get(tap.source, {}).get(origin := _at(tap.indices, values)):
+                origin, tile = _at(tap.indices, values), tiles.get(tap.source, ())
+                is_linked = _at(tile, values) == _at(tile, dict(zip(equation.indices, origin, strict=True)))
+                if is_linked and (sent := places.get(tap.source, {}).get(origin)):
                     yield Journey(
                         tap.source, "link", f"{tap.source}{spell(origin)}", sent[0], cell, sent[1], cycle
                     )

@@ -33,21 +33,28 @@ def uniform_case(random):
             pass
         return f"{variable}({','.join(f'{name}{-d:+}' for name, d in zip(names, step, strict=True))})"
 
+    # The copy `c` of an input travels along one axis, so that tiles may buffer it or read it again.
+    along = random.randrange(len(names))
+    upstream = ",".join(f"{name}{-time[n] // abs(time[n]) * (n == along):+}" for n, name in enumerate(names))
+
     def value(earlier, depth):
         if depth and random.random() < 0.75:
             form = random.choice([*_BINARY, "abs({})", "select({}, {}, {})", f"Table[w({own}) + {{}}]"])
             return form.format(*(value(earlier, depth - 1) for _ in range(3)))
-        same_point = [f"{variable}({own})" for variable in (*earlier, "w")]
+        same_point = [f"{variable}({own})" for variable in (*earlier, "w", "c")] + [f"c({upstream})"]
         others = [random.choice(same_point), str(random.randint(0, 9)), random.choice(names)]
         return tap(random.choice(targets)) if random.random() < 0.6 else random.choice(others)
 
     cuts = [cut()[0] for _ in range(random.choice([0, 0, 1, 2]))]
     points = ", ".join([box(0), *cuts]).replace(" mod ", " div ")
-    lines = ["type i32;", f"system (({own}) | {points}) {{"]
+    lines = ["type i32;", f"system (({own}) | {points}) {{", f"    c({own}) = c({upstream});"]
     for n, target in enumerate(targets):
         for where in [f" | {side}" for side in cut()] if random.random() < 0.3 else [""]:
-            lines.append(f"    {target}({own}{where}) = {tap(target)} + {value(targets[:n], 2)};")
+            copied = random.choice(["", f" - c({upstream})"])
+            lines.append(f"    {target}({own}{where}) = {tap(target)} + {value(targets[:n], 2)}{copied};")
+    element = " + ".join([*names[:along], *names[along + 1 :], "1"])
     lines += ["}", "input i8 Table[5] fill 3;"]
+    lines.append(f"input i16 C[6] fill 2 region (({own}) | {box(_REACH)}) : c({own}) = C[{element}];")
     for variable in (*targets, "w"):
         tensor, face = variable.upper(), f"region (({own}) | {box(_REACH)}) : {variable}({own})"
         if random.random() < 0.3:
@@ -74,6 +81,7 @@ def array_options(rank, random):
         "flux": random.random() < 0.5,
         "latency": {op: random.randint(0, 3) for op in random.sample(["add", "mul", "max", "select"], 2)},
         "interleave": random.random() < 0.8,
+        "input_buffers": random.choice([0, 8, 1000]),
     }
 
 

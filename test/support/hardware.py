@@ -9,7 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import EXAMPLES, ROOT, random_inputs
+from support import EXAMPLES, ROOT, assert_same_bits, random_inputs
+from sure_ir.driver.assessment import assess_array
+from sure_ir.driver.hardware import array_request
+from sure_ir.passes.uniformize import uniform_function
+from sure_ir.reference import evaluate
+from sure_ir.targets.hardware.simulators import Simulation
 
 INPUTS = ROOT / "test" / "targets" / "hardware" / "Inputs"
 _IS_INSTALLED = find_spec("pycde") and shutil.which("iverilog") and shutil.which("verilator")
@@ -47,4 +52,18 @@ def run_on(verilog, *commands):
 
 def assert_lints_clean(verilog):
     done = run_on(verilog, "verilator --lint-only design.sv")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert not (done.returncode or done.stderr), done.stderr
+
+
+def check_design(function, inputs, stalls=(0, 40), **options):
+    """One build gives the reference's bits with and without stalls, takes the predicted cycles, and lints."""
+    (system,), wanted = uniform_function(function).systems, evaluate(function, inputs)
+    design = assess_array(system, array_request(options, "a test"), {}, is_fixed=True).array.design
+    simulation = Simulation(design, {name: x.shape for name, x in (inputs | wanted).items()}, "icarus")
+    for stall in stalls:
+        results = {name: np.zeros_like(values) for name, values in wanted.items()}
+        cycles = simulation.run(inputs, results, stall)
+        assert_same_bits(results, wanted)
+        assert cycles >= design.cycles if stall else cycles == design.cycles
+    assert_lints_clean(simulation.verilog)
+    return simulation.verilog

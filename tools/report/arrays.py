@@ -84,7 +84,7 @@ def _fixed_lines(report: Mapping[str, Any]) -> Iterator[str]:
 def exploration_lines(budget: int, designs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Each row ends with the flags that give its array."""
     rows: list[tuple[str, ...]] = [
-        ("cycles", "cells", "busy", "buffer words", "streams", "tau", "stays", "flags")
+        ("cycles", "cells", "busy", "buffer words", "streams", "words moved", "tau", "stays", "flags")
     ]
     for design in designs:
         flags = [f"--{key} {','.join(map(str, design[key])) or 1}" for key in ("projection", "size")]
@@ -95,6 +95,7 @@ def exploration_lines(budget: int, designs: Sequence[Mapping[str, Any]]) -> Iter
             f"{design['utilisation']:.2%}",
             design["bufferWords"],
             streams,
+            sum(port["words"] for port in design["ports"]),
         )
         stays = " ".join(design["stationary"]) or "-"
         rows.append(
@@ -109,7 +110,7 @@ def exploration_lines(budget: int, designs: Sequence[Mapping[str, Any]]) -> Iter
     yield f"Arrays of at most {budget} cells, fastest first:"
     for row in rows:
         aligned = (
-            text.rjust(width) if n < 5 else text.ljust(width)
+            text.rjust(width) if n < 6 else text.ljust(width)
             for n, (text, width) in enumerate(zip(row, widths, strict=True))
         )
         yield f"  {'  '.join(aligned)}".rstrip()

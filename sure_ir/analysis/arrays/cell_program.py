@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 
 import islpy as isl
@@ -14,8 +14,10 @@ from sure_ir.analysis.sets import Forms
 from sure_ir.analysis.writers import last_writers
 from sure_ir.diagnostics import Location, SureError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, variables
+from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.model import Definition
+
+RootKey = tuple[str, int | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +48,25 @@ class Root:
     points: isl.Set
     element: Forms | None = None
     """For an output, what it writes."""
+    part: int | None = None
+    """For an output, which it is."""
+
+    @property
+    def key(self) -> RootKey:
+        return self.name, self.part
 
 
 class CellProgram:
     """For a system whose sizes are all numbers. A tap here reads only computed values."""
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, reread: Collection[str] = (), tile: Forms = ()) -> None:
+        """The `input_copies` that are `reread` enter again in each `tile`, which is over the indices."""
         self.geometry, self.system = geometry, geometry.system
+        self._reread, self._tile = reread, tile
         self.indices = self.system.indices
         self.locations: dict[ex.Expr, Location | None] = {}
         """Where each operator was written."""
-        outputs = [self._pruned(root) for root in self._outputs()]
+        outputs = [self._pruned(replace(root, part=n)) for n, root in enumerate(self._outputs())]
         self.variables: dict[str, Root] = {}
         pending = list(outputs)
         while pending:
@@ -73,6 +83,25 @@ class CellProgram:
 
     def set(self, domain: Domain) -> isl.Set:
         return self.geometry.set(self.indices, domain)
+
+    @cached_property
+    def input_copies(self) -> list[str]:
+        """The variables that only carry an input, along lines on which it does not change."""
+        return [name for name in self.variables if self._is_input_copy(name)]
+
+    def _is_input_copy(self, name: str) -> bool:
+        here, definitions = variables(self.indices), self.system.variables[name]
+        bodies = [(d.kind, ex.substitute(d.body, d.at(here))) for d in definitions]
+        value, *others = [body for kind, body in bodies if kind == "input"] or [None]
+        if value is None or ex.taps(value) or any(other != value for other in others):
+            return False
+        return all(
+            isinstance(body, ex.Tap)
+            and body.source == name
+            and ex.substitute(value, dict(zip(self.indices, body.indices, strict=True))) == value
+            for kind, body in bodies
+            if kind == "equation"
+        )
 
     def _variable(self, name: str) -> Root:
         equations = [d for d in self.system.variables[name] if d.kind == "equation"]
@@ -156,8 +185,12 @@ class CellProgram:
         computed = (
             self.system.domain_of(d).substitute(d.at(tap.indices)) for d in definitions if d.kind != "input"
         )
-        pieces = tuple(piece for domain in computed for piece in domain.pieces)
-        return _first_of([(Domain(pieces), tap), *faces])
+        linked = Domain(tuple(piece for domain in computed for piece in domain.pieces))
+        if tap.source in self._reread:
+            there = dict(zip(self.indices, tap.indices, strict=True))
+            moves = (form - form.substitute(there) for form in self._tile)
+            linked &= Domain.where(*(Constraint(move, True) for move in moves if move != Affine()))
+        return _first_of([(linked, tap), *faces])
 
     def _read(self, read: ex.Read, keys: Mapping[str, ex.Expr]) -> ex.Expr:
         tensor = self.system.tensors[read.source]

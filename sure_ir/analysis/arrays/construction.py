@@ -61,7 +61,8 @@ class Construction:
         """Each node as late as its users allow, so that no register holds it for nothing."""
         assert self._folding.offsets is not None
         times: dict[ex.Expr, int] = {}
-        for root, offset in self._folding.offsets.items():
+        for root in self._program.roots:
+            offset = self._folding.offsets[root.key]
             times[root.body] = min(offset, times.get(root.body, offset))
         for node in self._program.needs:
             taken = times[node] - self._latencies.get(node, 0)
@@ -134,7 +135,8 @@ class Construction:
             self._slots.domain(where),
             cells,
             choose_conveyor(self._slots, where, cells, is_input),
-            self._count(points),
+            # The first points of tiles have strides, but their slots have none.
+            self._count(where if any(p.dim(isl.dim_type.div) for p in points.get_basic_sets()) else points),
         )
 
     def _output(self, root: Root, element: Forms) -> array.Output:

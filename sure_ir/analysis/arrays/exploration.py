@@ -38,8 +38,9 @@ class Candidate:
 
     @property
     def costs(self) -> tuple[int, ...]:
-        array = self.array
-        return array.design.cycles, prod(array.size), array.buffer_words, len(array.design.streams)
+        array, design = self.array, self.array.design
+        traffic = sum(end.transfer.words for end in design.ends)
+        return design.cycles, prod(array.size), array.buffer_words, len(design.streams), traffic
 
 
 def best_projection(system: System, request: ArrayRequest) -> Point:
@@ -53,19 +54,19 @@ def best_projection(system: System, request: ArrayRequest) -> Point:
         if timed and least > min(timed)[0]:
             break
         for _, designer in _designers(program, [replace(request, projection=direction)]):
-            cycles = designer.fold(request.size, request.interleave).rough_cycles
+            cycles = designer.fold(request.size).rough_cycles
             timed.append((cycles, order.index(direction), direction))
     return min(timed)[2]
 
 
 def explore(system: System, request: ArrayRequest, budget: int) -> list[Candidate]:
-    """Fastest first. None is as good as another in cycles, cells, buffers and streams at once."""
+    """Fastest first. None is as good as another in cycles, cells, buffers, streams and traffic at once."""
     if not 0 < budget <= MOST_CELLS:
         raise UsageError(f"a budget lies between 1 and {MOST_CELLS:,} cells, unlike {budget:,}")
     rules = [request, replace(request, flux=False)] if request.searches(system) else [request]
     program = cell_program(system)
     foldings: list[tuple[ArrayRequest, ArrayDesigner, Folding]] = [
-        (replace(each, size=size), designer, designer.fold(size, each.interleave))
+        (replace(each, size=size), designer, designer.fold(size))
         for direction in _promising(program, request, lambda extents: _shapes(extents, budget))
         for each, designer in _designers(program, [replace(rule, projection=direction) for rule in rules])
         for size in _shapes(designer.coordinates.extents, budget)
@@ -118,7 +119,7 @@ def _designers(
     for request in requests:
         if (schedule := _schedule(program.system, request)).tau not in found:
             placement = place(schedule.applied_to(program.system), request.projection)
-            found[schedule.tau] = request, ArrayDesigner("candidate", placement, request.latencies, program)
+            found[schedule.tau] = request, ArrayDesigner("candidate", placement, request, program)
     return found.values()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -82,40 +82,41 @@ def fixed_array(name: str, system: System, request: ArrayRequest) -> FixedArray:
     """`system` has its times."""
     system = system.specialized()
     program = cell_program(system)
-    designer = ArrayDesigner(name, place(system, request.projection), request.latencies, program)
-    return designer.build(designer.fold(request.size, request.interleave))
+    designer = ArrayDesigner(name, place(system, request.projection), request, program)
+    return designer.build(designer.fold(request.size))
 
 
 class ArrayDesigner:
     """Fixed arrays of any size for one projection and schedule."""
 
-    def __init__(
-        self, name: str, placement: Placement, latencies: Mapping[str, int], program: CellProgram
-    ) -> None:
+    def __init__(self, name: str, placement: Placement, request: ArrayRequest, program: CellProgram) -> None:
         self._name, self._placement, self._program = name, placement, program
-        self._latencies = operator_latencies(program, latencies)
+        self._latencies = request.latencies
         with bounded("fold onto an array", program.system.location):
-            self._folder = Folder(program, placement, self._latencies)
+            self._folder = Folder(program, placement, request)
         self.coordinates = self._folder.coordinates
 
-    def fold(self, size: Sequence[int] | None, interleave: bool) -> Folding:
+    def fold(self, size: Sequence[int] | None) -> Folding:
         """Without a `size`, the two longest axes get a cell for each processor."""
         coordinates, location = self.coordinates, self._program.system.location
         first, *others = sorted(
             arrangements(size, coordinates.extents, location), key=coordinates.least_cycles
         )
         with bounded("fold onto an array", location):
-            best = self._folder.fold(first, interleave)
+            best = self._folder.fold(first)
             for sizes in others:
                 if coordinates.least_cycles(sizes) < best.rough_cycles:
-                    best = min(best, self._folder.fold(sizes, interleave), key=lambda f: f.rough_cycles)
+                    best = min(best, self._folder.fold(sizes), key=lambda f: f.rough_cycles)
         return best
 
     def build(self, folding: Folding) -> FixedArray:
         program = self._program
         with bounded("fold onto an array", program.system.location):
+            if folding.reread:
+                program = CellProgram(program.geometry, folding.reread, folding.tile(program.indices))
+            latencies = operator_latencies(program, self._latencies)
             slots = Slots(self._name, folding, program.indices, self._folder.point())
-            design = Construction(program, folding, slots, self._latencies, self._count).design()
+            design = Construction(program, folding, slots, latencies, self._count).design()
             return FixedArray(self._placement, folding, design, self._busy)
 
     @cached_property

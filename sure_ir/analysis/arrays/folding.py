@@ -7,14 +7,17 @@ with flows both ways is one tile of large blocks. Blocks also interleave chains 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 from math import prod
 
-from sure_ir.analysis.arrays.cell_program import CellProgram, Root
+from sure_ir.analysis.arrays.cell_program import CellProgram, Root, RootKey
 from sure_ir.analysis.arrays.coordinates import Axis, Coordinates, Route
+from sure_ir.analysis.arrays.latencies import operator_latencies
 from sure_ir.analysis.arrays.placement import Placement
+from sure_ir.analysis.arrays.request import ArrayRequest
 from sure_ir.analysis.geometry import Point, least_point
 from sure_ir.analysis.sets import Forms, Polyhedra
 from sure_ir.analysis.vectors import dot
@@ -49,11 +52,13 @@ class Folding:
     """A point's step is `stride` times its coordinate `along`, plus `slants` times its inner digits."""
     slants: Point = ()
     skew: Point = ()
-    offsets: Mapping[Root, int] | None = None
+    offsets: Mapping[RootKey, int] | None = None
     order: tuple[int, ...] = ()
     """The axes that have several tiles, outermost first."""
     steps: int = 0
     """In a tile, with those that only wait for values from an earlier tile."""
+    reread: tuple[str, ...] = ()
+    """The copies of inputs that enter again in each tile, and so need no buffer."""
 
     @property
     def block(self) -> int:
@@ -67,6 +72,13 @@ class Folding:
     def busy_steps(self) -> int:
         slanted = sum(abs(slant) * (a.block - 1) for slant, a in zip(self.slants, self.axes, strict=True))
         return self.stride * (self.along.extent - 1) + 1 + slanted
+
+    def tile(self, indices: Sequence[str]) -> Forms:
+        """Of the point with these indices."""
+        tiled = (self.axes[n] for n in self.order)
+        return tuple(
+            Affine.sum(zip(indices, a.row, strict=True), -a.origin) // (a.cells * a.block) for a in tiled
+        )
 
     def routes(self, vector: Point) -> Iterator[Route]:
         return product(*(axis.steps(vector) for axis in self.axes))
@@ -100,8 +112,9 @@ class Folding:
 class Folder:
     """Finds foldings of one program under one projection and schedule."""
 
-    def __init__(self, program: CellProgram, placement: Placement, latencies: Mapping[ex.Expr, int]) -> None:
-        self._program, self._placement = program, placement
+    def __init__(self, program: CellProgram, placement: Placement, request: ArrayRequest) -> None:
+        self._program, self._placement, self._request = program, placement, request
+        latencies = operator_latencies(program, request.latencies)
         self._demands = [demand for root in program.roots for demand in self._demands_of(root, latencies)]
         self._longest = sum(latencies.values()) + 1
         self.coordinates = coordinates = Coordinates(program, placement)
@@ -121,17 +134,29 @@ class Folder:
         forms = (Affine.sum(zip(indices, a.row, strict=True), -a.origin) for a in (*self._axes, self._along))
         return geometry.polyhedra.pieces(geometry.map(indices, forms).reverse(), self.names)[0][1]
 
-    def fold(self, sizes: Sequence[int], interleave: bool = True) -> Folding:
+    def fold(self, sizes: Sequence[int]) -> Folding:
         """The fastest folding onto so many cells along each axis."""
         axes = [replace(axis, size=size) for axis, size in zip(self._axes, sizes, strict=True)]
-        axes = [replace(a, block=a.tiles) if self.coordinates.flows_back(a.row) else a for a in axes]
-        plain = self._timed(axes)
-        candidates = [plain]
-        for n, axis in enumerate(axes if interleave else ()):
-            most = min(plain.period * plain.stride, axis.tiles)
-            for factor in range(2 if most <= _MOST_FACTORS else most, most + 1):
-                candidates.append(self._timed([*axes[:n], replace(axis, block=factor), *axes[n + 1 :]]))
-        return min(candidates, key=lambda folding: folding.rough_cycles)
+        best = self._timed(
+            [replace(a, block=a.tiles) if self.coordinates.flows_back(a.row) else a for a in axes]
+        )
+        while self._request.interleave:
+            faster = min(self._interleaved(best), key=lambda folding: folding.rough_cycles, default=best)
+            if faster.rough_cycles >= best.rough_cycles:
+                break
+            best = faster
+        return best
+
+    def _interleaved(self, folding: Folding) -> Iterator[Folding]:
+        """With blocks along one more axis, to fill the cycles in which a cell waits."""
+        axes = folding.axes
+        for n, axis in enumerate(axes):
+            if axis.block > 1 or (most := min(folding.period * folding.stride, axis.tiles)) < 2:
+                continue
+            # A longer block than is needed may leave less of the last tile empty.
+            fitting = min(range(most, 2 * most + 1), key=lambda factor: -axis.tiles % factor)
+            for factor in sorted({*range(2 if most <= _MOST_FACTORS else most, most + 1), fitting}):
+                yield self._timed([*axes[:n], replace(axis, block=factor), *axes[n + 1 :]])
 
     def _demands_of(self, root: Root, latencies: Mapping[ex.Expr, int]) -> Iterator[Demand]:
         behind = {root.body: 0}
@@ -162,8 +187,8 @@ class Folder:
             if timed := self._solved(replace(draft, period=period, stride=stride)):
                 tiled = [n for n, axis in enumerate(axes) if axis.tiles > 1]
                 orders = permutations(tiled) if len(tiled) <= _MOST_ORDERED else [tuple(tiled)]
-                ordered = (self._padded(replace(timed, order=order)) for order in orders)
-                return min(ordered, key=lambda folding: (folding.steps, self._buffered(folding)))
+                ordered = (self._within_budget(replace(timed, order=order)) for order in orders)
+                return min(ordered, key=self._cost_of_order)
         raise SureError(
             "no timing of the cells suits this schedule and these latencies",
             self._program.system.location,
@@ -205,12 +230,13 @@ class Folder:
                     draft,
                     skew=tuple(skew.evaluate(values) for skew in skews),
                     slants=tuple(slant.evaluate(values) for slant in slants),
-                    offsets={root: offset.evaluate(values) for root, offset in offsets.items()},
+                    offsets={root.key: offset.evaluate(values) for root, offset in offsets.items()},
                 )
         return None
 
     def _crossings(self, folding: Folding) -> Iterator[tuple[Demand, Route]]:
-        routes = ((demand, route) for demand in self._demands for route in folding.routes(demand.vector))
+        linked = (demand for demand in self._demands if demand.source.name not in folding.reread)
+        routes = ((demand, route) for demand in linked for route in folding.routes(demand.vector))
         return ((demand, route) for demand, route in routes if any(step.tile for step in route))
 
     def _padded(self, folding: Folding) -> Folding:
@@ -218,17 +244,29 @@ class Folder:
         assert folding.offsets is not None
         steps = folding.busy_steps
         for demand, route in self._crossings(folding):
-            lead = folding.offsets[demand.reader] - folding.offsets[demand.source]
+            lead = folding.offsets[demand.reader.key] - folding.offsets[demand.source.key]
             missing = demand.cycles - lead - folding.delay(demand.vector, route)
             steps = max(steps, -(-missing // (folding.period * folding.block * folding.tiles_crossed(route))))
         return replace(folding, steps=steps)
 
-    def _buffered(self, folding: Folding) -> int:
-        """Roughly the words that wait between tiles."""
-        return sum(
-            folding.delay(demand.vector, route)
-            * prod(a.cells - abs(s.cell) for a, s in zip(folding.axes, route, strict=True))
-            for demand, route in {
-                (d.source, d.vector, r): (d, r) for d, r in self._crossings(folding)
-            }.values()
+    def _buffered(self, folding: Folding) -> Counter[str]:
+        """Roughly the words of each variable that wait between tiles."""
+        words: Counter[str] = Counter()
+        for name, vector, route in {(d.source.name, d.vector, r) for d, r in self._crossings(folding)}:
+            lines = prod(a.cells - abs(s.cell) for a, s in zip(folding.axes, route, strict=True))
+            words[name] += folding.delay(vector, route) // folding.period * lines
+        return words
+
+    def _within_budget(self, folding: Folding) -> Folding:
+        """Padded, and with the inputs that would need the largest buffers read again."""
+        padded = self._padded(folding)
+        words, copies = self._buffered(padded), self._program.input_copies
+        if sum(words[name] for name in copies) <= self._request.input_buffers:
+            return padded
+        return self._within_budget(
+            replace(folding, reread=(*folding.reread, max(copies, key=words.__getitem__)))
         )
+
+    def _cost_of_order(self, folding: Folding) -> tuple[int, ...]:
+        words = self._buffered(folding).total()
+        return folding.steps, max(words, self._request.input_buffers), len(folding.reread), words

@@ -10,6 +10,8 @@ from sure_ir.analysis.geometry import Point
 from sure_ir.analysis.schedule import Schedule, Timing, check_tau
 from sure_ir.dialects.model import System
 
+INPUT_BUFFERS = 16_384
+
 
 @dataclass(frozen=True)
 class ArrayRequest:
@@ -22,6 +24,8 @@ class ArrayRequest:
     flux: bool = True
     latencies: Mapping[str, int] = field(default_factory=dict)
     interleave: bool = True
+    input_buffers: int = INPUT_BUFFERS
+    """The words of inputs that may wait for later tiles. The rest are read again."""
 
     def keeps_times(self, system: System) -> bool:
         return system.is_scheduled and self.tau is None and not self.search

@@ -47,9 +47,9 @@ class Simulation:
 
     def __init__(self, design: Design, shapes: Mapping[str, tuple[int, ...]], simulator: str | None) -> None:
         self.design, self._simulator = design, choose_simulator(design, simulator)
-        verilog = export_verilog(hw_modules(Assembly(design).circuits))
+        self.verilog = export_verilog(hw_modules(Assembly(design).circuits))
         self._streams = traffic(design, shapes)
-        source = verilog + testbench([(design, file_bench(design, self._streams))])
+        source = self.verilog + testbench([(design, file_bench(design, self._streams))])
         tool = os.stat(str(shutil.which(SIMULATORS[self._simulator])))
         key = f"simulation {self._simulator} {tool.st_size} {tool.st_mtime_ns} {source}"
         self._program = cache.read(key) or b""
@@ -91,22 +91,8 @@ def _build(simulator: str, source: str) -> bytes:
         if simulator == "icarus":
             _call(["iverilog", "-g2012", "-s", "tb", "-o", "simulation", "tb.sv"], folder)
         else:
-            _call(
-                [
-                    "verilator",
-                    "--binary",
-                    "-j",
-                    "0",
-                    "--top-module",
-                    "tb",
-                    "--Mdir",
-                    ".",
-                    "-o",
-                    "simulation",
-                    "tb.sv",
-                ],
-                folder,
-            )
+            options = ["--binary", "-j", "0", "--top-module", "tb", "--Mdir", "."]
+            _call(["verilator", *options, "-o", "simulation", "tb.sv"], folder)
         return (folder / "simulation").read_bytes()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from io import StringIO
 from typing import Any
 
@@ -15,9 +15,10 @@ _OPTIONS = "disallowLocalVariables,disallowPackedArrays,locationInfoStyle=none,o
 _PIPELINE = (
     "builtin.module(hw.module(lower-seq-hlmem),lower-seq-to-sv,hw.module(hw-cleanup,prettify-verilog))"
 )
+_SEVERAL_TOPS = "// Each array is a top module of its own.\n/* verilator lint_off MULTITOP */\n"
 
 
-def export_verilog(modules: Iterable[HWModuleOp]) -> str:
+def export_verilog(modules: Sequence[HWModuleOp]) -> str:
     try:
         from pycde import circt
         from pycde.circt import ir, passmanager
@@ -48,4 +49,5 @@ def export_verilog(modules: Iterable[HWModuleOp]) -> str:
             circt.export_verilog(module, verilog)
     if faults:
         raise SureError(f"CIRCT cannot write the hardware as Verilog: {faults[0]}")
-    return verilog.getvalue()
+    tops = sum(op.sym_visibility is None for op in modules)
+    return _SEVERAL_TOPS * (tops > 1) + verilog.getvalue()

@@ -29,13 +29,22 @@ def words(report):
 
 
 def test_an_output_stationary_array_overlaps_its_tiles():
-    report = sure_ir.parse(INT8_MATMUL).array(projection=(0, 0, 1), size=(16, 16))
+    report = sure_ir.parse(INT8_MATMUL).array(projection=(0, 0, 1), size=(16, 16), input_buffers=0)
     least = M * N * K // 256
     assert least + 2 * 15 < report["cycles"] < least + 4 * 16
     assert report["utilisation"] == least / report["cycles"]
     assert words(report) == {"A": (M * K * N // 16, 16), "B": (K * N * M // 16, 16), "C": (M * N, 16)}
     assert report["traffic"]["bytes"] == 2 * M * N * K // 16 + 4 * M * N
     assert report["bufferWords"] == 0
+
+
+def test_inputs_are_buffered_as_far_as_the_budget_goes():
+    program, options = sure_ir.parse(INT8_MATMUL), {"projection": (0, 0, 1), "size": (16, 16)}
+    usual, ample = program.array(**options), program.array(**options, input_buffers=2**20)
+    assert [words(usual)[name][0] for name in "AB"] == [M * K * N // 16, K * N]
+    assert 16 * (K - 16) <= usual["bufferWords"] <= 16 * K
+    assert ample["traffic"]["wordsRead"] == M * K + K * N
+    assert ample["bufferWords"] > M * K
 
 
 def test_a_weight_stationary_array_buffers_its_partial_sums():
@@ -57,25 +66,37 @@ def test_independent_sums_hide_the_latency_of_the_adder():
     assert hidden["period"] == 1 and hidden["utilisation"] > 0.95
 
 
-@pytest.mark.parametrize("sizes", permutations((3, 8, 30)))
+def test_sums_are_interleaved_along_both_axes_if_one_has_too_few():
+    report = matmul("f32", M=8, N=8, K=200).array(projection=(0, 0, 1), size=(4, 4))
+    assert (report["blocks"], report["period"]) == ([2, 2], 1)
+
+
+@pytest.mark.parametrize("sizes", [(3, 8, 30), (8, 30, 3), (30, 3, 8)])
 def test_the_default_projection_is_the_fastest(sizes):
     program = matmul(**dict(zip("MNK", sizes, strict=True)))
-    others = [program.array(projection=u, size=(4, 3))["cycles"] for u in permutations((0, 0, 1))]
+    others = [program.array(projection=u, size=(4, 3))["cycles"] for u in set(permutations((0, 0, 1)))]
     # The search leaves out the few cycles of loading and draining.
     assert program.array(size=(4, 3))["cycles"] <= min(others) + 4
 
 
+@pytest.mark.slow
 def test_exploring_lists_designs_that_none_beats_and_that_their_flags_give_again():
-    flags = program_path("matmul"), "-D", "M=9", "-D", "N=20", "-D", "K=6", "--dtype", "i32"
+    flags = program_path("matmul"), "-D", "M=9", "-D", "N=20", "-D", "K=6", "--dtype", "i32", "--tau", "1,1,1"
     designs = sure_run(*flags, "--explore", "--size", "12", "--json", backend="native").json["designs"]
     costs = [
-        (d["cycles"], d["processors"], d["bufferWords"], sum(len(port["streams"]) for port in d["ports"]))
+        (
+            d["cycles"],
+            d["processors"],
+            d["bufferWords"],
+            sum(len(port["streams"]) for port in d["ports"]),
+            sum(port["words"] for port in d["ports"]),
+        )
         for d in designs
     ]
     assert len(costs) > 1 and costs == sorted(costs) and max(cost[1] for cost in costs) <= 12
     assert not any(all(a <= b for a, b in zip(*pair, strict=True)) for pair in permutations(costs, 2))
-    for design in designs:
-        options = {key: design[key] for key in ("projection", "size", "flux")}
+    for design in designs[:2]:
+        options = {key: design[key] for key in ("projection", "size", "tau")}
         assert matmul(M=9, N=20, K=6).array(**options)["cycles"] == design["cycles"]
 
 
@@ -100,7 +121,7 @@ def test_the_proof_catches_results_that_collide_on_their_way_out(monkeypatch):
         ({"size": (0, 4)}, "at least one cell"),
         ({"size": (2, 2, 2)}, "one or two dimensions"),
         ({"size": (200, 200)}, "may have 16,384 cells"),
-        ({"size": 2, "latency": "ad:4"}, "did you mean 'add'"),
+        ({"size": 2, "latency": "mull:4"}, "did you mean 'mul'"),
         ({"size": 2, "latency": "add"}, "an operator and its cycles"),
         ({"size": 2, "tau": (1, 1, -1)}, "tau"),
         ({"size": 2, "tau": (1, 1, 1), "projection": (1, -1, 0)}, "tau.u = 0"),

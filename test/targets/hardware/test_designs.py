@@ -5,24 +5,13 @@ import pytest
 
 import sure_ir
 from support import assert_same_bits
-from support.hardware import RTL, assert_lints_clean, program_path, wide_inputs
+from support.hardware import RTL, assert_lints_clean, check_design, program_path, wide_inputs
 
 pytestmark = RTL
 RAGGED = {"M": 5, "N": 7, "K": 4}
 OUTPUT_STATIONARY = {"projection": (0, 0, 1), "size": (2, 3)}
 WEIGHT_STATIONARY = {"projection": (1, 0, 0), "size": (2, 3)}
-LINE = {"size": 3}
-
-
-def check(program, inputs, **options):
-    wanted, report = program.compile("reference")(inputs), program.array(**options)
-    predicted = [each["cycles"] for each in report.get("systems", [report])]
-    steady, stalled = (program.compile("rtl", simulator="icarus", stall=n, **options) for n in (0, 40))
-    assert_same_bits(steady(inputs), wanted)
-    assert_same_bits(stalled(inputs), wanted)
-    assert steady.cycles == predicted
-    assert sum(stalled.cycles) > sum(predicted)
-    assert_lints_clean(program.emit("verilog", **options))
+LINE = {"size": (3,)}
 
 
 @pytest.mark.parametrize(
@@ -31,18 +20,19 @@ def check(program, inputs, **options):
         ("matmul", RAGGED, OUTPUT_STATIONARY),
         ("matmul", RAGGED, WEIGHT_STATIONARY),
         ("matmul", RAGGED, {"projection": (1, 1, 1), "size": (2, 3)}),
+        ("matmul", RAGGED, OUTPUT_STATIONARY | {"input_buffers": 0}),
         ("short/matmul", RAGGED, OUTPUT_STATIONARY),
         ("short/matmul", RAGGED, WEIGHT_STATIONARY),
-        ("filter", {}, {"projection": (1, 0), "size": 3}),
-        ("filter", {}, {"projection": (0, 1), "size": 3, "timing": "broadcast", "flux": False}),
+        ("filter", {}, {"projection": (1, 0), "size": (3,)}),
+        ("filter", {}, {"projection": (0, 1), "size": (3,), "timing": "broadcast", "flux": False}),
         ("short_filter", {}, LINE),
-        ("band", {"N": 11}, {"projection": (1, 1), "size": 3}),
+        ("short_filter", {}, {"projection": (1, 0), "size": (2,), "input_buffers": 0}),
+        ("band", {"N": 11}, {"projection": (1, 1), "size": (3,)}),
         ("short_band", {}, LINE),
         ("short_band_product", {}, {"projection": (1, 1, 1), "size": (2, 3)}),
         ("conv2d", {"N": 5}, {"projection": (1, 0, 0, 0), "size": (1, 3, 3)}),
         ("short_convolution", {}, {"projection": (0, 1, 0, 0), "size": (1, 3, 3)}),
         ("short_quantised_layer", {}, OUTPUT_STATIONARY),
-        ("short_two_layers", {}, OUTPUT_STATIONARY),
         ("short_heat", {}, LINE),
         ("short_feedback", {}, LINE),
         ("sort", {}, LINE),
@@ -52,7 +42,7 @@ def check(program, inputs, **options):
 )
 def test_a_design(stem, params, options):
     program = sure_ir.load(program_path(stem), params, dtype="i32")
-    check(program, wide_inputs(program.function), **options)
+    check_design(program.function, wide_inputs(program.function), **options)
 
 
 @pytest.mark.parametrize(
@@ -60,8 +50,8 @@ def test_a_design(stem, params, options):
     [
         ("edit_distance", {"M": 7, "N": 8}, LINE),
         ("short_edit_distance", {}, LINE),
-        ("gotoh", {"M": 70, "N": 9}, {"projection": (0, 1), "size": 64, "timing": "cell"}),
-        ("short_gotoh", {"M": 70, "N": 9}, {"projection": (0, 1), "size": 64, "timing": "cell"}),
+        ("gotoh", {"M": 70, "N": 9}, {"projection": (0, 1), "size": (64,), "timing": "cell"}),
+        ("short_gotoh", {"M": 70, "N": 9}, {"projection": (0, 1), "size": (64,), "timing": "cell"}),
     ],
 )
 def test_an_alignment(stem, params, options):
@@ -69,13 +59,13 @@ def test_an_alignment(stem, params, options):
     program, random = sure_ir.load(program_path(stem), params), np.random.default_rng(2)
     inputs = wide_inputs(program.function)
     letters = {n: random.integers(0, 4, x.shape, x.dtype) for n, x in inputs.items() if x.ndim == 1}
-    check(program, inputs | letters, **options)
+    check_design(program.function, inputs | letters, **options)
 
 
 @pytest.mark.parametrize(("dtype", "options"), [("f32", OUTPUT_STATIONARY), ("bf16", WEIGHT_STATIONARY)])
 def test_chains_of_float_sums_keep_their_order(dtype, options):
     program = sure_ir.load(program_path("matmul"), RAGGED, dtype=dtype)
-    check(program, wide_inputs(program.function), **options)
+    check_design(program.function, wide_inputs(program.function), **options)
 
 
 @pytest.mark.parametrize("value", [-128, 127])
@@ -92,9 +82,8 @@ def test_the_widest_sums_fit_their_signals(value):
 
 def test_a_long_buffer_between_tiles_is_a_memory():
     program = sure_ir.load(program_path("edit_distance"), {"M": 5, "N": 50})
-    options = {"projection": (0, 1), "size": 2}
-    assert "_buffer[" in program.emit("verilog", **options)
-    check(program, wide_inputs(program.function), **options)
+    options = {"projection": (0, 1), "size": (2,)}
+    assert "_buffer[" in check_design(program.function, wide_inputs(program.function), **options)
 
 
 def test_names_that_verilog_reserves():
@@ -110,8 +99,13 @@ def test_names_that_verilog_reserves():
         output always[3] ((int,bit) | 0 <= int < 3, bit = 3) : always[int] = clock(int,bit);""",
         name="module",
     )
-    options = {"projection": (0, 1), "size": 2}
-    assert {"wire_in", "clock_out", "reg_in0_data"} <= set(
-        program.emit("verilog", **options).replace(",", " ").split()
-    )
-    check(program, wide_inputs(program.function), **options)
+    verilog = check_design(program.function, wide_inputs(program.function), projection=(0, 1), size=(2,))
+    assert all(name in verilog for name in ("wire_in", "clock_value", "reg_in0_data", "always_out0_data"))
+
+
+def test_each_system_of_a_program_has_an_array():
+    program = sure_ir.load(program_path("short_two_layers"))
+    kernel, inputs = program.compile("rtl", **OUTPUT_STATIONARY), wide_inputs(program.function)
+    assert_same_bits(kernel(inputs), program.compile("reference")(inputs))
+    assert kernel.cycles == [report["cycles"] for report in program.array(**OUTPUT_STATIONARY)["systems"]]
+    assert_lints_clean(program.emit("verilog", **OUTPUT_STATIONARY))

@@ -6,9 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import sure_ir
-from support import DTYPES, assert_same_bits
-from support.hardware import RTL, assert_lints_clean
+from support import DTYPES, parse_function
+from support.hardware import RTL, check_design
 
 pytestmark = [*RTL, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 EITHER = ["{a} + {b}", "{a} - {b}", "{a} * {b}", "min({a}, {b})", "max({a}, {b})", "-abs({a})"]
@@ -17,14 +16,13 @@ EITHER += ["select({a}, {b}, 1)", *(f"{{a}} {op} {{b}}" for op in ("<", "<=", ">
 
 def check(arithmetic, element, results, a, b, **options):
     """`results` has the element type and the value of each output."""
-    count, operands = len(a), {"a": "A[n]", "b": "B[n]"}
-    lines = [f"type {arithmetic};", f"input {element} A[{count}], {element} B[{count}];"]
+    extent, points = f"[{len(a)}]", f"((n) | 0 <= n < {len(a)})"
+    lines = [f"type {arithmetic};", f"system {points} {{ a(n) = x(n); b(n) = y(n); }}"]
+    lines += [f"input {element} {x.upper()}{extent} region {points} : {x}(n) = {x.upper()}[n];" for x in "xy"]
     for n, (kind, value) in enumerate(results):
-        lines += [f"output {kind} Y{n}[{count}];", f"Y{n}[n] = {value.format(**operands)};"]
-    program = sure_ir.parse("\n".join(lines))
-    kernel = program.compile("rtl", simulator="icarus", **options)
-    assert_same_bits(kernel(a, b), program.compile("reference")(a, b))
-    assert_lints_clean(program.emit("verilog", **options))
+        value = value.format(a="a(n)", b="b(n)")
+        lines.append(f"output {kind} Z{n}{extent} region {points} : Z{n}[n] = {value};")
+    check_design(parse_function("\n".join(lines)), {"X": a, "Y": b}, stalls=[10], **options)
 
 
 def float_operands(element, count=150):
