@@ -269,4 +269,16 @@ class Folder:
 
     def _cost_of_order(self, folding: Folding) -> tuple[int, ...]:
         words = self._buffered(folding).total()
-        return folding.steps, max(words, self._request.input_buffers), len(folding.reread), words
+        return folding.steps, max(words, self._request.input_buffers), self._rereads(folding), words
+
+    def _rereads(self, folding: Folding) -> int:
+        """Roughly the words that enter again, for each step of a tile."""
+        crossings = self._crossings(replace(folding, reread=()))
+        routes = {(d.source.name, route) for d, route in crossings if d.source.name in folding.reread}
+        return sum(
+            prod(
+                (a.tiles - abs(s.tile)) * (a.cells - abs(s.cell)) * (a.block - abs(s.inner))
+                for a, s in zip(folding.axes, route, strict=True)
+            )
+            for _, route in routes
+        )

@@ -41,10 +41,17 @@ def test_an_output_stationary_array_overlaps_its_tiles():
 def test_inputs_are_buffered_as_far_as_the_budget_goes():
     program, options = sure_ir.parse(INT8_MATMUL), {"projection": (0, 0, 1), "size": (16, 16)}
     usual, ample = program.array(**options), program.array(**options, input_buffers=2**20)
-    assert [words(usual)[name][0] for name in "AB"] == [M * K * N // 16, K * N]
+    # Either input would fit, but keeping A leaves fewer words to read.
+    assert [words(usual)[name][0] for name in "AB"] == [M * K, K * N * M // 16]
     assert 16 * (K - 16) <= usual["bufferWords"] <= 16 * K
     assert ample["traffic"]["wordsRead"] == M * K + K * N
     assert ample["bufferWords"] > M * K
+
+
+@pytest.mark.parametrize(("rows", "columns", "kept"), [(8, 40, "A"), (40, 8, "B")])
+def test_the_input_that_saves_more_traffic_is_the_one_that_is_buffered(rows, columns, kept):
+    report = matmul(M=rows, N=columns, K=50).array(projection=(0, 0, 1), size=(4, 4), input_buffers=200)
+    assert words(report)[kept][0] == 8 * 50
 
 
 def test_a_weight_stationary_array_buffers_its_partial_sums():

@@ -46,7 +46,7 @@ def test_floats(element):
 @pytest.mark.parametrize("cycles", [0, 2, 6])
 def test_floats_at_any_latency(cycles):
     results = [("f32", "{a} * {b} + {a}")]
-    check("f32", "f32", results, *float_operands("f32", 20), latency={"add": cycles, "mul": cycles})
+    check("f32", "f32", results, *float_operands("f32", 20), latency=f"add:{cycles},mul:{cycles}")
 
 
 def test_floats_become_other_types():
