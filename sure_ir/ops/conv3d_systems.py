@@ -16,7 +16,8 @@ from sure_ir.ops.layer import ActFnType, BatchNormMode, Layer, ResidualAddLoc
 
 _POSITIONS = {"b": "B", "f": "F", "d": "OD", "h": "OH", "w": "OW"}
 _WINDOW = {"p": "KD", "q": "KH", "r": "KW", "c": "C"}
-_Y_EXTENTS, _Y_ELEMENT = "[B][F][OD][OH][OW]", "[b][f][d][h][w]"
+_GROUPED_POSITIONS = {"b": "B", "g": "G", "f": "FG", "d": "OD", "h": "OH", "w": "OW"}
+_Y_EXTENTS = "[B][F][OD][OH][OW]"
 _ACTIVATIONS = {
     ActFnType.SiLU: "{z} * sigmoid({z})",
     ActFnType.GELU: f"0.5 * {{z}} * (1 + erf({math.sqrt(0.5)} * {{z}}))",
@@ -38,6 +39,15 @@ class _System:
     """The indices that have been summed over, each with its last value."""
     _equations: list[str] = field(default_factory=list)
     _faces: list[str] = field(default_factory=list)
+
+    @property
+    def channel(self) -> str:
+        """Of the output."""
+        return "FG*g+f" if "g" in self.extents else "f"
+
+    @property
+    def element(self) -> str:
+        return f"[b][{self.channel}][d][h][w]"
 
     def tap(self, variable: str, behind: str | None = None) -> str:
         return f"{variable}({','.join(f'{i}-1' if i == behind else i for i in self.extents)})"
@@ -94,11 +104,11 @@ def conv3d_function(layer: Layer) -> Function:
 
 
 def _text(layer: Layer) -> str:
-    convolve = _System("convolve", _POSITIONS | _WINDOW)
+    convolve = _System("convolve", (_GROUPED_POSITIONS if layer.groups > 1 else _POSITIONS) | _WINDOW)
     value = _convolution(convolve, layer)
     if layer.batch_norm is BatchNormMode.TRAINING:
         # Kept in f32 whatever the layer's type: 16 bits would lose the spread of a channel with a large mean.
-        convolve.write(f"internal f32 raw{_Y_EXTENTS}", f"raw{_Y_ELEMENT}", value)
+        convolve.write(f"internal f32 raw{_Y_EXTENTS}", f"raw{convolve.element}", value)
         systems = [convolve, *_statistics(layer), _normalise_by_batch(layer)]
     else:
         if layer.batch_norm is BatchNormMode.EVAL:
@@ -115,12 +125,14 @@ def _parameters(layer: Layer) -> str:
 
     lines = [
         f"type {layer.element};",
-        assign("B C D H W", layer.x_shape),
+        assign("B C D H W", (layer.x_shape[0], layer.filters_shape[3], *layer.x_shape[2:])),
         assign("KD KH KW F", (*layer.filters_shape[:3], layer.filters_shape[4])),
         assign("SD SH SW DD DH DW", layer.stride + layer.dilation),
         assign("PD0 PD1 PH0 PH1 PW0 PW1", layer.padding),
         *(f"O{a} = ({a} + P{a}0 + P{a}1 - D{a}*(K{a}-1) - 1) div S{a} + 1;" for a in "DHW"),
     ]
+    if layer.groups > 1:
+        lines.append(f"G = {layer.groups}; FG = F div G;")
     if layer.batch_norm is not BatchNormMode.NONE:
         lines.append(f"EPS = {layer.eps};")
     if layer.batch_norm is BatchNormMode.TRAINING:
@@ -131,14 +143,16 @@ def _parameters(layer: Layer) -> str:
 
 
 def _convolution(system: _System, layer: Layer) -> str:
-    """The input travels across the output channels, and the weights along a row of outputs."""
+    """The input travels across the output channels of its group, and the weights along a row of outputs."""
     window = "[SD*d+DD*p-PD0][SH*h+DH*q-PH0][SW*w+DW*r-PW0]"
-    x = system.flow("x", "f", f"x_in[b][c]{window}", "x_in[B][C][D][H][W] fill 0")
-    weight = system.flow("weight", "w", "filters[p][q][r][c][f]", "filters[KD][KH][KW][C][F]")
+    channel, channels = ("C*g+c", "G*C") if layer.groups > 1 else ("c", "C")
+    x = system.flow("x", "f", f"x_in[b][{channel}]{window}", f"x_in[B][{channels}][D][H][W] fill 0")
+    weight = system.flow("weight", "w", f"filters[p][q][r][c][{system.channel}]", "filters[KD][KH][KW][C][F]")
     (total,) = system.sums({"sum": f"{x} * {weight}"}, _WINDOW)
     if not layer.has_bias:
         return total
-    return system.define("biased", f"{total} + {system.read('offset', 'bias[f]', 'bias[F]')}")
+    offset = system.read("offset", f"bias[{system.channel}]", "bias[F]")
+    return system.define("biased", f"{total} + {offset}")
 
 
 def _norm_inputs(system: _System) -> list[str]:
@@ -148,7 +162,10 @@ def _norm_inputs(system: _System) -> list[str]:
         "old_mean": "running_means",
         "old_variance": "running_variances",
     }
-    return [system.read(variable, f"{name}[f][0]", f"f32 {name}[F][1]") for variable, name in tensors.items()]
+    return [
+        system.read(variable, f"{name}[{system.channel}][0]", f"f32 {name}[F][1]")
+        for variable, name in tensors.items()
+    ]
 
 
 def _normalised(system: _System, value: str, gain: str, shift: str, mean: str, variance: str) -> str:
@@ -158,7 +175,7 @@ def _normalised(system: _System, value: str, gain: str, shift: str, mean: str, v
 
 def _finish(system: _System, value: str, layer: Layer) -> None:
     def with_residual(value: str) -> str:
-        residual = system.read("residual", f"residuals_in{_Y_ELEMENT}", f"residuals_in{_Y_EXTENTS}")
+        residual = system.read("residual", f"residuals_in{system.element}", f"residuals_in{_Y_EXTENTS}")
         return system.define("joined", f"{value} + {residual}")
 
     if layer.residual is ResidualAddLoc.PRE_ACT:
@@ -167,12 +184,12 @@ def _finish(system: _System, value: str, layer: Layer) -> None:
         value = system.define("active", _ACTIVATIONS[layer.activation].format(z=value))
     if layer.residual is ResidualAddLoc.POST_ACT:
         value = with_residual(value)
-    system.write(f"y{_Y_EXTENTS}", f"y{_Y_ELEMENT}", value)
+    system.write(f"y{_Y_EXTENTS}", f"y{system.element}", value)
 
 
 def _statistics(layer: Layer) -> list[_System]:
     """Two passes. The second sums the deviations from the first one's mean, which corrects its rounding."""
-    extents, element, axes = {"f": "F"} | _POSITIONS, f"raw{_Y_ELEMENT}", "bdhw"
+    extents, element, axes = {"f": "F"} | _POSITIONS, "raw[b][f][d][h][w]", "bdhw"
     first, second = _System("estimate_mean", extents), _System("measure_spread", extents)
     (total,) = first.sums({"sum": first.read("value", element)}, axes)
     first.write("internal f32 rough_mean[F]", "rough_mean[f]", f"{total} / COUNT")
@@ -195,12 +212,12 @@ def _statistics(layer: Layer) -> list[_System]:
 
 def _normalise_by_batch(layer: Layer) -> _System:
     system = _System("normalise", _POSITIONS)
-    value = system.read("value", f"raw{_Y_ELEMENT}")
+    value = system.read("value", f"raw{system.element}")
     mean, variance = system.read("mean", "batch_mean[f]"), system.read("variance", "batch_variance[f]")
     gain, shift, old_mean, old_variance = _norm_inputs(system)
     _finish(system, _normalised(system, value, gain, shift, mean, variance), layer)
     if layer.output_pre_norm:
-        system.write(f"pre_norm{_Y_EXTENTS}", f"pre_norm{_Y_ELEMENT}", value)
+        system.write(f"pre_norm{_Y_EXTENTS}", f"pre_norm{system.element}", value)
     system.corner = dict.fromkeys("bdhw", "0")
     system.write("f32 means[F]", "means[f]", mean)
     system.write("f32 variances[F]", "variances[f]", variance)

@@ -32,7 +32,7 @@ def conv3d(
     filters: ArrayLike,
     bias: ArrayLike | None = None,
     stride: Sequence[int] = (1, 1, 1),
-    padding: Sequence[int] = (0, 0, 0, 0, 0, 0),
+    padding: Sequence[int] | str = (0, 0, 0, 0, 0, 0),
     dilation: Sequence[int] = (1, 1, 1),
     activation_fn: ActFnType | None = None,
     lnc_shard: bool = False,
@@ -49,6 +49,7 @@ def conv3d(
     sbm: Any = None,
     use_auto_allocation: bool = False,
     *,
+    groups: int = 1,
     backend: str = "native",
     threads: int | None = None,
     fast_math: bool = False,
@@ -60,8 +61,10 @@ def conv3d(
 
     Returns y [B, C_out, D_out, H_out, W_out]. Under `BatchNormMode.TRAINING` it returns (y, means, variances,
     updated running means, updated running variances), with the values before the norm in second place if
-    `output_pre_norm` is set. `lnc_shard`, `sbm` and `use_auto_allocation` change no value. The keyword-only
-    arguments are those of `Program.compile`.
+    `output_pre_norm` is set. `lnc_shard`, `sbm` and `use_auto_allocation` change no value.
+
+    `padding` may also be "same" or "valid". With `groups`, each filter has only the input channels of its
+    group. The other keyword-only arguments are those of `Program.compile`.
     """
     x, weights = _array("x_in", x_in, _ELEMENT_OF), _array("filters", filters, _ELEMENT_OF)
     dtype = x.dtype.name
@@ -70,7 +73,7 @@ def conv3d(
         integers("filters", weights.shape, 5, 1, f"the shape {FILTER_AXES}"),
         _ELEMENT_OF[dtype],
         bias is not None,
-        (stride, padding, dilation),
+        (stride, padding, dilation, groups),
         activation_fn,
         (batch_norm_mode, output_pre_norm, batch_norm_eps, momentum),
         residual_add_loc,
@@ -108,8 +111,9 @@ def conv3d_program(
     *,
     bias: bool = False,
     stride: Sequence[int] = (1, 1, 1),
-    padding: Sequence[int] = (0, 0, 0, 0, 0, 0),
+    padding: Sequence[int] | str = (0, 0, 0, 0, 0, 0),
     dilation: Sequence[int] = (1, 1, 1),
+    groups: int = 1,
     activation_fn: ActFnType | None = None,
     batch_norm_mode: BatchNormMode = BatchNormMode.NONE,
     output_pre_norm: bool = False,
@@ -129,7 +133,7 @@ def conv3d_program(
         integers("filters_shape", filters_shape, 5, 1, FILTER_AXES),
         dtype,
         flag("bias", bias),
-        (stride, padding, dilation),
+        (stride, padding, dilation, groups),
         activation_fn,
         (batch_norm_mode, output_pre_norm, batch_norm_eps, momentum),
         residual_add_loc,
@@ -142,21 +146,31 @@ def _layer(
     filters_shape: tuple[int, ...],
     element: str,
     has_bias: bool,
-    window: tuple[object, object, object],
+    window: tuple[object, object, object, object],
     activation: object,
     norm: tuple[object, object, object, object],
     residual: object,
 ) -> Layer:
-    stride, padding, dilation = window
+    stride, padding, dilation, groups = window
+    strides = integers("stride", stride, 3, 1, "for D, H and W")
+    dilations = integers("dilation", dilation, 3, 1, "for D, H and W")
+    if isinstance(padding, str) and padding in ("same", "valid"):
+        axes = map(_same_padding, x_shape[2:], filters_shape, strides, dilations)
+        padding = [amount for pair in axes for amount in pair] if padding == "same" else [0] * 6
+    elif isinstance(padding, str):
+        raise wrong("padding", "'same', 'valid' or 6 integers", padding)
+    if isinstance(groups, bool) or not isinstance(groups, int | np.integer) or groups < 1:
+        raise wrong("groups", "an integer of at least 1", groups)
     batch_norm, output_pre_norm, eps, momentum = norm
     return Layer(
         x_shape,
         filters_shape,
         element,
         has_bias,
-        integers("stride", stride, 3, 1, "for D, H and W"),
+        strides,
         integers("padding", padding, 6, 0, "before and after each of D, H and W"),
-        integers("dilation", dilation, 3, 1, "for D, H and W"),
+        dilations,
+        int(groups),
         None if activation is None else member("activation_fn", activation, ActFnType),
         member("batch_norm_mode", batch_norm, BatchNormMode),
         flag("output_pre_norm", output_pre_norm),
@@ -164,6 +178,12 @@ def _layer(
         real("momentum", momentum),
         member("residual_add_loc", residual, ResidualAddLoc),
     )
+
+
+def _same_padding(size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
+    """For size / stride outputs, rounded up. An odd position goes after, as in torch and TensorFlow."""
+    total = max(0, dilation * (taps - 1) - (size - 1) % stride)
+    return total // 2, total - total // 2
 
 
 def _program(layer: Layer) -> Program:

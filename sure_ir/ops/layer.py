@@ -51,6 +51,7 @@ class Layer:
     stride: tuple[int, ...]
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
+    groups: int
     activation: ActFnType | None
     batch_norm: BatchNormMode
     output_pre_norm: bool
@@ -59,10 +60,13 @@ class Layer:
     residual: ResidualAddLoc
 
     def __post_init__(self) -> None:
-        if self.filters_shape[3] != self.x_shape[1]:
-            raise wrong(
-                "filters", f"{FILTER_AXES} with C_in = {self.x_shape[1]}, as in x_in", self.filters_shape
-            )
+        channels = self.x_shape[1], self.filters_shape[4]
+        if any(count % self.groups for count in channels):
+            raise wrong("groups", "a divisor of both C_in = {} and C_out = {}".format(*channels), self.groups)
+        if self.filters_shape[3] * self.groups != channels[0]:
+            source = "as in x_in" if self.groups == 1 else "the channels of one group"
+            expected = f"{FILTER_AXES} with C_in = {channels[0] // self.groups}, {source}"
+            raise wrong("filters", expected, self.filters_shape)
         if self.activation is ActFnType.SquaredReLU:
             others = ", ".join(member.name for member in ActFnType if member is not self.activation)
             raise wrong("activation_fn", f"None or one of {others}", self.activation)

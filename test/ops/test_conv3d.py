@@ -44,6 +44,35 @@ def test_each_norm_with_each_residual(norm, residual):
     assert_agrees(SMALL.arguments(**options), backend="reference")
 
 
+@pytest.mark.parametrize(
+    ("groups", "norm", "backend"),
+    [(2, "EVAL", "native"), (6, "NONE", "native"), (3, "TRAINING", "reference"), (2, "NONE", "nki-sim")],
+)
+def test_groups_are_filters_with_zeros_outside_their_group(groups, norm, backend):
+    options = {"batch_norm_mode": BatchNormMode[norm], "residual_add_loc": ResidualAddLoc.PRE_ACT}
+    arguments = Case(2, (6, 12), (2, 4, 5), (1, 3, 2), padding=(0, 0, 1, 1, 1, 0), bias=True).arguments(
+        **options
+    )
+    own = arguments["filters"][..., : 6 // groups, :]
+    whole = np.tile(own, (groups, 1)) * np.kron(np.eye(groups), np.ones((6 // groups, 12 // groups)))
+    results = conv3d(**arguments | {"filters": own}, groups=groups, backend=backend)
+    assert largest_error(results, numpy_conv3d(**arguments | {"filters": whole})) <= TOLERANCE["f32"]
+
+
+@pytest.mark.parametrize(
+    ("name", "stride", "amounts"),
+    [
+        ("same", (1, 1, 1), (0, 1, 2, 2, 1, 2)),
+        ("same", (3, 2, 2), (0, 0, 2, 2, 1, 1)),
+        ("valid", (1, 1, 1), (0,) * 6),
+    ],
+)
+def test_padding_by_name(name, stride, amounts):
+    arguments = Case(1, (2, 3), (3, 5, 6), (2, 3, 4), stride, amounts, (1, 2, 1)).arguments()
+    result = conv3d(**arguments | {"padding": name}, backend="reference")
+    assert largest_error(result, numpy_conv3d(**arguments)) <= TOLERANCE["f32"]
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_each_activation(activation):
     arguments = SMALL.arguments(activation_fn=activation)
