@@ -60,6 +60,11 @@ class Expr:
         object.__setattr__(self, "names", self._own_names().union(*(c.names for c in self.children)))
         object.__setattr__(self, "_hash", hash((type(self), self.type, self._key(), self.children)))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A hash holds only in the process that made it."""
+        self.__dict__.update(state)
+        self.__post_init__()
+
     def _key(self) -> Any:
         raise NotImplementedError
 

@@ -65,10 +65,10 @@ def _copy(parser: Parser, name: str) -> Operation:
 
 
 def _generate(parser: Parser, name: str) -> Operation:
-    first = parser.parse_optional_operand()
-    extents = [first] if first else []
-    while parser.parse_optional_punctuation(","):
-        extents.append(parser.parse_operand())
+    names = parser.parse_optional_undelimited_comma_separated_list(
+        parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
+    )
+    extents = [parser.resolve_operand(each, builtin.IndexType()) for each in names or ()]
     body = parser.parse_region()
     parser.parse_punctuation(":")
     return parser.ctx.get_op(name).create(

@@ -113,16 +113,21 @@ def program_in(module: ModuleOp, name: str | None) -> FuncOp:
     """The function called `name`, or else the only one that holds a system."""
     from xdsl.dialects.func import FuncOp
 
-    from sure_ir.dialects.builtin import name_of
     from sure_ir.passes.staging import unlowered
 
     candidates = [op for op in module.walk() if isinstance(op, FuncOp) and unlowered(op)]
-    chosen = choose_function(module, candidates, name) if candidates else module
-    if any(name_of(op).startswith(("linalg.", "tm_tensor.")) for op in chosen.walk()):
+    chosen = choose_function(module, candidates, name)
+    _refuse_linalg(chosen)
+    return chosen
+
+
+def _refuse_linalg(root: FuncOp | ModuleOp) -> None:
+    from sure_ir.dialects.builtin import name_of
+
+    if any(name_of(op).startswith(("linalg.", "tm_tensor.")) for op in root.walk()):
         from sure_ir.passes.raise_linalg import require_raised
 
-        require_raised(chosen)
-    return choose_function(module, candidates, name)
+        require_raised(root)
 
 
 def choose_function(module: ModuleOp, candidates: Sequence[FuncOp], name: str | None) -> FuncOp:
@@ -130,6 +135,7 @@ def choose_function(module: ModuleOp, candidates: Sequence[FuncOp], name: str | 
 
     functions = {op.sym_name.data: op for op in candidates}
     if not functions:
+        _refuse_linalg(module)
         hint = "give the IR as it was before it was lowered"
         raise SureError(
             "there is no program here: no function is made of sure.system ops", location_of(module), hint

@@ -121,6 +121,19 @@ def test_symbolic_sizes(case, symbols):
     assert_agrees_in_both_forms(program(case, symbolic=tuple(symbols)), all_sizes)
 
 
+@pytest.mark.parametrize(("case", "symbols"), [("gemm", ""), ("softmax", ""), ("matmul", "MNK")])
+def test_a_function_on_tensors_takes_its_inputs_and_returns_its_outputs(case, symbols):
+    whole = sure_ir.Program(function := program(case, symbolic=tuple(symbols)))
+    text, sizes = whole.emit("linalg", tensors=True, name="f"), dict(zip(symbols, (2, 3, 5), strict=False))
+    assert "memref" not in text
+    inputs = random_inputs(function, sizes=sizes)
+    wanted = evaluate(function, inputs, sizes)
+    results = {name: np.full_like(array, 7) for name, array in wanted.items()}
+    given = (inputs[name] for name in (*function.inputs, *whole.signature.updated))
+    Upstream(text).call("f", *given, *results.values())
+    assert_close(results, wanted)
+
+
 def test_several_systems_in_16_bits():
     mode = sure_ir.ops.BatchNormMode.TRAINING
     layer = sure_ir.ops.conv3d_program(
