@@ -27,7 +27,12 @@ _started = itertools.count()
 
 def isolated(task: Callable[[], T]) -> T:
     """Only the result, the diagnostics and the error of `task` are sure to reach this process."""
-    if next(_started) < TASKS_IN_PROCESS or not hasattr(os, "fork"):
+    return task() if next(_started) < TASKS_IN_PROCESS else in_child(task)
+
+
+def in_child(task: Callable[[], T], crash: SureError | None = None) -> T:
+    """As `isolated`, but always in a child where there can be one. `crash` is raised if that dies."""
+    if not hasattr(os, "fork"):
         return task()
     reading, writing = os.pipe()
     with open(reading, "rb") as answers, open(writing, "wb") as childs_end:
@@ -43,7 +48,8 @@ def isolated(task: Callable[[], T]) -> T:
             outcome: T | SureError
             outcome, diagnostics = pickle.load(answers)
         except EOFError:
-            raise SureError("the compiler's process died", hint="it may have run out of memory") from None
+            died = SureError("the compiler's process died", hint="it may have run out of memory")
+            raise crash or died from None
         except BaseException:
             with suppress(ProcessLookupError):
                 os.kill(child, signal.SIGKILL)

@@ -16,7 +16,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from sure_ir.api import Program
 from sure_ir.diagnostics import SureError, UsageError
 from sure_ir.torch.decompositions import decompositions
-from sure_ir.torch.graphs import evident_obstacle, is_view, names_for, obstacle, operator_of, subgraph
+from sure_ir.torch.graphs import (
+    evident_obstacle,
+    has_effect,
+    is_view,
+    names_for,
+    obstacle,
+    operator_of,
+    subgraph,
+)
 from sure_ir.torch.lowering import lower
 from sure_ir.torch.tensors import to_array, to_tensor
 
@@ -66,20 +74,30 @@ def _specialized(graph: fx.GraphModule, arguments: Sequence[Any], options: Mappi
     try:
         with mode, torch.no_grad(), torch.autocast("cpu", enabled=False):
             traced = make_fx(graph, decompositions())(*fakes)
+            # Some decompositions work in place.
+            if any(map(has_effect, traced.graph.nodes)):
+                traced = make_fx(torch.func.functionalize(traced), decompositions())(*fakes)
     except RuntimeError as error:
         _log.warning(
             "sure-ir: this graph runs in torch, as its shapes depend on data (%s)", type(error).__name__
         )
         return graph
     traced.graph.eliminate_dead_code()
-    try:
-        reasons = _put_kernels(traced, evident_obstacle, options)
-    except SureError:
-        reasons = _put_kernels(traced, obstacle, options)
-    if reasons:
-        listed = "; ".join(f"{name} ({reason})" for name, reason in reasons.items())
-        _log.warning("sure-ir: these operators run in torch: %s", listed)
-    return traced.forward
+    # Trying each operator alone is slow, so that waits until the whole has failed.
+    for obstacle_of in (evident_obstacle, obstacle):
+        try:
+            reasons = _put_kernels(traced, obstacle_of, options)
+        except UsageError:
+            raise
+        except SureError as error:
+            failure = error.diagnostic.message
+            continue
+        if reasons:
+            listed = "; ".join(f"{name} ({reason})" for name, reason in reasons.items())
+            _log.warning("sure-ir: these operators run in torch: %s", listed)
+        return traced.forward
+    _log.warning("sure-ir: this graph runs in torch, as it does not compile (%s)", failure)
+    return graph
 
 
 def _put_kernels(

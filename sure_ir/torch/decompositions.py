@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
+from sure_ir.torch import extrema, windows
+
 aten = torch.ops.aten
+_INTERPOLATIONS = (
+    "nearest1d",
+    "nearest2d",
+    "nearest3d",
+    "linear1d",
+    "bilinear2d",
+    "trilinear3d",
+    "bicubic2d",
+)
 
 
 @cache
@@ -22,6 +33,28 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **get_decomposition_table(),
         # torch-mlir has only three digits of pi in the tanh form.
         **get_decompositions([aten.gelu]),
+        # It lacks these, or takes only some of their forms.
+        **get_decompositions([getattr(aten, f"upsample_{kind}") for kind in _INTERPOLATIONS]),
+        aten.hypot.default: _hypot,
+        aten.pow.Tensor_Scalar: _whole_power,
+        aten.roll.default: _roll,
+        aten.bitwise_xor.Scalar: partial(_with_tensor, torch.bitwise_xor),
+        aten.fmod.Scalar: partial(_with_tensor, torch.fmod),
+        aten.avg_pool2d.default: partial(windows.average_pool, 2),
+        aten.avg_pool3d.default: partial(windows.average_pool, 3),
+        aten.convolution.default: windows.convolution,
+        aten.maximum.default: partial(extrema.pairwise, True),
+        aten.minimum.default: partial(extrema.pairwise, False),
+        aten.max.dim: partial(extrema.with_position, True),
+        aten.min.dim: partial(extrema.with_position, False),
+        aten.argmax.default: partial(extrema.position, True),
+        aten.argmin.default: partial(extrema.position, False),
+        aten.clamp.default: extrema.clamp,
+        aten.clamp.Tensor: extrema.clamp,
+        aten.hardtanh.default: lambda x, min_val=-1, max_val=1: extrema.clamp(x, min_val, max_val).to(
+            x.dtype
+        ),
+        aten.index_put.default: _masked_assignment,
         aten.var_mean.correction: _variance_and_mean,
         aten.var.correction: lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
         aten.as_strided.default: _as_strided,
@@ -48,6 +81,44 @@ def _variance_and_mean(
         0, count - (1 if correction is None else correction)
     )
     return variance.to(x.dtype), mean.reshape(variance.shape).to(x.dtype)
+
+
+def _hypot(x: Tensor, y: Tensor) -> Any:
+    """Squares of narrower floats cannot overflow in f64."""
+    dtype = torch.result_type(x, y)
+    if dtype is torch.float64:
+        return NotImplemented
+    length = (x.double() * x.double() + y.double() * y.double()).sqrt().to(dtype)
+    return length.masked_fill(x.isinf() | y.isinf(), math.inf)
+
+
+def _whole_power(x: Tensor, exponent: float) -> Any:
+    if x.is_floating_point() or x.is_complex() or not isinstance(exponent, int) or exponent < 1:
+        return NotImplemented
+    if exponent == 1:
+        return x * 1
+    root = _whole_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
+    return NotImplemented if dims else x.flatten().roll(shifts, [0]).reshape(x.shape)
+
+
+def _with_tensor(operator: Callable[..., Tensor], x: Tensor, number: float) -> Tensor:
+    dtype = torch.result_type(x, number)
+    return operator(x.to(dtype), x.new_full((), number, dtype=dtype))
+
+
+def _masked_assignment(
+    x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Any:
+    """`x[mask] = number` needs no scatter."""
+    *skipped, mask = indices
+    if mask is None or mask.dtype is not torch.bool or values.dim() or any(i is not None for i in skipped):
+        return NotImplemented
+    mask = mask.reshape([*mask.shape, *[1] * (x.dim() - len(skipped) - mask.dim())])
+    return torch.where(mask, x + values if accumulate else values, x)
 
 
 def _as_strided(

@@ -32,12 +32,16 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(target, torch._ops.OpOverload) and target.is_view
 
 
+def has_effect(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 def evident_obstacle(node: fx.Node) -> str | None:
     """What can be told without trying to compile the operator."""
     target = node.target
     if not isinstance(target, torch._ops.OpOverload) or target.namespace not in ("aten", "prims"):
         return "it is not an ATen operator"
-    if torch.Tag.nondeterministic_seeded in target.tags or target._schema.is_mutable:
+    if torch.Tag.nondeterministic_seeded in target.tags or has_effect(node):
         return "it draws random numbers, or has an effect"
     if target.overloadpacket in _SEE_MEMORY or target is aten.view.dtype:
         return "it depends on how its operand lies in memory"

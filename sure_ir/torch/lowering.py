@@ -5,6 +5,7 @@ Weights are arguments of the graph, so the text that passes between the two stay
 
 from __future__ import annotations
 
+import faulthandler
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,8 +20,10 @@ from sure_ir.dialects.model import Function, System, Tensor
 from sure_ir.dialects.sure import read_function
 from sure_ir.dialects.sure.renaming import with_tensor_names
 from sure_ir.dialects.text import new_context, parse_mlir
+from sure_ir.driver.isolation import in_child
 from sure_ir.passes.raise_linalg import RaiseLinalg
 from sure_ir.torch.tensors import ELEMENTS
+from sure_ir.torch.widening import widened
 
 _PIPELINES = (
     "torchdynamo-export-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
@@ -29,7 +32,7 @@ _PIPELINES = (
 
 def lower(graph: fx.Graph, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> Function:
     """The graph takes and gives only tensors, of fixed shapes. `inputs` and `outputs` name them."""
-    module = parse_mlir(Source(f"<{name} in linalg>", linalg_text(graph)), new_context())
+    module = parse_mlir(Source(f"<{name} in linalg>", linalg_text(widened(graph))), new_context())
     for refused, reason in RaiseLinalg(fuse=True, ordered=False).raise_all(module):
         raise SureError(f"its '{name_of(refused)}' cannot become a system: {reason.message}")
     (main,) = (op for op in module.ops if isinstance(op, FuncOp))
@@ -68,20 +71,26 @@ def linalg_text(graph: fx.Graph) -> str:
     from torch_mlir.dialects import torch as torch_dialect
     from torch_mlir.extras.fx_importer import FxImporter
 
-    context = ir.Context()
-    context.enable_multithreading(False)
-    torch_dialect.register_dialect(context)
-    importer = FxImporter(context=context)
-    try:
-        importer.import_stateless_graph(graph)
-        passmanager.PassManager.parse(f"builtin.module({_PIPELINES})", context).run(importer.module.operation)
-    except Exception as error:
-        # The importer reports what it lacks with any kind of exception.
-        lines = [line for line in str(error).splitlines() if not line.startswith("Failure while")]
-        raise SureError(
-            f"torch-mlir cannot lower it: {next(iter(lines), type(error).__name__)[:300]}"
-        ) from None
-    return str(importer.module)
+    def convert() -> str:
+        faulthandler.disable()
+        context = ir.Context()
+        context.enable_multithreading(False)
+        torch_dialect.register_dialect(context)
+        importer = FxImporter(context=context)
+        try:
+            importer.import_stateless_graph(graph)
+            passes = passmanager.PassManager.parse(f"builtin.module({_PIPELINES})", context)
+            passes.run(importer.module.operation)
+        except Exception as error:
+            # The importer reports what it lacks with any kind of exception.
+            lines = (line for line in str(error).splitlines() if not line.startswith("Failure while"))
+            reason = next(lines, type(error).__name__).removeprefix("error: unknown: ")[:200]
+            detail = "" if reason.startswith("failed to legalize") else f": {reason}"
+            raise SureError(f"torch-mlir cannot lower it{detail}") from None
+        return str(importer.module)
+
+    # torch-mlir aborts on some operators, and must not take the user's process with it.
+    return in_child(convert, SureError("torch-mlir crashes on it"))
 
 
 def _with_unsigned(system: System, unsigned: set[str]) -> System:
