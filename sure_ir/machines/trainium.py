@@ -13,9 +13,11 @@ class Tuning:
 
     exposed: float = 0.05  # the part of every engine's time that is taken not to overlap with the others
     exposed_unbuffered: float = 0.2  # the same where SBUF has no room to load the next block meanwhile
+    hbm_weight: float = 0.25  # DMA counts this much more, as the cores of a chip share the bandwidth of HBM
     spare_bytes: int = 1024  # of a partition, left to AWS's compiler
     tile_points: int = 4096  # longer tiles gain nothing: DMA is at full speed, and set-up no longer counts
     shared_points: int = 256  # a lone tile this long is halved for two cores
+    staggered_points: int = 512  # tiles of few lanes that are this long take turns among the partitions
     free_axis_points: int = 4  # a fold takes a free axis if there is room for so many of its steps
     dense_stride: int = 4  # up to this stride it is quicker to load the gaps too
     transposed_side: int = 8  # the shortest side for which DMA transposes

@@ -13,6 +13,7 @@ from sure_ir.targets.trainium.evaluation import Evaluation, label_of
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     call,
+    operands_of,
     real,
 )
 from sure_ir.targets.trainium.regions import Place, Tile, allocate, view
@@ -122,6 +123,15 @@ def _activate(
         data, scale = step.data, evaluation.scalar(step.scalar)
     operands = evaluation.operand(data, tile), total, scale or builder.real(1), bias
     builder.op(isa.ActivationSumOp if total else isa.ActivationOp, view(builder, dst, tile), *operands, op=op)
+
+
+def hoist_biases(evaluation: Evaluation, root: ex.Expr) -> None:
+    """An activation can only add its bias, so a column that is subtracted is negated before the loops."""
+    for node in ex.walk(root):
+        if isinstance(node, ex.Apply) and node.op in isa.ACTIVATIONS:
+            for column in operands_of("sub", node.operands[0])[1:]:
+                if column in evaluation.known and column.names.isdisjoint(evaluation.tile.free):
+                    evaluation.value(_negated(column))
 
 
 def _negated(node: ex.Expr) -> ex.Expr:

@@ -6,10 +6,11 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import permutations
 
 from sure_ir.analysis.intervals import Ranges, interval
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, fresh_name
+from sure_ir.dialects.affine import Affine, Division, Domain, fresh_name
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.guards import narrow_windows, period_of, solved_for, undecided, where
 from sure_ir.targets.trainium.nodes import (
@@ -120,6 +121,8 @@ def refolded(root: ex.Expr, ranges: Ranges) -> ex.Expr:
 
 def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges: Ranges) -> ex.Expr:
     identity = real(IDENTITIES[op])
+    if term == identity or (op == "add" and identity in flattened("mul", term)):
+        return identity
     outside, term = _without_constant_factors(op, axes, term)
     inner = term.then if isinstance(term, ex.If) and term.otherwise == identity else term
     if isinstance(inner, Fold) and inner.op == op and inner.extents.keys().isdisjoint(axes):
@@ -130,7 +133,9 @@ def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges:
         return identity
     guards = Fold(op, (), term, type="f32").guards
     if not contains(term, Scan) and (
-        restated := _in_phases(op, axes, term, ranges) or _along_window(op, axes, guards, term, ranges)
+        restated := _in_phases(op, axes, term, ranges)
+        or _along_window(op, axes, guards, term, ranges)
+        or _without_blocks(op, axes, term, ranges)
     ):
         return combined("mul", [*outside, restated])
     axes = dict(axes)
@@ -200,6 +205,37 @@ def _along_window(
                 )
                 return _fold(op, inner, inside, ex.substitute(term, {name: position}), ranges)
     return None
+
+
+def _without_blocks(op: str, axes: dict[str, range], term: ex.Expr, ranges: Ranges) -> ex.Expr | None:
+    """With one axis for a block's number and the place in it, if they only occur as `size * b + j`."""
+    fold, every = Fold(op, (), term, type="f32"), {**ranges, **axes}
+    for block, place in permutations((name for name in axes if axes[name].start == 0), 2):
+        size = len(axes[place])
+        moved = {place: Affine.of(place) - Affine.of(block) * size}
+        if min(size, len(axes[block])) < 2 or _uses(fold.bare_term, block, moved):
+            continue
+        guards = list(map(_undivided, fold.guards))
+        kept = [guard for guard in guards if block not in guard.substitute(moved).names]
+        if all(any(interval(guard - own, every).start >= 0 for own in (Affine(), *kept)) for guard in guards):
+            merged = {name: values for name, values in axes.items() if name != block}
+            merged[place] = range(size * len(axes[block]))
+            taken = where(guard.substitute(moved) for guard in kept)
+            return _fold(op, merged, taken, ex.substitute(fold.bare_term, {block: Affine()}), ranges)
+    return None
+
+
+def _uses(term: ex.Expr, name: str, values: Mapping[str, Affine]) -> bool:
+    """Whether `name` is left in `term` once `values` are put in."""
+    return any(name in form.substitute(values).names for form in forms_in(term))
+
+
+def _undivided(guard: Affine) -> Affine:
+    """The same inequality without a division, if it only adds one."""
+    for atom, factor in guard.terms:
+        if isinstance(atom, Division) and not atom.remainder and factor == 1:
+            return (guard - Affine(((atom, 1),))) * atom.divisor + atom.numerator
+    return guard
 
 
 def _narrowed(name: str, guards: list[Affine], ranges: Ranges) -> range:

@@ -38,6 +38,14 @@ def undecided(domain: Domain, ranges: Ranges) -> Domain:
     return Domain() if () in pieces else Domain(pieces)
 
 
+def fails_only_first(condition: Domain, name: str, values: range) -> bool:
+    """Whether `condition` is about `name` alone, and holds for all its `values` but the first."""
+    if condition.names != {name} or len(values) < 2 or condition.contains({name: values[0]}):
+        return False
+    least, greatest = sorted((values[1], values[-1]))
+    return undecided(condition, {name: range(least, greatest + 1)}).is_universe
+
+
 def solved_for(form: Affine, name: str) -> tuple[bool, Affine]:
     """Whether the inequality bounds `name` from below, and its start if so, or else its stop."""
     factor = form.coefficient(name)

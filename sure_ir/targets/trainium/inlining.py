@@ -12,7 +12,7 @@ from sure_ir.dialects.affine import Affine, fresh_name
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.folds import refolded
 from sure_ir.targets.trainium.guards import undecided, where
-from sure_ir.targets.trainium.nodes import Fold, Scan, bound_by, renamed
+from sure_ir.targets.trainium.nodes import IDENTITIES, Fold, Scan, bound_by, real, renamed
 from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.simplify import simplified
 
@@ -67,7 +67,7 @@ def _inlined(consumer: Part, producers: Sequence[Part], elements: Mapping[str, s
 def _computed(read: ex.Read, pieces: Sequence[Part], ranges: Ranges, element: str) -> ex.Expr:
     """Elements that no piece writes are never used, so the last piece needs no condition."""
     cases = []
-    for piece in pieces:
+    for piece in _with_seeded_scan(read, pieces, ranges):
         point, sides = _point_of(piece, read)
         sides += [guard.substitute(point) for guard in piece.guards]
         if (condition := undecided(where(sides), ranges)).pieces:
@@ -90,6 +90,32 @@ def _computed(read: ex.Read, pieces: Sequence[Part], ranges: Ranges, element: st
     if value.type != read.type:
         return ex.Apply("convert", (value,), type=read.type)
     return value
+
+
+def _with_seeded_scan(read: ex.Read, pieces: Sequence[Part], ranges: Ranges) -> Sequence[Part]:
+    """If `read` runs from the seed of a scan to its end, one that begins a step early and gives both."""
+    for piece in pieces:
+        scan = piece.body
+        if not isinstance(scan, Scan) or not isinstance(seed := scan.initial, ex.Read):
+            continue
+        values, point = piece.axes[scan.axis], _point_of(piece, read)[0]
+        reached = interval(scan.position.substitute(point), ranges)
+        if seed.source != piece.target or reached.start != -1 or len(reached) == 1:
+            continue
+        first, second = (
+            ex.choose(where([scan.position]), operand, real(IDENTITIES[op]))
+            for op, operand in zip(scan.ops, (scan.first, scan.second), strict=True)
+        )
+        steps = ex.IndexValue(scan.position + 1, type="f32")
+        values = range(values.start - (not scan.is_backward), values.stop + scan.is_backward)
+        early = replace(
+            piece,
+            axes={**piece.axes, scan.axis: values},
+            body=scan.with_children((first, second, seed, steps)),
+        )
+        if not piece.guards and undecided(where(_point_of(early, read)[1]), ranges).is_universe:
+            return [early]
+    return pieces
 
 
 def _point_of(piece: Part, read: ex.Read) -> tuple[dict[str, Affine], list[Affine]]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from xdsl.ir import SSAValue
@@ -18,8 +18,9 @@ from sure_ir.targets.trainium.contractions import NO_CHANNEL, Contraction
 from sure_ir.targets.trainium.evaluator import Evaluator
 from sure_ir.targets.trainium.guards import ceil_div, where
 from sure_ir.targets.trainium.matmul_plan import Operand, Plan
-from sure_ir.targets.trainium.nodes import Fold, contains, divided, guarded, shared_nodes
+from sure_ir.targets.trainium.nodes import Fold, contains, divided, guarded, is_arithmetic, real, shared_nodes
 from sure_ir.targets.trainium.parts import Part
+from sure_ir.targets.trainium.phases import Phase
 from sure_ir.targets.trainium.regions import (
     COLUMN,
     LANE,
@@ -32,6 +33,7 @@ from sure_ir.targets.trainium.regions import (
     cuts,
     live_span,
     offsets,
+    staggered,
     view,
 )
 from sure_ir.targets.trainium.site import Site
@@ -41,7 +43,53 @@ _TAP, _DEPTH, _MOMENT = "stacked.tap", "stacked.channel", "moment.number"
 
 
 def build_matmul(site: Site, part: Part, plan: Plan) -> None:
-    _Matmul(site, site.builder, site.memories, part, plan.contraction, plan).build()
+    builder, memory, own = site.builder, site.memories[part.target], _Matmul.of(site, part, plan)
+    with _blocks(site, [own]) as (block,):
+        tile = block.along(plan.contraction.lanes, *plan.contraction.moving_axes)
+        result = allocate(builder, tile, f"{part.target}_block", memory.element)
+        own.compute(block, result)
+        transfers.transfer(builder, memory.place(part.subscripts), result, tile, part.guards)
+        if part.moments:
+            own.store_moments(block, result, site.memories[part.moments[1]])
+
+
+def build_interleaved(site: Site, part: Part, phases: Sequence[tuple[Phase, Plan]]) -> None:
+    """Each phase fills its elements of one block of the result, which is then stored in whole rows."""
+    builder, memory, (first, plan) = site.builder, site.memories[part.target], phases[0]
+    members = [_Matmul.of(site, phase.part, own) for phase, own in phases]
+    free = [axis for axis in part.axes if axis in (*plan.contraction.moving_axes, *first.positions)]
+    with _blocks(site, members) as blocks:
+        spans = {}
+        for axis, position in first.positions.items():
+            period, start = position.coefficient(axis), blocks[0].first(position)
+            stop = builder.least(
+                [start + blocks[0].spans[axis].count * period, Affine.of(part.axes[axis].stop)]
+            )
+            spans[axis] = Span(start, stop, blocks[0].spans[axis].size * period)
+        tile = blocks[0].with_spans(spans).along(plan.contraction.lanes, *free)
+        result = allocate(builder, tile, f"{part.target}_block", memory.element)
+        for (phase, _), member, block in zip(phases, members, blocks, strict=True):
+            member.compute(block, result.substitute(phase.positions))
+        transfers.transfer(builder, memory.place(part.subscripts), result, tile, part.guards)
+
+
+@contextmanager
+def _blocks(site: Site, members: Sequence[_Matmul]) -> Iterator[list[Tile]]:
+    """Loop over the blocks of products that are tiled alike, with the operands of each in SBUF."""
+    builder, plan, lanes = site.builder, members[0].plan, members[0].contraction.lanes
+    ranges = {**members[0].part.axes, **dict.fromkeys((LANE, COLUMN, NO_CHANNEL), range(1))}
+    whole = site.around.with_spans({axis: Span.over(values) for axis, values in ranges.items()})
+    steps, shared = [(axis, step) for axis, _, step in plan.loops()], site.shared(best_shared(plan.loops()))
+    split = len(plan.contraction.batch) + 1
+    with cuts(builder, whole, dict(steps[:split]), shared) as group:
+        for member in members:
+            member.load_stationary(group)
+        with cuts(builder, group, dict(steps[split:]), shared) as block:
+            if all(member.may_stagger for member in members):
+                block = staggered(builder, block, lanes, dict(steps), shared)
+            blocks = [member.load_moving(block) for member in members]
+            with cut(builder, lanes, block.spans[lanes], plan.lane_size, f"{lanes}1") as span:
+                yield [each.with_spans({lanes: span}) for each in blocks]
 
 
 def moments_shape(plan: Plan) -> tuple[int, int]:
@@ -66,39 +114,44 @@ class _Resident:
 
 @dataclass(frozen=True)
 class _Matmul:
-    site: Site
     builder: Builder
     memories: Mapping[str, Memory]
     part: Part
     contraction: Contraction
     plan: Plan
+    residents: dict[Operand, _Resident] = field(default_factory=dict)
 
-    def build(self) -> None:
-        builder, contraction, plan = self.builder, self.contraction, self.plan
-        summed = {axis: range(extent) for axis, extent in contraction.fold.axes} | {
-            _TAP: range(plan.stack_total)
-        }
-        ranges = {**self.part.axes, **summed, **dict.fromkeys((LANE, COLUMN, NO_CHANNEL), range(1))}
-        whole = self.site.around.with_spans({axis: Span.over(values) for axis, values in ranges.items()})
-        steps, shared = (
-            [(axis, step) for axis, _, step in plan.loops()],
-            self.site.shared(best_shared(plan.loops())),
+    @staticmethod
+    def of(site: Site, part: Part, plan: Plan) -> _Matmul:
+        return _Matmul(site.builder, site.memories, part, plan.contraction, plan)
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [each.fold for each in (self.contraction, *self.contraction.twins)]
+
+    @property
+    def may_stagger(self) -> bool:
+        """Sums leave their bands by a copy, which may as well go to any partitions."""
+        epilogue = ex.rewrite(self.part.body, lambda node: real(1) if node in self.folds else node)
+        return self.plan.bands > 1 and is_arithmetic(epilogue)
+
+    def with_sums(self, tile: Tile) -> Tile:
+        extents = {**self.contraction.fold.extents, _TAP: self.plan.stack_total}
+        return tile.with_spans({axis: Span.over(range(extent)) for axis, extent in extents.items()})
+
+    def load_stationary(self, group: Tile) -> None:
+        group = self.with_sums(group)
+        self.residents.update(
+            {each: self._resident(each, group, "stationary") for each in self.plan.stationaries}
         )
-        split = len(contraction.batch) + 1
-        with cuts(builder, whole, dict(steps[:split]), shared) as group:
-            residents = {each: self._resident(each, group, "stationary") for each in plan.stationaries}
-            with cuts(builder, group, dict(steps[split:]), shared) as block:
-                block = block.with_spans({tap: self._live(block, tap, 1) for tap in plan.looped})
-                windows = self._with_windows(block)
-                residents |= {each: self._resident(each, windows, "moving") for each in plan.movings}
-                with cut(
-                    builder,
-                    contraction.lanes,
-                    block.spans[contraction.lanes],
-                    plan.lane_size,
-                    f"{contraction.lanes}1",
-                ) as lanes:
-                    self._block(block.with_spans({contraction.lanes: lanes}), residents)
+
+    def load_moving(self, block: Tile) -> Tile:
+        """Gives the block with the summed axes that count in it."""
+        block = self.with_sums(block)
+        block = block.with_spans({tap: self._live(block, tap, 1) for tap in self.plan.looped})
+        windows = self._with_windows(block)
+        self.residents.update({each: self._resident(each, windows, "moving") for each in self.plan.movings})
+        return block
 
     def _evaluator(self, tile: Tile, root: ex.Expr) -> Evaluator:
         return Evaluator(self.builder, self.memories, tile, tile.free_size, shared=shared_nodes(root))
@@ -247,15 +300,15 @@ class _Matmul:
             _DEPTH, *free
         )
 
-    def _block(self, block: Tile, residents: Mapping[Operand, _Resident]) -> None:
+    def compute(self, block: Tile, result: Place) -> None:
         builder, contraction, plan, part = self.builder, self.contraction, self.plan, self.part
-        memory, axes = self.memories[part.target], (contraction.lanes, *contraction.moving_axes)
-        folds = [each.fold for each in (contraction, *contraction.twins)]
+        folds, residents, axes = self.folds, self.residents, (contraction.lanes, *contraction.moving_axes)
         varying = {*contraction.moving_axes, *contraction.fold.extents}
-        fixed = Tile({name: span for name, span in block.spans.items() if name not in varying})
+        fixed = replace(
+            block, spans={name: span for name, span in block.spans.items() if name not in varying}
+        )
         columns = self._evaluator(fixed.along(contraction.lanes), part.body)
         columns.hoist(part.body, skipped=folds)
-        result = allocate(builder, block.along(*axes), f"{part.target}_block", memory.element)
         steps = {**plan.bank, plan.band_axis: plan.bank[plan.band_axis] * plan.bands}
         shape = [plan.band_width * (plan.bands - 1) + plan.lane_size, *plan.bank.values()]
         with self._pieces(block, steps, "1") as bank:
@@ -266,11 +319,8 @@ class _Matmul:
             with self._bands(bank, banks[0]) as (band, sums, _):
                 places = {fold: replace(sums, buffer=psum) for fold, psum in zip(folds, banks, strict=True)}
                 self._drain(columns.within(band.along(*axes)), places, result)
-        transfers.transfer(builder, memory.place(part.subscripts), result, block.along(*axes), part.guards)
-        if part.moments:
-            self._store_moments(block, result, self.memories[part.moments[1]])
 
-    def _store_moments(self, block: Tile, result: Place, memory: Memory) -> None:
+    def store_moments(self, block: Tile, result: Place, memory: Memory) -> None:
         builder, plan, lanes = self.builder, self.plan, self.contraction.lanes
         number, (_, width) = Affine(), moments_shape(plan)
         for axis, extent, step in plan.loops():

@@ -156,6 +156,11 @@ class Plan:
     def _window_taps(self) -> int:
         return prod(self.extent(window.tap) for window in self.windows)
 
+    @property
+    def chain(self) -> int:
+        """How many matmuls add into one tile of PSUM."""
+        return self.slots * self._window_taps
+
     @cached_property
     def _points(self) -> tuple[int, int]:
         """In one slot of the stationary operand, and in one of the moving operand."""
@@ -229,13 +234,7 @@ class Plan:
         points = prod(self.extent(axis) for axis, _, _ in self.loops()) / self.extent(contraction.lanes)
         points *= ceil_div(self.extent(contraction.lanes), self.lane_size)
         cycles = max(points, banks * min(self.lane_size, target.min_interval_cycles)) / self.bands
-        tensor = (
-            cycles
-            * self.slots
-            * self._window_taps
-            * (target.fp32_matmul_slowdown if size == 4 else 1)
-            / target.tensor_ghz
-        )
+        tensor = cycles * self.chain * (target.fp32_matmul_slowdown if size == 4 else 1) / target.tensor_ghz
 
         def moved(count: float, partitions: int, run: int) -> float:
             busiest = min(partitions, target.partitions // target.dma_engines)

@@ -15,12 +15,12 @@ from sure_ir.dialects.tile.base import ELEMENT_BYTES
 from sure_ir.dialects.tile.operands import FREE_AXES
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium import vector
-from sure_ir.targets.trainium.contractions import contractions_in
-from sure_ir.targets.trainium.matmul import build_matmul, moments_shape
+from sure_ir.targets.trainium.contractions import Contraction, contractions_in
+from sure_ir.targets.trainium.matmul import build_interleaved, build_matmul, moments_shape
 from sure_ir.targets.trainium.matmul_plan import Plan, best_plan, shapes_for
-from sure_ir.targets.trainium.nodes import Fold, guarded_factors, outermost_folds
+from sure_ir.targets.trainium.nodes import Fold, divided, guarded_factors, outermost_folds
 from sure_ir.targets.trainium.parts import Part
-from sure_ir.targets.trainium.phases import inner_periods
+from sure_ir.targets.trainium.phases import Phase, inner_periods, phases_of
 from sure_ir.targets.trainium.regions import LANE
 from sure_ir.targets.trainium.site import Site
 from sure_ir.targets.trainium.transposing import Transposing, build_transposing, ways_to_transpose
@@ -132,7 +132,7 @@ class Rows(PartMethod):
 
     @classmethod
     def candidates(cls, context: Site, work: Part) -> Iterable[tuple[Self, float]]:
-        lanes, usable = _row_lanes(work)[0], context.target.sbuf_usable_bytes
+        lanes, usable = row_lanes(work)[0], context.target.sbuf_usable_bytes
         folds = (
             node for node in ex.walk(*(root.body for root in (*work.beside, work))) if isinstance(node, Fold)
         )
@@ -152,7 +152,7 @@ class Rows(PartMethod):
 
     def emit(self, context: Site, work: Part) -> None:
         lanes, depth = (
-            _axis(self.partitions, _row_lanes(work), "along the partitions"),
+            _axis(self.partitions, row_lanes(work), "along the partitions"),
             context.target.partitions,
         )
         if self.points % depth or not 0 < self.points <= context.target.psum_operand_max:
@@ -162,7 +162,7 @@ class Rows(PartMethod):
         vector.build_rows(context, work, vector.Layout(lanes, {}, self.points), self.kept)
 
 
-def _row_lanes(part: Part) -> list[str]:
+def row_lanes(part: Part) -> list[str]:
     barred = frozenset().union(*(root.stepwise for root in (*part.beside, part)))
     usable = [axis for axis in reversed(part.rows.keys()) if part.rows[axis] > 1 and axis not in barred]
     return sorted(usable, key=lambda axis: -min(part.rows[axis], len(part.axes[axis]))) or [LANE]
@@ -187,7 +187,7 @@ class Tensor(PartMethod):
 
     @classmethod
     def candidates(cls, context: Site, work: Part) -> Iterable[tuple[Self, float]]:
-        if not (ways := list(islice(contractions_in(work), _ALTERNATIVES))):
+        if not (ways := _likely_ways(work)):
             raise UnsuitableError("it has no sum of products in which each operand has an index of its own")
         plans = (best_plan(shapes_for(way, work.body, context.memories, context.target)) for way in ways)
         return cls.tried((cls._of(plan, work) for plan in plans if plan), context, work)
@@ -211,10 +211,7 @@ class Tensor(PartMethod):
         )
 
     def plan(self, site: Site, part: Part) -> Plan:
-        ways = {(spelled(way.lanes), spelled(way.columns)): way for way in contractions_in(part)}
-        if (way := ways.get((self.partitions, self.columns))) is None:
-            pairs = "; ".join(map(" and ".join, ways)) or "none"
-            raise UnsuitableError(f"the pairs of partitions and columns that it can take are: {pairs}")
+        way = _way(part, self.partitions, self.columns)
         shapes = shapes_for(way, part.body, site.memories, site.target)
         named = ((self._of(shape, part), shape) for shape in shapes)
         taps = self.windows or None, self.stacked or None
@@ -259,6 +256,76 @@ class Tensor(PartMethod):
 
     def emit(self, context: Site, work: Part) -> None:
         build_matmul(context, work if self.moments else replace(work, moments=None), self.plan(context, work))
+
+
+def _likely_ways(part: Part) -> list[Contraction]:
+    """Those that fill the most of the array. Of equals, those whose result needs no transposing lead."""
+
+    def filled(way: Contraction) -> int:
+        return min(way.extents[way.lanes], 128) * min(
+            prod(way.extents[axis] for axis in way.moving_axes), 128
+        )
+
+    ways = list(contractions_in(part))
+    return [*ways[:1], *sorted(ways[1:], key=filled, reverse=True)][:_ALTERNATIVES]
+
+
+def _way(part: Part, partitions: str, columns: str) -> Contraction:
+    ways = {(spelled(way.lanes), spelled(way.columns)): way for way in contractions_in(part)}
+    if (partitions, columns) not in ways:
+        pairs = "; ".join(map(" and ".join, ways)) or "none"
+        raise UnsuitableError(f"the pairs of partitions and columns that it can take are: {pairs}")
+    return ways[partitions, columns]
+
+
+@dataclass(frozen=True)
+class Phases(PartMethod):
+    """As `tensor`, with a sum for each phase of a divided axis. The sizes count periods."""
+
+    name = "phases"
+
+    partitions: str
+    columns: str
+    bank: tuple[int, ...]
+    block: tuple[int, ...]
+    group: int
+
+    @classmethod
+    def candidates(cls, context: Site, work: Part) -> Iterable[tuple[Self, float]]:
+        parts, methods = [phase.part for phase in _phases(work)], []
+        largest = max(parts, key=lambda part: sum(fold.volume for fold in outermost_folds(part.body)))
+        share = replace(context.target, sbuf_usable_bytes=context.target.sbuf_usable_bytes // len(parts))
+        for way in _likely_ways(largest):
+            if plan := best_plan(islice(shapes_for(way, largest.body, context.memories, share), 1)):
+                sizes = tuple(plan.bank.values()), tuple(plan.block.values()), plan.group
+                methods.append(cls(spelled(way.lanes), spelled(way.columns), *sizes))
+        return cls.tried(methods, context, work)
+
+    def emit(self, context: Site, work: Part) -> None:
+        phases, plans = _phases(work), []
+        for phase in phases:
+            windows = tuple(
+                spelled(window.tap) for window in _way(phase.part, self.partitions, self.columns).windows()
+            )
+            own = Tensor(
+                self.partitions, self.columns, self.bank, self.block, self.group, True, windows or None
+            )
+            plans.append(own.plan(context, phase.part))
+        way = plans[0].contraction
+        if (
+            any(plan.loops() != plans[0].loops() or plan.chain > TUNING.matmul_chain for plan in plans)
+            or way.lanes in phases[0].positions
+            or len({*way.moving_axes, *phases[0].positions}) > FREE_AXES
+            or divided([*work.subscripts, *work.guards])
+        ):
+            raise UnsuitableError("its phases cannot share a block")
+        build_interleaved(context, work, list(zip(phases, plans, strict=True)))
+
+
+def _phases(part: Part) -> list[Phase]:
+    if not (phases := phases_of(part)):
+        raise UnsuitableError("its taps are the same for every result")
+    return phases
 
 
 @dataclass(frozen=True)

@@ -191,6 +191,11 @@ def contains(root: ex.Expr, *kinds: type[ex.Expr]) -> bool:
     return any(isinstance(node, kinds) for node in ex.walk(root))
 
 
+def is_arithmetic(root: ex.Expr) -> bool:
+    """Whether its instructions are the same in any partitions, as masks and carries are not."""
+    return not contains(root, ex.If, ex.IndexValue, ex.Reduce, Scan)
+
+
 def operands(node: ex.Expr) -> tuple[ex.Expr, ...]:
     """The children whose values are needed."""
     return node.children[:-1] if isinstance(node, Scan) else node.children

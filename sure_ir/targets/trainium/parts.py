@@ -107,18 +107,18 @@ def parts_for(target: str, definitions: Mapping[int, Definition], has_spare: boo
     unless the buffer `has_spare` elements that anything may be written to. With None they stay apart.
     """
     definitions = {n: d for n, d in definitions.items() if not written_points(d).is_empty()}
-    coordinates = next(map(_coordinates, definitions.values()), ())
-    by_element = {n: new for n, d in definitions.items() if (new := _by_element(d, coordinates))}
-    pieces = [(n, *piece) for n, d in definitions.items() for piece in _pieces(by_element.get(n, d))]
+    coordinates = next(map(coordinates_of, definitions.values()), ())
+    boxed = {n: new for n, d in definitions.items() if (new := by_element(d, coordinates))}
+    pieces = [(n, *piece) for n, d in definitions.items() for piece in _pieces(boxed.get(n, d))]
     is_slanted = not all(piece.domain.is_universe for _, piece, _ in pieces)
-    if has_spare is not None and len(by_element) == len(definitions) and is_slanted:
+    if has_spare is not None and len(boxed) == len(definitions) and is_slanted:
         box = {name: hull(ranges[name] for _, _, ranges in pieces) for name in coordinates}
         if has_spare or _fill(list(definitions.values()), box):
-            *cases, last = order = sorted(by_element, key=lambda n: isinstance(by_element[n].body, ex.Const))
-            body = by_element[last].body
+            *cases, last = order = sorted(boxed, key=lambda n: isinstance(boxed[n].body, ex.Const))
+            body = boxed[last].body
             for case in reversed(cases):
-                body = ex.choose(by_element[case].domain, by_element[case].body, body)
-            pieces = [(order[0], replace(by_element[order[0]], domain=Domain(), body=body), box)]
+                body = ex.choose(boxed[case].domain, boxed[case].body, body)
+            pieces = [(order[0], replace(boxed[order[0]], domain=Domain(), body=body), box)]
     return [replace(_part(target, piece, ranges), definition=n) for n, piece, ranges in pieces]
 
 
@@ -130,7 +130,7 @@ def _fill(definitions: Sequence[Definition], box: Ranges) -> bool:
     return rest.is_empty()
 
 
-def _coordinates(definition: Definition) -> tuple[str, ...]:
+def coordinates_of(definition: Definition) -> tuple[str, ...]:
     """A name for each subscript of what `definition` writes, taken from its indices."""
     if not definition.is_output:
         return definition.indices
@@ -140,13 +140,15 @@ def _coordinates(definition: Definition) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _by_element(definition: Definition, coordinates: tuple[str, ...]) -> Definition | None:
+def by_element(
+    definition: Definition, coordinates: tuple[str, ...], may_divide: bool = False
+) -> Definition | None:
     """`definition` with the subscripts that it writes as its indices, unless that takes a division."""
     polyhedra, writes = Polyhedra(), written_points(definition)
     point = variables(coordinates)
     if definition.is_output:
         (_, point), *others = polyhedra.pieces(writes.reverse(), coordinates)
-        if others or not all(form.is_linear for form in point):
+        if others or not (may_divide or all(form.is_linear for form in point)):
             return None
     domain = polyhedra.domain(writes.range(), coordinates)
     if definition.is_output and not all(constraint.value.is_linear for constraint in domain.constraints()):

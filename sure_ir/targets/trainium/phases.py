@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -72,35 +72,54 @@ def with_outer_phases(part: Part) -> Part:
     return part
 
 
-def one_for_each_phase(part: Part, new_buffer: Callable[[str], str]) -> list[Part]:
-    """For a sum whose taps differ from phase to phase, as in a transposed convolution.
+@dataclass(frozen=True)
+class Phase:
+    numbers: tuple[int, ...]
+    positions: Mapping[str, Affine]
+    """The former value of each axis that now counts periods."""
+    part: Part
+    """Without divisions. All phases are as long as the first, so some points may lie beyond the result."""
 
-    Each phase is a part without divisions. One more interleaves their results.
-    """
+
+def phases_of(part: Part) -> list[Phase]:
+    """For a sum whose taps differ from phase to phase, as in a transposed convolution."""
     periods = {axis: _period_of_sums(part, axis) for axis in part.axes}
     periods = {
         a: period for a, period in periods.items() if 1 < period < len(part.axes[a]) and _slides(part, a)
     }
-    if not periods or prod(periods.values()) > TUNING.phases or part.counters or part.is_integer:
+    is_real = part.body.type == "f32" and not part.is_integer
+    if not periods or prod(periods.values()) > TUNING.phases or part.counters or not is_real:
         return []
-    name, parts = new_buffer(f"{part.target}_phases"), []
-    for phases in product(*map(range, periods.values())):
-        values, axes = {}, dict(part.axes)
-        for (axis, period), phase in zip(periods.items(), phases, strict=True):
-            values[axis] = Affine.of(axis) * period + (part.axes[axis].start + phase)
-            axes[axis] = range(len(part.axes[axis][phase::period]))
-        subscripts = (*map(Affine.of, phases), *variables(part.axes))
-        one = replace(
-            part,
+    axes = {**part.axes, **{a: range(ceil_div(len(part.axes[a]), period)) for a, period in periods.items()}}
+    phases = []
+    for numbers in product(*map(range, periods.values())):
+        positions = {
+            axis: Affine.of(axis) * period + (part.axes[axis].start + number)
+            for (axis, period), number in zip(periods.items(), numbers, strict=True)
+        }
+        body = refolded(ex.substitute(part.body, positions), axes)
+        phases.append(Phase(numbers, positions, replace(part, axes=axes, body=body, guards=(), moments=None)))
+    return phases
+
+
+def one_for_each_phase(part: Part, new_buffer: Callable[[str], str]) -> list[Part]:
+    """Each phase as a part with a buffer in HBM, and one more that interleaves their results."""
+    if not (phases := phases_of(part)):
+        return []
+    name, periods = (
+        new_buffer(f"{part.target}_phases"),
+        {a: p.coefficient(a) for a, p in phases[0].positions.items()},
+    )
+    parts = [
+        replace(
+            phase.part,
             target=name,
-            subscripts=subscripts,
-            guards=(),
-            moments=None,
+            subscripts=(*map(Affine.of, phase.numbers), *variables(part.axes)),
             overwrites=False,
-            body=ex.substitute(part.body, values),
+            origin=None if any(phase.numbers) else part.origin,
         )
-        one = one.changed({}, axes)
-        parts.append(replace(one, body=refolded(one.body, one.axes), origin=None if parts else part.origin))
+        for phase in phases
+    ]
     offsets = {axis: Affine.of(axis) - values.start for axis, values in part.axes.items()}
     indices = [offsets[axis] % period for axis, period in periods.items()]
     indices += [offsets[axis] // periods[axis] if axis in periods else Affine.of(axis) for axis in part.axes]

@@ -18,15 +18,25 @@ from sure_ir.machines.trainium import TUNING, TrainiumTarget
 from sure_ir.targets.trainium import moments
 from sure_ir.targets.trainium.folds import with_16_bit_products
 from sure_ir.targets.trainium.inlining import fused
-from sure_ir.targets.trainium.methods import PartMethod, Rows, Tensor, Transposed, Vector, is_quick_enough
-from sure_ir.targets.trainium.nodes import Scan, contains, outermost_folds, scan_axes
+from sure_ir.targets.trainium.methods import (
+    PartMethod,
+    Phases,
+    Rows,
+    Tensor,
+    Transposed,
+    Vector,
+    is_quick_enough,
+    row_lanes,
+)
+from sure_ir.targets.trainium.nodes import Fold, Scan, contains, outermost_folds, scan_axes
 from sure_ir.targets.trainium.parts import Buffer, Part, refusal
+from sure_ir.targets.trainium.phases import phases_of
 from sure_ir.targets.trainium.program import TASK, Job, Storage, check_mappable, jobs_of
 from sure_ir.targets.trainium.site import Site
 from sure_ir.targets.trainium.splitting import Splitter
 from sure_ir.targets.trainium.sweeps import Ordering, Step, Sweep, parts_in
 
-_METHODS: tuple[type[PartMethod], ...] = (Tensor, Vector, Rows, Transposed)
+_METHODS: tuple[type[PartMethod], ...] = (Tensor, Vector, Rows, Transposed, Phases)
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,9 @@ class Planner:
             self.decisions[job.stages.start] = decision
         else:
             self._take([task for part in job.parts for task in self._independent(part)])
+            # Stages that write one box between them are the cases of one part.
+            if taken := next((self.decisions[n] for n in job.stages if n in self.decisions), None):
+                self.decisions = dict.fromkeys(job.stages, Decision(taken.method, 0)) | self.decisions
 
     def _take(self, tasks: Sequence[Task]) -> None:
         self.schedule += tasks
@@ -141,7 +154,7 @@ class Planner:
         """Whole, if a method can take it so and is the quickest, or else split into simpler parts."""
         part, choice = self._prepared(part), self._choice(part.origin)
         whole = replace(part, rows=_own_rows(part, self.target))
-        if choice and choice.method in (Rows.name, Transposed.name):
+        if choice and choice.method in (Rows.name, Transposed.name, Phases.name):
             return [Task(whole, follow(_METHODS, self._site(whole), whole, choice, part.location))]
         pieces = list(self._splitter.split(part))
         for piece in pieces:
@@ -152,9 +165,12 @@ class Planner:
         tasks = [self._task(piece) for piece in pieces]
         if choice or any(task.part.moments for task in tasks) or not outermost_folds(part.body):
             return tasks
-        if is_quick_enough(nanoseconds(tasks), self._site(part), part):
+        if phases_of(part):
+            other = self._best(whole, (Phases,))
+        elif is_quick_enough(nanoseconds(tasks), self._site(part), part):
             return tasks
-        other = self._best(whole, (Rows, Transposed) if whole.rows else (Transposed,), compares_all=True)
+        else:
+            other = self._best(whole, (Rows, Transposed) if whole.rows else (Transposed,), compares_all=True)
         return (
             [Task(whole, other)]
             if isinstance(other, Decision) and other.cycles < nanoseconds(tasks)
@@ -331,6 +347,10 @@ class Planner:
                 tasks += self._independent(root)
                 continue
             root = replace(self._prepared(root), rows=_own_rows(root, self.target))
+            operands = {name: self.storage.buffers[name] for name in self.program.tensors}
+            *copies, root = self._splitter.with_plain_rows(root, row_lanes(root)[0], operands)
+            self.storage.add_for(copies)
+            tasks += map(self._task, copies)
             decision = self._best(root, (Rows, Vector) if outermost_folds(root.body) else (Vector, Rows))
             if isinstance(decision, str):
                 return None
@@ -344,9 +364,8 @@ def _own_rows(part: Part, target: TrainiumTarget) -> dict[str, int]:
     rows = [
         axis for axis in part.axes if axis not in scanned and (scanned or all(axis in f.names for f in folds))
     ]
-    return dict.fromkeys(
-        rows if scanned or len(rows) < len(part.axes) or contains(part.body, Scan) else (), target.partitions
-    )
+    has_passes = len(rows) < len(part.axes) or any(contains(fold.term, Fold) for fold in folds)
+    return dict.fromkeys(rows if has_passes or contains(part.body, Scan) else (), target.partitions)
 
 
 def _unshared(part: Part) -> float:

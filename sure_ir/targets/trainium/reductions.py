@@ -39,6 +39,7 @@ def take_folds(evaluation: Evaluation, results: Mapping[Fold, Place], tile: Tile
     first = next(iter(results))
     for fold in results:
         evaluation.hoist(fold)
+        arithmetic.hoist_biases(evaluation, fold)
     ranges = {axis: range(extent) for axis, extent in first.axes}
     whole = tile.with_spans({axis: Span.over(values) for axis, values in ranges.items()})
     _Pass(evaluation.binding(ranges), _sizes(evaluation, list(results), tile)).over(whole, results)

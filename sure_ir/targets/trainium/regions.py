@@ -41,11 +41,21 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """Buffers with `axis` along the partitions begin at the partition `first`, which is at most `most`."""
+
+    axis: str
+    first: Affine
+    most: int
+
+
+@dataclass(frozen=True)
 class Tile:
     """A box of points. `axes` lie along the partitions and then along the free axes."""
 
     spans: Mapping[str, Span]
     axes: tuple[str, ...] = ()
+    shift: Shift | None = None
 
     def with_spans(self, spans: Mapping[str, Span]) -> Tile:
         return replace(self, spans={**self.spans, **spans})
@@ -97,6 +107,8 @@ class Place:
 
     buffer: SSAValue
     subscripts: tuple[Affine, ...]
+    overruns: bool = False
+    """Whether a subscript may run on into the next row, which a slice cannot say."""
 
     @property
     def type(self) -> RefType:
@@ -107,7 +119,7 @@ class Place:
         return frozenset().union(*(subscript.names for subscript in self.subscripts))
 
     def substitute(self, values: Mapping[str, Affine]) -> Place:
-        return Place(self.buffer, tuple(form.substitute(values) for form in self.subscripts))
+        return replace(self, subscripts=tuple(form.substitute(values) for form in self.subscripts))
 
     def stride(self, axis: str) -> int:
         return self.flat.coefficient(axis)
@@ -129,7 +141,26 @@ def allocate(builder: Builder, tile: Tile, label: str, element: str = "f32") -> 
     shape, subscripts = [tile.spans[axis].size for axis in tile.axes], offsets(tile, tile.axes)
     if not tile.free:
         shape, subscripts = [*shape, 1], (*subscripts, Affine())
+    if tile.shift and tile.shift.axis == tile.axes[0]:
+        shape[0], subscripts = shape[0] + tile.shift.most, (subscripts[0] + tile.shift.first, *subscripts[1:])
     return Place(builder.alloc(label, "sbuf", shape, element), subscripts)
+
+
+def staggered(builder: Builder, tile: Tile, lanes: str, steps: Mapping[str, int], shared: str | None) -> Tile:
+    """Each DMA engine serves its own partitions, so tiles of few lanes take turns among their starts.
+
+    `steps` are those of the loops around the tile.
+    """
+    starts = builder.target.start_partitions(tile.spans[lanes].size)
+    turn = Affine()
+    for axis, step in steps.items():
+        own = tile.spans[axis].start // (step * (2 if axis == shared else 1))
+        turn += own if len(builder.interval(own)) > 1 else 0
+    if len(starts) == 1 or turn.is_constant:
+        return tile
+    return replace(
+        tile, shift=Shift(lanes, builder.let("partition", turn % len(starts) * starts.step), starts[-1])
+    )
 
 
 def view(builder: Builder, place: Place, tile: Tile) -> SSAValue:
@@ -148,7 +179,7 @@ def view(builder: Builder, place: Place, tile: Tile) -> SSAValue:
     if len(axes) < (1 if buffer.space == "hbm" else 2):
         counts, shape, strides, steps[-1] = [*counts, Affine.of(1)], [*shape, 1], [*strides, 1], 1
     result = RefType.of(buffer.space, shape, buffer.element)
-    if not is_slice:
+    if place.overruns or not is_slice:
         operands = map(builder.index, [tile.first(place.flat), *counts])
         return builder.op(memory.PatternOp, place.buffer, *operands, result=result, strides=strides).result
     starts = [tile.first(subscript) for subscript in place.subscripts]

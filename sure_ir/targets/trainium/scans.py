@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
+from sure_ir.targets.trainium.guards import fails_only_first
 from sure_ir.targets.trainium.nodes import (
     IDENTITIES,
     Scan,
@@ -16,6 +17,7 @@ from sure_ir.targets.trainium.nodes import (
     forms_in,
     operands_of,
     real,
+    replaced,
 )
 from sure_ir.targets.trainium.parts import Part
 
@@ -35,10 +37,26 @@ def as_scan(part: Part, lag: Sequence[Affine]) -> Part | None:
     indices = tuple(own - step for own, step in zip(part.subscripts, lag, strict=True))
     before, first = ex.Read(part.target, indices, type="f32"), part.axes[axis][0 if is_forward else -1]
     position = (Affine.of(axis) - first) * moved[0][1].constant
-    scan = scan_of(
-        part.body, before, position, ex.substitute(before, {axis: Affine.of(first)}), part.is_integer
-    )
+    step, initial = _with_initial(part.body, before, axis, part.axes[axis][:: 1 if is_forward else -1])
+    scan = scan_of(step, before, position, initial, part.is_integer)
     return replace(part, body=scan) if scan else None
+
+
+def _with_initial(step: ex.Expr, before: ex.Expr, axis: str, values: range) -> tuple[ex.Expr, ex.Expr]:
+    """The step and what comes before the first, which a fill value states inside the step."""
+    first = {axis: Affine.of(values[0])}
+    initial = ex.substitute(before, first)
+    if initial in ex.walk(ex.substitute(step, first)):
+        return step, initial
+    for node in ex.walk(step):
+        if (
+            isinstance(node, ex.If)
+            and node.then == before
+            and fails_only_first(node.condition, axis, values)
+            and before not in ex.walk(replaced(step, node, _ZERO))
+        ):
+            return replaced(step, node, before), ex.substitute(node.otherwise, first)
+    return step, _ZERO
 
 
 def scan_of(

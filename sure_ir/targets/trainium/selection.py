@@ -16,9 +16,11 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.model import Tensor
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram, stages_of
 from sure_ir.machines.trainium import TUNING, TrainiumTarget
+from sure_ir.targets.trainium.absorbing import around_scans
 from sure_ir.targets.trainium.methods import Rows
 from sure_ir.targets.trainium.planner import Planner
 from sure_ir.targets.trainium.program import check_mappable
+from sure_ir.targets.trainium.rescaling import without_rescaling
 
 
 def fuse(program: StagedProgram, target: TrainiumTarget) -> StagedProgram:
@@ -42,17 +44,18 @@ def decide(program: StagedProgram, target: TrainiumTarget) -> list[Decision[Any,
         tiles = tile_count(step, {}) if isinstance(step, Group) else 1
         for _ in stages_of(step):
             whole = planner.decisions.get(len(decisions))
-            each = [(method, cycles / tiles) for method, cycles in whole.candidates] if whole else []
+            compared = (whole.candidates or [(whole.method, whole.cycles)]) if whole else []
+            each = [(method, cycles / tiles) for method, cycles in compared]
             decisions.append(whole and replace(whole, cycles=whole.cycles / tiles, candidates=each))
     return decisions
 
 
 def with_likely_groups(program: StagedProgram, target: TrainiumTarget) -> StagedProgram:
-    """Those that save the most HBM traffic, of the groups whose common operands fit in SBUF."""
+    """Those that save the most HBM traffic."""
     check_mappable(program)
     if any(isinstance(step, Group) for step in program.steps):
         return program
-    program = inline_producers(program, _pays_to_inline)
+    program = around_scans(inline_producers(without_rescaling(program), _pays_to_inline))
     return best_partition(Runs(program), TUNING.fused_stages, lambda run: _gain(run, program, target))
 
 
@@ -105,12 +108,13 @@ def _gain(run: Run, program: StagedProgram, target: TrainiumTarget) -> tuple[flo
             tensor = program.tensors[name]
             windows = [window for slicing, _ in axes if (window := slicing.window(name))]
             common += _bytes(tensor) // max(1, prod(tensor.extents[w.dimension].constant for w in windows))
-    if common > target.partitions * target.sbuf_usable_bytes // 2:
-        return None
     uses = [name for stage in stages for name in (*stage.reads, *stage.writes)]
     local = {tensor.name for tensor in run.local}
     saved = sum(
         _bytes(program.tensors[name]) * (uses.count(name) - (name not in local)) for name in set(uses)
     )
+    # What SBUF cannot keep is loaded again by every tile of rows, for each of its passes.
+    excess = max(0, common - target.partitions * target.sbuf_usable_bytes // 2)
+    saved -= 2 * excess * prod(axis.size for _, axis in axes) // min(along.size, target.partitions)
     sizes = [min(axis.size, target.partitions) if axis is along else 1 for _, axis in axes]
-    return (saved, replace(run, axes=axes).group(sizes, parallel=True)) if saved else None
+    return (saved, replace(run, axes=axes).group(sizes, parallel=True)) if saved > 0 else None

@@ -28,6 +28,8 @@ def _primitive(node: ex.Expr) -> ex.Expr:
         return real(node.value)
     if not isinstance(node, ex.Apply):
         return node if node.type == "f32" else replace(node, type="f32")
+    if node.op not in ex.COMPARISONS:
+        node = replace(node, operands=tuple(map(_as_number, node.operands)))
     first, last = node.operands[0], node.operands[-1]
     if node.op == "convert":
         is_exact = node.type == "f32" or (isinstance(first, ex.Const) and _fits_16_bits(first))
@@ -50,6 +52,13 @@ def _primitive(node: ex.Expr) -> ex.Expr:
     if node.op in ("add", "mul"):
         return combined(node.op, node.operands)
     return _selection(node) if node.op == "select" else node
+
+
+def _as_number(node: ex.Expr) -> ex.Expr:
+    """A size that is used as a value, as in `rsqrt(D)`."""
+    if isinstance(node, ex.IndexValue) and node.index.is_constant and node.type == "f32":
+        return real(node.index.constant)
+    return node
 
 
 def _integer(node: ex.Expr) -> ex.Expr:

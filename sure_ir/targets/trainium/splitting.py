@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -25,9 +25,10 @@ from sure_ir.targets.trainium.nodes import (
     outermost_folds,
     real,
     replaced,
+    scan_axes,
     streams,
 )
-from sure_ir.targets.trainium.parts import Part
+from sure_ir.targets.trainium.parts import Buffer, Part
 from sure_ir.targets.trainium.phases import inner_periods, one_for_each_phase, with_outer_phases
 
 
@@ -44,7 +45,7 @@ class Splitter:
         if contains(part.body, Scan):
             yield part
             return
-        if part.body.type == "f32" and (phases := one_for_each_phase(part, self.new_variable)):
+        if phases := one_for_each_phase(part, self.new_variable):
             yield from (piece for phase in phases for piece in self.split(phase))
             return
         part = with_outer_phases(part)
@@ -59,6 +60,36 @@ class Splitter:
         for each in earlier:
             yield from self.split(each)
         yield from self._spread(replace(part, body=body))
+
+    def with_plain_rows(self, part: Part, lanes: str, buffers: Mapping[str, Buffer]) -> list[Part]:
+        """An operand of a scan that all lanes share is transposed first, unless its rows run that way."""
+        earlier, scanned = dict[tuple[str, int], Part](), scan_axes(part.body)
+
+        def turned(node: ex.Expr) -> ex.Expr:
+            if not isinstance(node, ex.Read) or lanes in node.names or node.source not in buffers:
+                return node
+            along = [n for n, index in enumerate(node.indices) if index.names & scanned]
+            buffer = buffers[node.source]
+            if (
+                len(along) != 1
+                or prod(buffer.shape[along[0] + 1 :]) == 1
+                or buffer.shape[along[0]] < TUNING.broadcast_points
+            ):
+                return node
+            order = [n for n, extent in enumerate(buffer.shape) if n != along[0] and extent > 1] + along
+            if (key := (node.source, along[0])) not in earlier:
+                axes = {f"axis.{n}": buffer.ranges[n] for n in order}
+                point = (
+                    Affine.of(f"axis.{n}" if n in order else v.start) for n, v in enumerate(buffer.ranges)
+                )
+                copy, name = replace(node, indices=tuple(point)), self.new_variable(f"{node.source}_rows")
+                earlier[key] = Part(
+                    name, variables(axes), axes, copy, part.location, is_integer=node.type == "i32"
+                )
+            return replace(node, source=earlier[key].target, indices=tuple(node.indices[n] for n in order))
+
+        body = ex.rewrite(part.body, turned)
+        return [*earlier.values(), replace(part, body=body)]
 
     def _extracted(
         self, root: ex.Expr, part: Part, axes: Ranges, fused: Sequence[Fold], earlier: list[Part]

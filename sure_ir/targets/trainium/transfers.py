@@ -117,7 +117,9 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
         with _slices(builder, tile, backward) as one:
             _move(builder, dst, src, one, may_stage=False)
     elif _lies_across(src, tile) or _lies_across(dst, tile):
-        if len(tile.free) > (2 if src.type.space == "hbm" else 1):
+        if src.type.space != "hbm" and (merged := _with_rows_merged(dst, src, tile)):
+            _move(builder, *merged, may_stage)
+        elif len(tile.free) > (2 if src.type.space == "hbm" else 1):
             with _slices(builder, tile, tile.free[:-1]) as one:
                 _move(builder, dst, src, one, may_stage)
         elif src.type.space == "hbm":
@@ -135,6 +137,22 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
         copy(builder, dst, _with_gaps(builder, src, tile, step), tile)
     else:
         builder.op(instructions.DmaOp, view(builder, dst, tile), view(builder, src, tile))
+
+
+def _with_rows_merged(dst: Place, src: Place, tile: Tile) -> tuple[Place, Place, Tile] | None:
+    """With the last two axes as one, if whole rows follow one another on both sides."""
+    if len(tile.free) < 2:
+        return None
+    *others, outer, inner = tile.axes
+    rows, row = tile.spans[outer], tile.spans[inner]
+    if row.count != Affine.of(row.size) or any(
+        p.stride(outer) != row.size * p.stride(inner) for p in (dst, src)
+    ):
+        return None
+    values = {outer: rows.start, inner: row.start + Affine.of(inner)}
+    dst, src = (replace(place.substitute(values), overruns=True) for place in (dst, src))
+    span = Span(Affine(), rows.count * row.size, rows.size * row.size)
+    return dst, src, tile.with_spans({inner: span}).along(*others, inner)
 
 
 def is_aligned(builder: Builder, dst: Place, tile: Tile) -> bool:
@@ -188,7 +206,9 @@ def _store_transposed(builder: Builder, dst: Place, src: Place, tile: Tile) -> N
 
 
 def _has_short_rows(dst: Place, src: Place, tile: Tile) -> bool:
-    """Whether short rows that follow one another in HBM lie apart in SBUF, as padded ones do."""
+    """Whether what is contiguous in HBM lies apart in SBUF, as short padded rows and phases do."""
+    if tile.free and src.stride(tile.free[-1]) == 1 < dst.stride(tile.free[-1]):
+        return True
     if len(tile.free) < 2 or src.type.element != dst.type.element:
         return False
     outer, inner = tile.free[-2:]

@@ -81,7 +81,7 @@ def ways_to_transpose(part: Part) -> list[Transposing]:
             continue
         order = {name: position for position, index in enumerate(read.indices) for name in index.names}
         summed = tuple(sorted(fold.extents, key=lambda axis: order.get(axis, -1)))
-        if order.get(summed[-1]) == len(read.indices) - 1:
+        if len(read.indices) - 1 in (order.get(summed[-1]), order.get(lanes)):
             left = ex.choose(where(g for g in guards if g.names.isdisjoint(own)), left, real(0))
             right = ex.choose(where(g for g in guards if lanes not in g.names), right, real(0))
             found.append(Transposing(fold, lanes, columns, left, right, taps, summed))

@@ -15,10 +15,18 @@ from sure_ir.targets.trainium.evaluation import Evaluation, Kept
 from sure_ir.targets.trainium.evaluator import Evaluator
 from sure_ir.targets.trainium.footprint import bytes_per_point
 from sure_ir.targets.trainium.guards import ceil_div, even_size, where
-from sure_ir.targets.trainium.nodes import Fold, outermost_folds, scan_axes, shared_nodes, slides, streams
+from sure_ir.targets.trainium.nodes import (
+    Fold,
+    is_arithmetic,
+    outermost_folds,
+    scan_axes,
+    shared_nodes,
+    slides,
+    streams,
+)
 from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.phases import inner_periods, specialised
-from sure_ir.targets.trainium.regions import LANE, Span, allocate, best_shared, cut, cuts
+from sure_ir.targets.trainium.regions import LANE, Span, allocate, best_shared, cut, cuts, staggered
 from sure_ir.targets.trainium.rows import Rows
 from sure_ir.targets.trainium.scanning import scanning
 from sure_ir.targets.trainium.site import Site
@@ -95,6 +103,8 @@ def build_vector(site: Site, part: Part, layout: Layout) -> None:
     loops = outer if scan_axes(part.body) else {**outer, **free}
     shared = site.shared(best_shared([(axis, spans[axis].size, size) for axis, size in loops.items()]))
     with cuts(builder, site.around.with_spans({axis: spans[axis] for axis in outer}), outer, shared) as rows:
+        if prod(free.values()) >= TUNING.staggered_points and is_arithmetic(part.body):
+            rows = staggered(builder, rows, lanes, outer, shared)
         columns = Evaluator(
             builder, site.memories, rows.along(lanes), layout.room, part.axes, shared=shared_nodes(part.body)
         )

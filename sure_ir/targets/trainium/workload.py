@@ -6,7 +6,7 @@ All the turns of a loop are followed at once, as arrays. Beyond a limit an even 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from math import prod
@@ -31,6 +31,7 @@ _BINARY: dict[type[Operation], np.ufunc] = {
     arith.AndIOp: np.logical_and,
     arith.OrIOp: np.logical_or,
 }
+_DMA = "dma from partition "
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -40,7 +41,7 @@ class Workload:
 
     instructions: float = 0.0
     busy: Counter[str] = field(default_factory=Counter)
-    """Nanoseconds of each engine, of the busiest DMA engine and of the descriptor queue."""
+    """Nanoseconds of each engine, of the DMA engine that begins each quadrant and of the descriptor queue."""
 
 
 class _Turns:
@@ -73,8 +74,10 @@ def workloads(block: Block, target: TrainiumTarget, sample: int = 512) -> dict[O
 
 
 def nanoseconds(parts: Iterable[Workload]) -> float:
-    busy = sum((part.busy for part in parts), Counter[str]()).values()
-    return max(busy, default=0) + TUNING.exposed * sum(busy)
+    total = sum((part.busy for part in parts), Counter[str]())
+    dma = max((time for name, time in total.items() if name.startswith(_DMA)), default=0)
+    busy = [dma, *(time for name, time in total.items() if not name.startswith(_DMA))]
+    return max(busy) + TUNING.exposed * sum(busy) + TUNING.hbm_weight * dma
 
 
 def peak_bytes(block: Block, space: str, granule: int) -> int:
@@ -146,7 +149,7 @@ class _Walker:
     def _times(self, op: InstructionOp, turns: _Turns) -> list[tuple[str, Numbers]]:
         target = self.target
         if isinstance(op, isa.DmaOp | isa.DmaTransposeOp):
-            return [("dma", self._transfer(op.dst, op.src, turns)), ("dma queue", target.dma_descriptor_ns)]
+            return [*self._transfer(op.dst, op.src, turns), ("dma queue", target.dma_descriptor_ns)]
         partitions, *free = _axes(
             op.data if isinstance(op, isa.ReduceOp | isa.MomentsOp) else op.operands[0], turns
         )
@@ -175,14 +178,25 @@ class _Walker:
             rate = 2 if isinstance(op, isa.ScanOp) else 8
         return [("vector", np.maximum(width * rate, least) / target.vector_ghz)]
 
-    def _transfer(self, dst: SSAValue, src: SSAValue, turns: _Turns) -> Numbers:
+    def _transfer(self, dst: SSAValue, src: SSAValue, turns: _Turns) -> Iterator[tuple[str, Numbers]]:
         target, is_store = self.target, ref(dst).space == "hbm"
         size = ELEMENT_BYTES[ref(dst if is_store else src).element]
         (_, partitions), *free = _axes(src if is_store else dst, turns)
         runs = (_run(_axes(side, turns)[ref(side).space != "hbm" :]) for side in (dst, src))
-        served = np.minimum(partitions, target.partitions // target.dma_engines)
+        first = _first_partition(src if is_store else dst, turns)
         each = size + target.dma_overhead_bytes / reduce(np.minimum, runs)
-        return served * prod(count for _, count in free) * each / target.dma_bytes_per_ns
+        time = prod(count for _, count in free) * each / target.dma_bytes_per_ns
+        for start in range(0, target.partitions, target.quadrant):
+            stop = start + target.partitions // target.dma_engines
+            served = np.minimum(first + partitions, stop) - np.maximum(first, start)
+            yield f"{_DMA}{start}", np.maximum(served, 0) * time
+
+
+def _first_partition(view: SSAValue, turns: _Turns) -> Numbers:
+    op = view.owner
+    if isinstance(op, memory.PatternOp):
+        return turns[op.offset] // ref(op.buffer).free_size
+    return turns[op.bounds[0]] if isinstance(op, memory.SliceOp) else 0
 
 
 def _axes(view: SSAValue, turns: _Turns) -> list[tuple[int, Numbers]]:
