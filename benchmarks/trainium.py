@@ -1,14 +1,18 @@
-"""Prints the estimator's table in docs/trainium.md: `python -m benchmarks.trainium`."""
+"""Prints the estimator's tables in docs/trainium.md: `python -m benchmarks.trainium`."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from types import SimpleNamespace
 
-import ml_dtypes
-
 import sure_ir
+from benchmarks.trainium_kernels import KERNELS, Kernel, peak_microseconds
+from sure_ir.arguments.arrays import numpy_dtype
+from sure_ir.dialects.model import Tensor
 from sure_ir.machines.trainium import TRN2
 from sure_ir.nki import Estimate, estimate
 from sure_ir.ops import ActFnType, conv3d_program
@@ -66,33 +70,97 @@ LAYERS = (
 )
 
 
-def estimated(program: sure_ir.Program, cores: int = 1) -> Estimate:
-    """For a program whose inputs are all bf16, on trn2."""
-    inputs = (
-        SimpleNamespace(shape=tuple(extent.constant for extent in tensor.extents), dtype=ml_dtypes.bfloat16)
-        for tensor in program.signature.inputs
-    )
-    return estimate(str(program.emit("nki", name="kernel")), "kernel", *inputs, cores=cores)
+def _stand_in(tensor: Tensor) -> SimpleNamespace:
+    return SimpleNamespace(shape=tuple(e.constant for e in tensor.extents), dtype=numpy_dtype(tensor.element))
+
+
+def estimated(program: sure_ir.Program, fast_math: bool = False) -> tuple[Estimate, Estimate]:
+    """On one core of trn2, and on two."""
+    source = str(program.emit("nki", name="kernel", fast_math=fast_math))
+    inputs = [_stand_in(tensor) for tensor in program.signature.inputs]
+    return estimate(source, "kernel", *inputs), estimate(source, "kernel", *inputs, cores=2)
 
 
 def matmul(size: int) -> tuple[sure_ir.Program, float]:
     """A square product, and the seconds that it takes at the peak rate of the tensor engine."""
     program = sure_ir.load(_MATMUL, params=dict.fromkeys("MNK", size), dtype="bf16")
-    return program, size**3 / (TRN2.partitions * TRN2.stationary_max) / TRN2.tensor_ghz * 1e-9
+    return program, peak_microseconds(size**3) * 1e-6
 
 
-def main() -> None:
+@dataclass(frozen=True)
+class Figures:
+    kernel: Kernel
+    one: Estimate
+    two: Estimate
+    traffic: float
+    """As a multiple of the bytes of the inputs and outputs."""
+
+    @staticmethod
+    def of(kernel: Kernel) -> Figures:
+        program = kernel.program()
+        one, two = estimated(program, kernel.fast_math)
+        arrays = map(_stand_in, program.signature.tensors)
+        return Figures(
+            kernel, one, two, one.hbm_bytes / sum(prod(a.shape) * a.dtype.itemsize for a in arrays)
+        )
+
+    def limit(self, others: Mapping[str, Figures]) -> float | None:
+        """In microseconds."""
+        if not self.kernel.relative:
+            return self.kernel.microseconds
+        factor, name = self.kernel.relative
+        return factor * others[name].one.seconds * 1e6
+
+    def meets_goals(self, others: Mapping[str, Figures]) -> bool:
+        pairs = (self.one.seconds * 1e6, self.limit(others)), (self.traffic, self.kernel.traffic)
+        return all(limit is None or value <= limit for value, limit in pairs)
+
+    def row(self, others: Mapping[str, Figures]) -> str:
+        kernel, limit = self.kernel, self.limit(others)
+        cells = (
+            kernel.name + "*" * kernel.fast_math,
+            f"{self.one.seconds * 1e6:,.1f}",
+            f"{limit:,.1f}" if limit else "",
+            f"{self.traffic:.2f}",
+            f"{kernel.traffic:.1f}" if kernel.traffic else "",
+            self.one.bottleneck,
+            f"{self.two.seconds * 1e6:,.1f}",
+        )
+        return f"| {' | '.join(cells)} |"
+
+
+def print_kernels() -> list[str]:
+    """Gives the names of those that miss a goal."""
+    print("| Kernel | One core, us | Goal, us | HBM over the least | Goal | Bottleneck | Two cores, us |")
+    print("|---|--:|--:|--:|--:|---|--:|")
+    done: dict[str, Figures] = {}
+    for kernel in KERNELS:
+        done[kernel.name] = Figures.of(kernel)
+        print(done[kernel.name].row(done), flush=True)
+    return [name for name, figures in done.items() if not figures.meets_goals(done)]
+
+
+def layer_row(name: str, baseline: float, one: Estimate, two: Estimate) -> str:
+    return (
+        f"| {name} | {baseline * 1e6:,.0f} | {one.seconds * 1e6:,.0f} | {one.seconds / baseline:.2f} "
+        f"| {one.bottleneck} | {one.sbuf_peak_bytes / 1024:.0f} | {two.seconds * 1e6:,.0f} |"
+    )
+
+
+def print_layers() -> None:
     print("| Kernel | Baseline, us | One core, us | Ratio | Bottleneck | SBUF, KiB | Two cores, us |")
     print("|---|--:|--:|--:|---|--:|--:|")
     rows = [(layer.name, layer.program(), layer.baseline_seconds) for layer in LAYERS]
     for name, program, baseline in [("Matmul 4096^3", *matmul(4096)), *rows]:
-        one, two = estimated(program), estimated(program, cores=2)
-        print(
-            f"| {name} | {baseline * 1e6:,.0f} | {one.seconds * 1e6:,.0f} | {one.seconds / baseline:.2f} "
-            f"| {one.bottleneck} | {one.sbuf_peak_bytes / 1024:.0f} | {two.seconds * 1e6:,.0f} |",
-            flush=True,
-        )
+        print(layer_row(name, baseline, *estimated(program)), flush=True)
+
+
+def main() -> str | None:
+    missed = print_kernels()
+    print()
+    print_layers()
+    return f"goals missed: {'; '.join(missed)}" if missed else None
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
