@@ -44,13 +44,11 @@ class LowerToHw(MapToArray):
         has_options = any(
             getattr(self, field.name) != field.default for field in fields(self) if field.name != "name"
         )
-        for op in system_ops(module):
+        for op, request in self.requests(module):
             if has_options or design_of(op) is None:
-                projection, size = (
-                    self.projection or _recorded(op, "projection"),
-                    self.size or _recorded(op, "size"),
-                )
-                map_system(module, op, replace(self.request, projection=projection, size=size), is_fixed=True)
+                projection = request.projection or _recorded(op, "projection")
+                size = request.size or _recorded(op, "size")
+                map_system(module, op, replace(request, projection=projection, size=size), is_fixed=True)
 
 
 def _recorded(op: SystemOp, key: str) -> tuple[int, ...] | None:

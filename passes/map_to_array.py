@@ -143,8 +143,12 @@ class MapToArray(ModulePass):
             message = "latency, interleave and input-buffers are for an array of fixed size"
             raise UsageError(message, hint="add size=4,4")
         uniformize_short_forms(op)
-        for system_op in system_ops(op):
-            map_system(op, system_op, self.request, self.size is not None)
+        for system_op, request in self.requests(op):
+            map_system(op, system_op, request, self.size is not None)
+
+    def requests(self, module: ModuleOp) -> list[tuple[SystemOp, ArrayRequest]]:
+        ops = system_ops(module)
+        return list(zip(ops, self.request.for_each([read_system(op) for op in ops]), strict=True))
 
 
 def map_system(module: ModuleOp, op: SystemOp, request: ArrayRequest, is_fixed: bool) -> None:

@@ -34,17 +34,21 @@ def rtl_options(args: argparse.Namespace) -> dict[str, Any]:
     return _options(args) | {"simulator": args.simulator, "stall": args.stall}
 
 
-def assess_fixed(system: System, sizes: Mapping[str, int], args: argparse.Namespace) -> Assessment:
+def assess_fixed(
+    systems: Sequence[System], sizes: Mapping[str, int], args: argparse.Namespace
+) -> list[Assessment]:
     from sure_ir.driver.hardware import array_request
 
-    return assess_array(system, array_request(_options(args), "an array"), sizes, is_fixed=True)
+    requests = array_request(_options(args), "an array").for_each(systems)
+    return [assess_array(*pair, sizes, is_fixed=True) for pair in zip(systems, requests, strict=True)]
 
 
 def exploration(systems: Sequence[System], sizes: Mapping[str, int], args: argparse.Namespace) -> str:
     from sure_ir.driver.hardware import array_request, explored
 
     request, budget = array_request(_options(args), "an array"), prod(args.size or [_USUAL_BUDGET])
-    tables = [explored(system.specialized(sizes), request, budget) for system in systems]
+    pairs = zip(systems, request.for_each(systems), strict=True)
+    tables = [explored(system.specialized(sizes), own, budget) for system, own in pairs]
     if not args.json:
         return "".join(f"{line}\n" for table in tables for line in exploration_lines(budget, table))
     reports = [{"name": s.name, "designs": table} for s, table in zip(systems, tables, strict=True)]

@@ -75,10 +75,11 @@ def _findings(program: api.Program, args: argparse.Namespace) -> Findings:
     systems = _systems_to_assess(function, args)
     _refuse_early(program, systems, sizes, args)
     request = ScheduleRequest(args.schedule, args.tau, args.timing, not args.no_flux, args.projection)
-    assessments = [
-        run_arrays.assess_fixed(system, sizes, args) if args.builds_array else assess(system, request, sizes)
-        for system in systems
-    ]
+    assessments = (
+        run_arrays.assess_fixed(systems, sizes, args)
+        if args.builds_array
+        else [assess(system, request, sizes) for system in systems]
+    )
     findings = Findings(function.name, assessments, sizes)
     if args.backend == "rtl" and not findings.succeeded:
         return findings

@@ -104,7 +104,8 @@ class Uniformize(SystemPass):
 
     In the short form each reduction becomes a chain in ascending order, each input flows along a line of
     the points that read it, and the rest enters and leaves by faces. Definitions share a system if they
-    depend on one another, or if one reads the other only next door. The result keeps the parameters.
+    depend on one another, or if one reads the other only next door and their recurrences run the same way.
+    A chain of integers descends if only that leaves a linear schedule. The result keeps the parameters.
 
     In a system, each variable is first restricted to the plane on which it is used, which settles many
     hand-offs. Each tap that is still not uniform then reads a new variable, which carries the value from

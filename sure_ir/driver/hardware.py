@@ -57,11 +57,14 @@ def _assessed(system: System, request: ArrayRequest, sizes: Mapping[str, int], i
     return assessment
 
 
+def _requests(function: Function, request: ArrayRequest) -> Iterable[tuple[System, ArrayRequest]]:
+    systems = uniform_function(function).systems
+    return zip(systems, request.for_each(systems), strict=True)
+
+
 def array_report(function: Function, request: ArrayRequest) -> dict[str, Any]:
     """For several systems, their reports are under `systems`."""
-    arrays = (
-        _assessed(s, request, {}, request.size is not None).array for s in uniform_function(function).systems
-    )
+    arrays = (_assessed(*pair, {}, request.size is not None).array for pair in _requests(function, request))
     reports = [describe(array) for array in arrays if array]
     plain: dict[str, Any] = json.loads(json.dumps(reports[0] if len(reports) == 1 else {"systems": reports}))
     return plain
@@ -163,8 +166,8 @@ class RtlRun:
 
     def _designs(self, sizes: Mapping[str, int]) -> list[tuple[System, Design]]:
         designs = []
-        for system in uniform_function(self._function).systems:
-            assessment = _assessed(system, self._request, sizes, is_fixed=True)
+        for system, request in _requests(self._function, self._request):
+            assessment = _assessed(system, request, sizes, is_fixed=True)
             assert isinstance(assessment.array, FixedArray)
             designs.append((replace(assessment.concrete, definitions=()), assessment.array.design))
         return designs

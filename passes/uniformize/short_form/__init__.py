@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from sure_ir.analysis.checks import check_system
@@ -38,8 +40,20 @@ def uniform_systems(system: System) -> list[System]:
         return systems if system.tau is None else [_with_tau(systems, system, system.tau)]
 
 
-def _uniform(original: System, frame: System, assembly: Assembly) -> System:
-    failure = None
+def _uniform(original: System, frame: System, assemblies: Iterator[Assembly]) -> System:
+    """The first, unless only another has a linear schedule."""
+    first = _assembled(original, frame, next(assemblies))
+    for number, assembly in enumerate(assemblies):
+        if not number and has_linear_schedule(first):
+            break
+        with suppress(_NotUniformError):
+            if has_linear_schedule(other := _assembled(original, frame, assembly)):
+                return other
+    return first
+
+
+def _assembled(original: System, frame: System, assembly: Assembly) -> System:
+    failure, frame = None, replace(frame, indices=assembly.indices)
     polyhedra = assembly.layout.polyhedra
     for domain in assembly.domains():
         try:

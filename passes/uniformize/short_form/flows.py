@@ -112,6 +112,12 @@ class _Flows:
         self._regions: dict[ex.Expr, tuple[str, isl.Set]] = {}
         bodies = (equation.body for equation in family.system.of_kind("equation"))
         self._targets = [tap.indices for tap in ex.taps(*bodies)]
+        if not one_tau_serves(family, self._targets):
+            # An offset can make up for a tap of another variable, but not for a recurrence.
+            equations = family.system.of_kind("equation")
+            self._targets = [
+                tap.indices for e in equations for tap in ex.taps(e.body) if tap.source == e.target
+            ]
 
     def faces(self) -> Iterator[Definition]:
         yield from self._inlets

@@ -12,7 +12,7 @@ from sure_ir.analysis.bodies import Place
 from sure_ir.analysis.fills import fill_value
 from sure_ir.analysis.sets import Forms, Polyhedra
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
+from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
 from sure_ir.dialects.model import Tensor
 from sure_ir.passes.uniformize.short_form.statements import Chain, Statement
 
@@ -135,7 +135,7 @@ class Layout:
         here, peers = variables(statement.indices), self.placed[statement.variable]
         if statement.is_seed and statement.variable in self.chains:
             # Each seed lies just before the first step of its own chain.
-            first = (*here[:-1], here[-1] + 1)
+            first = (*here[:-1], here[-1] + self.chains[statement.variable].step)
             for step in (peer for peer in peers[1:] if peer.position != peers[0].position):
                 leads = step.statement.place.points.apply(statement.place.map(first).reverse())
                 if not self.polyhedra.is_empty(leads):
@@ -161,7 +161,8 @@ class Layout:
                     and is_recurrence
                     and access.indices[-1].names & {*statement.indices}
                 ):
-                    position[self._dimensions[self._axes(access.source, len(access.indices))[-1]]] += 1
+                    along = self._dimensions[self._axes(access.source, len(access.indices))[-1]]
+                    position[along] += self.chains[access.source].step
                 return tuple(position)
         return (Affine(),) * len(self.indices)
 
@@ -184,6 +185,23 @@ class Layout:
                 position = next((p for p in landings if read.is_subset(statement.place.map(p))), position)
                 landings[position] = points.union(landings.get(position, points)).coalesce()
         return [(points, position) for position, points in landings.items()]
+
+    def runs_one_way(self) -> bool:
+        """Whether one direction of time suits each variable's reads of its own neighbours."""
+        slacks = []
+        for placed in (each for own in self.placed.values() for each in own):
+            for access in self.accesses(placed.statement):
+                if access.source == placed.statement.variable:
+                    gaps = [
+                        a - b
+                        for a, b in zip(placed.position, placed.position_of(access.indices), strict=True)
+                    ]
+                    if all(gap.is_constant for gap in gaps):
+                        slacks.append(
+                            Affine.sum(zip(self.indices, (gap.constant for gap in gaps), strict=True))
+                        )
+        times = Domain.where(*(Constraint(slack - 1) for slack in slacks if slack.terms))
+        return not self.polyhedra.set(self.indices, times).is_empty()
 
     def resolved(self, placed: Placed) -> list[tuple[Placed, dict[ex.Access, Forms]]]:
         """The parts of a statement, each with the one position that each of its accesses reads."""

@@ -21,6 +21,7 @@ from sure_ir.passes.uniformize.short_form.statements import Expansion, Statement
 
 _MOST_FUSED = 16
 """Tensors that join one system by choice. Each that joins has the whole system laid out again."""
+_MOST_TURNED = 3
 
 
 def _positive_sizes(system: System) -> list[Affine]:
@@ -53,7 +54,7 @@ class Partition:
         self._definitions: dict[str, list[Definition]] = {tensor.name: [] for tensor in system.outputs}
         for definition in self._with_shared_reductions():
             self._definitions.setdefault(definition.target, []).append(definition)
-        self._expansions: dict[str, Expansion] = {}
+        self._expansions: dict[tuple[str, tuple[str, ...]], Expansion] = {}
 
     def _with_shared_reductions(self) -> Iterator[Definition]:
         """A reduction that several points share becomes a local."""
@@ -104,15 +105,20 @@ class Partition:
         bodies = (definition.body for definition in self._definitions.get(tensor, ()))
         return list(dict.fromkeys(read.source for read in ex.reads(*bodies)))
 
-    def _layout(self, names: list[str]) -> Layout:
-        for name in names:
-            if name not in self._expansions:
-                expansion = self._expansions[name] = Expansion(frozenset(self._definitions))
-                for definition in self._definitions[name]:
-                    place = Place.of(self._polyhedra, definition)
-                    expansion.add(Statement(name, place, definition.body, definition.location))
-        statements = [statement for name in names for statement in self._expansions[name].statements]
-        chains = {key: chain for name in names for key, chain in self._expansions[name].chains.items()}
+    def _expansion(self, name: str, descending: tuple[str, ...] = ()) -> Expansion:
+        if (name, descending) not in self._expansions:
+            expansion = self._expansions[name, descending] = Expansion(
+                frozenset(self._definitions), descending
+            )
+            for definition in self._definitions[name]:
+                place = Place.of(self._polyhedra, definition)
+                expansion.add(Statement(name, place, definition.body, definition.location))
+        return self._expansions[name, descending]
+
+    def _layout(self, names: list[str], descending: tuple[str, ...] = ()) -> Layout:
+        expansions = [self._expansion(name, descending) for name in names]
+        statements = [statement for expansion in expansions for statement in expansion.statements]
+        chains = {key: chain for expansion in expansions for key, chain in expansion.chains.items()}
         scalars = [name for name, tensor in self._tensors.items() if not tensor.extents]
         defined = {name: self._tensors[name] for name in names}
         return Layout(statements, chains, defined, self._polyhedra, scalars)
@@ -158,12 +164,15 @@ class Partition:
         if len(earlier) + len(group) > _MOST_FUSED or is_rounded or self._looked_up(earlier + group):
             return False
         layout = self._layout(earlier + group)
-        if len(layout.indices) > max(len(self._layout(names).indices) for names in (*producers, group)):
+        apart = [self._layout(names) for names in (*producers, group)]
+        if len(layout.indices) > max(len(each.indices) for each in apart):
+            return False
+        if not layout.runs_one_way() and all(each.runs_one_way() for each in apart):
             return False
         return all(
             (target - own).is_constant
             for name in group
-            for variable in (name, *self._expansions[name].chains)
+            for variable in (name, *self._expansion(name).chains)
             for placed in layout.placed.get(variable, ())
             for _, targets in layout.resolved(placed)
             for access, position in targets.items()
@@ -242,8 +251,14 @@ class Partition:
             Definition("output", tensor.name, indices, box, body, location=tensor.location)
         ]
 
-    def parts(self) -> Iterator[tuple[System, Assembly]]:
-        """For each system in turn, one with its tensors and nothing else yet, and its statements."""
+    def _assemblies(self, names: list[str], leaving: set[str]) -> Iterator[Assembly]:
+        """With ascending chains, and then with those along one index, or along all, turned round."""
+        axes = tuple(dict.fromkeys(axis for name in names for axis in self._expansion(name).reversible))
+        for descending in dict.fromkeys([(), *((axis,) for axis in axes[:_MOST_TURNED]), axes]):
+            yield Assembly(self._layout(names, descending), leaving)
+
+    def parts(self) -> Iterator[tuple[System, Iterator[Assembly]]]:
+        """For each system in turn, one with its tensors and nothing else yet, and ways to lay it out."""
         system, clusters = self._system, self._in_declared_order()
         outputs, undeclared = [t.name for t in system.outputs], [t.name for t in system.inputs]
         reads = [{source for name in names for source in self._reads(name)} - {*names} for names in clusters]
@@ -254,10 +269,8 @@ class Partition:
             declared, undeclared = undeclared[:count], undeclared[count:]
             wanted = set(outputs).union(*reads[number + 1 :])
             leaving = [t for name, t in self._tensors.items() if name in names and name in wanted]
-            assembly = Assembly(self._layout(names), {tensor.name for tensor in leaving})
             frame = replace(
                 system,
-                indices=assembly.indices,
                 inputs=tuple(
                     replace(t, zeroed=False)
                     for n, t in self._tensors.items()
@@ -273,4 +286,4 @@ class Partition:
                 ),
                 short=None,
             )
-            yield frame, assembly
+            yield frame, self._assemblies(names, {tensor.name for tensor in leaving})

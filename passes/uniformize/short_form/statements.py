@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import islpy as isl
@@ -54,10 +54,12 @@ class Chain:
     element: str
     beside: Chain | None = None
     """The chain of extremes, for the chain of their positions."""
+    step: int = 1
+    """-1 if it descends."""
 
     @property
     def name(self) -> str:
-        return f"{self.parent}.{self.role}.{self.ordinal}.{self.element}"
+        return f"{self.parent}.{self.role}.{self.ordinal}{self.step:+}.{self.element}"
 
 
 @dataclass
@@ -66,6 +68,10 @@ class Expansion:
 
     computed: frozenset[str]
     """The tensors that are not inputs."""
+    descending: Collection[str] = ()
+    """The indices along which chains descend, if their order cannot change the result."""
+    reversible: list[str] = field(default_factory=list)
+    """The indices of all such chains."""
     statements: list[Statement] = field(default_factory=list)
     chains: dict[str, Chain] = field(default_factory=dict)
 
@@ -104,20 +110,25 @@ class Expansion:
         operator, term = reduction.operator.removeprefix("arg"), reduction.term
         is_arg, seed = operator != reduction.operator, identity(operator, term.type)
         role = loop.axis if user.variable in self.chains else operator
-        chain = self._declared(Chain(user.variable, role, ordinal, term.type))
+        is_reversible = not (is_arg or ex.is_float(term.type))
+        self.reversible += [loop.axis] * is_reversible
+        wanted = -1 if is_reversible and loop.axis in self.descending else 1
+        chain = self._declared(Chain(user.variable, role, ordinal, term.type, step=wanted))
         steps = terms_of(replace(reduction, axes=(loop.axis,), range=loop.range), user.place)
         here = variables(steps.indices)
-        before = ex.Tap(chain.name, (*here[:-1], here[-1] - 1), reduction.location, type=term.type)
+        before = ex.Tap(chain.name, (*here[:-1], here[-1] - chain.step), reduction.location, type=term.type)
         if inner:
             step: ex.Expr = ex.apply(STEPS[operator], before, replace(reduction, axes=reduction.axes[1:]))
         else:
             step = ex.choose(test, ex.apply(STEPS[operator], before, term), before)
         self.add(Statement(chain.name, steps, step, reduction.location))
-        starts, stops = _decided(loop.starts, 1, user.place), _decided(loop.stops, -1, user.place)
+        lowest = _decided(loop.starts, 1, user.place)
+        highest = [(points, stop - 1) for points, stop in _decided(loop.stops, -1, user.place)]
+        starts, lasts = (lowest, highest)[:: chain.step]
         # A chain of no steps ends at its seed, but a position needs a step.
         is_regular = Domain.where(*(Constraint(b - a - is_arg) for a in loop.starts for b in loop.stops))
         regular, irregular = user.place.split(is_regular)
-        seeds = [(start, _at(regular.within(points), loop, start - 1)) for points, start in starts]
+        seeds = [(start, _at(regular.within(points), loop, start - chain.step)) for points, start in starts]
         self._seed(chain, [(place, seed) for _, place in seeds], reduction.location)
         if is_arg:
             chain = self._declared(Chain(user.variable, reduction.operator, ordinal, reduction.type, chain))
@@ -127,10 +138,7 @@ class Expansion:
             self._seed(chain, list(firsts), reduction.location)
         end = ex.Tap(chain.name, (), reduction.location, type=reduction.type)
         return [
-            *(
-                (at.intersect(regular.points), replace(end, indices=(*here[:-1], stop - 1)))
-                for at, stop in stops
-            ),
+            *((at.intersect(regular.points), replace(end, indices=(*here[:-1], last))) for at, last in lasts),
             (irregular.points, ex.constant(-1, reduction.type) if is_arg else seed),
         ]
 

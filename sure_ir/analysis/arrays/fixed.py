@@ -145,10 +145,12 @@ def arrangements(
         raise UsageError("an array has at least one cell along each axis", location, f"give a size {example}")
     given = [cells for cells in size if cells > 1]
     if len(given) > min(2, len(extents)):
-        most = ("is a single cell", "has one dimension", "has one or two dimensions")[min(2, len(extents))]
-        raise UsageError(
-            f"an array for this system {most}, not {len(given)}", location, f"give a size {example}"
-        )
+        message = (
+            "a system with one index has an array of a single cell",
+            f"an array for a system with two indices has one dimension, not {len(given)}",
+            f"an array has one or two dimensions, not {len(given)}",
+        )[min(2, len(extents))]
+        raise UsageError(message, location, f"give a size {example}")
     if prod(size) > MOST_CELLS:
         message = f"an array may have {MOST_CELLS:,} cells, not {prod(size):,}"
         raise UsageError(message, location, f"give a smaller size, {example}")

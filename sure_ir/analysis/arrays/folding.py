@@ -176,7 +176,8 @@ class Folder:
 
         A stride of the schedule's own period always works: the schedule, slowed, with the block in the gaps.
         """
-        draft, planned = Folding(tuple(axes), self._along), self._placement.period
+        # A system of faces alone has no tau, and so no period.
+        draft, planned = Folding(tuple(axes), self._along), max(1, self._placement.period)
         options = [
             (period, stride)
             for stride in {1, planned if draft.block > 1 else 1}

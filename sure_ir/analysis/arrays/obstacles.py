@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from sure_ir.analysis.geometry import Dependence
 from sure_ir.analysis.schedule.linear import Space
 from sure_ir.analysis.schedule.search import best_linear
+from sure_ir.dialects.expressions import Tap
 from sure_ir.dialects.model import System
 
 
@@ -21,10 +22,20 @@ def dependences_in_the_way(system: System) -> list[Dependence]:
     kept = list(space.distances)
     if not is_stuck(kept):
         return []
-    for dependence in reversed(kept):
+    # A flow that only carries an input could have run another way, so it is blamed last.
+    carriers = _input_carriers(system)
+    for dependence in sorted(kept[::-1], key=lambda each: each.source not in carriers):
         if is_stuck(fewer := [other for other in kept if other is not dependence]):
             kept = fewer
     return kept
+
+
+def _input_carriers(system: System) -> set[str]:
+    return {
+        name
+        for name, definitions in system.variables.items()
+        if all(isinstance(d.body, Tap) and d.body.source == name for d in definitions if d.kind == "equation")
+    }
 
 
 def describe_conflict(dependences: Sequence[Dependence]) -> str:

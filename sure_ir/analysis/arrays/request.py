@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
 
 from sure_ir.analysis.arrays.mapping import schedule_for_array, times_of
 from sure_ir.analysis.geometry import Point
@@ -26,6 +27,28 @@ class ArrayRequest:
     interleave: bool = True
     input_buffers: int = INPUT_BUFFERS
     """The words of inputs that may wait for later tiles. The rest are read again."""
+
+    def for_each(self, systems: Sequence[System]) -> list[ArrayRequest]:
+        """What suits only some systems of a program holds for those. The others get what they can take."""
+        ranks = [len(system.indices) for system in systems]
+
+        def suited(vector: Point | None, rank: int) -> Point | None:
+            return None if vector and len(vector) != rank and len(vector) in ranks else vector
+
+        def fitted(size: tuple[int, ...] | None, rank: int) -> tuple[int, ...] | None:
+            if size is None or min(size) < 1 or not rank <= sum(cells > 1 for cells in size) < max(ranks):
+                return size
+            return (prod(size) if rank > 1 else 1,)
+
+        return [
+            replace(
+                self,
+                projection=suited(self.projection, n),
+                tau=suited(self.tau, n),
+                size=fitted(self.size, n),
+            )
+            for n in ranks
+        ]
 
     def keeps_times(self, system: System) -> bool:
         return system.is_scheduled and self.tau is None and not self.search

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import builtin, comb, hw, seq
@@ -53,7 +54,8 @@ class _Body:
         self._instances: dict[Wire, dict[str, SSAValue]] = {}
         for name, argument in zip(inputs, self.block.args, strict=True):
             self._values[circuit.inputs[name]] = argument
-            argument.name_hint = name
+            # xDSL drops one numeric suffix, and numbers equal hints without regard to the others.
+            argument.name_hint = re.sub(r"(_\d+)+$", "", name) or None
         wires = circuit.live()
         for wire in wires:
             self._add(wire)

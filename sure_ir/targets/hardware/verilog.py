@@ -37,6 +37,8 @@ def export_verilog(modules: Sequence[HWModuleOp]) -> str:
         return True
 
     with ir.Context() as context, ir.Location.unknown():
+        # A forked child would wait for ever on the worker threads of its parent.
+        context.enable_multithreading(False)
         circt.register_dialects(context)
         try:
             module = ir.Module.parse(text.getvalue())

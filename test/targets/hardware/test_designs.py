@@ -109,3 +109,38 @@ def test_each_system_of_a_program_has_an_array():
     assert_same_bits(kernel(inputs), program.compile("reference")(inputs))
     assert kernel.cycles == [report["cycles"] for report in program.array(**OUTPUT_STATIONARY)["systems"]]
     assert_lints_clean(program.emit("verilog", **OUTPUT_STATIONARY))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("output Y[6][6]; Y[j][i] = A[i][j];", LINE),
+        ("output Y[6]; Y[i] = X[i] - sum(k | k > i : A[i][k] * Y[k]);", LINE),
+        ("output Y[6] fill 0; Y[n] = max(k | 0 <= k <= n : X[k] + Y[n-k-1]);", LINE),
+        (
+            "output Y[4]; Y[l] = sum(n | 0 <= n < 6-l : X[n] * X[n+l]);",
+            {"projection": (1, 0), "size": (2,), "timing": "cell"},
+        ),
+    ],
+    ids=["faces alone", "back substitution", "rod cutting", "ports that differ in a suffix"],
+)
+def test_a_line_of_mathematics(text, options):
+    program = sure_ir.parse(f"type i32; input i8 A[6][6], i8 X[6]; {text}")
+    check_design(program.function, wide_inputs(program.function), **options)
+
+
+def test_each_system_takes_what_it_can_of_the_size_and_the_projection():
+    program = sure_ir.parse("""
+        type i32;
+        input i8 A[4][3], i8 B[3][5];
+        local C[4][5], Rows[4], Later[4] fill 0;
+        output Best;
+        C[i][j] = sum(k : A[i][k] * B[k][j]);
+        Rows[i] = max(j : C[3-i][j]);
+        Later[i] = Later[i+1] + Rows[3-i];
+        Best = max(i : Later[i]);""")
+    kernel, inputs = program.compile("rtl", **OUTPUT_STATIONARY), wide_inputs(program.function)
+    assert_same_bits(kernel(inputs), program.compile("reference")(inputs))
+    reports = program.array(**OUTPUT_STATIONARY)["systems"]
+    assert [report["processors"] for report in reports] == [6, 6, 1, 1]
+    assert kernel.cycles == [report["cycles"] for report in reports]

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -65,6 +66,16 @@ def test_a_design_is_built_once(matmul, monkeypatch):
     matmul.compile("rtl", **OPTIONS)
     monkeypatch.setattr(simulators, "_build", lambda *_: pytest.fail("it was built again"))
     assert matmul.compile("rtl", **OPTIONS)(np.ones((2, 4), "i4"), np.ones((4, 3), "i4"))["C"].min() == 4
+
+
+def test_verilog_is_written_in_a_forked_child_too():
+    script = f"""if True:
+        import sure_ir, sure_ir.driver.isolation as isolation
+        program = sure_ir.load({str(program_path("matmul"))!r}, dtype="i32")
+        first = program.emit("verilog", size=(2, 2))
+        isolation.TASKS_IN_PROCESS = 0
+        assert program.emit("verilog", size=(2, 2)) == first"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_symbolic_sizes_and_a_key_that_is_out_of_range():
