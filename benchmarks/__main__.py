@@ -15,6 +15,7 @@ from sure_ir.targets.cpu.host import has_feature, host_cpu
 _TABLES = {
     "dense": "Linear algebra",
     "convolutions": "Convolutions",
+    "layers": "Layers",
     "recurrences": "Recurrences",
     "short_form": "The short form",
 }

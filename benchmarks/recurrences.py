@@ -1,11 +1,13 @@
-"""Stencils and dynamic programs, against the same loops in C. The sizes are those of `peers.c`."""
+"""Stencils and dynamic programs, against parasail and the same loops in C, at the sizes of `peers.c`."""
 
 from functools import partial
 
 import numpy as np
+import parasail
 
+import sure_ir
 from benchmarks.compilers import compiled_peers
-from benchmarks.harness import Case, example, random
+from benchmarks.harness import Case, Peer, example, random
 
 _GRID, _LENGTH = 1300, 8192
 
@@ -35,9 +37,25 @@ def table(stem: str, dtype: str) -> Case:
     return Case(program, False, {"A": a, "B": b}, compiled_peers(stem, [a, b, distance], distance))
 
 
+def local_alignment(length: int) -> Case:
+    """The best score with affine gaps. The second sequence is unrelated to the first, as in a search."""
+    program = sure_ir.parse(f"""type i32; N = {length}; SAME = 2; OTHER = -1; OPEN = 3; EXTEND = 1;
+        input u8 A[N], u8 B[N]; output Best;
+        local H[N][N] fill 0, Across[N][N] fill 0, Down[N][N] fill 0;
+        Across[i][j] = max(Across[i][j-1] - EXTEND, H[i][j-1] - OPEN);
+        Down[i][j] = max(Down[i-1][j] - EXTEND, H[i-1][j] - OPEN);
+        H[i][j] = max(0, H[i-1][j-1] + select(A[i] == B[j], SAME, OTHER), Across[i][j], Down[i][j]);
+        Best = max(i, j : H[i][j]);""")
+    a, b = np.random.default_rng(0).choice(np.frombuffer(b"ACGT", "u1"), (2, length))
+    query = parasail.profile_create_16(a.tobytes(), parasail.matrix_create("ACGT", 2, -1))
+    peer = Peer("parasail", lambda: parasail.sw_striped_profile_16(query, b.tobytes(), 3, 1).score)
+    return Case(program, False, {"A": a, "B": b}, [peer])
+
+
 CASES = {
     "Jacobi f64 1300^2 x 100 exact": jacobi,
     "Seidel f64 1300^2 x 20 exact": seidel,
     "dtw f32 8192^2 exact": partial(table, "dtw", "f32"),
     "edit distance i32 8192^2 exact": partial(table, "edit_distance", "i32"),
+    "Smith-Waterman-Gotoh i32 8000^2 exact": partial(local_alignment, 8000),
 }

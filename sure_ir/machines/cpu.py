@@ -83,6 +83,8 @@ class Tuning:
     slab_rows: int = 8
     sweep_tile_points: int = 2**19
     shortest_diagonal: int = 32
+    unrolled_nodes: int = 48
+    """A line of a small stencil is unrolled up to so many expression nodes, to hide its counting."""
     scan_chunk: int = 64
     """The steps of a scan for which its rows are transposed at once."""
 
@@ -121,6 +123,8 @@ class CpuTarget(Tuning):
     l2_bytes_per_cycle: float = 32
     l3_bytes_per_cycle: float = 12
     memory_bytes_per_cycle: float = 5
+    memory_streams: int = 24
+    """The prefetchers follow so many rows at once. With more, memory delivers at half its rate."""
     kept_scratch_bytes: int = 2**26
     """The runtime maps a larger temporary array afresh in each call."""
     fresh_bytes_per_cycle: float = 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from math import prod
 
 from sure_ir.dialects import expressions as ex
@@ -147,6 +148,10 @@ class Workload:
     @property
     def tensor_cycles(self) -> float:
         """Reading and writing each tensor once, which every method must."""
+        return self.traffic(self.tensor_bytes, self.tensor_bytes)
+
+    @cached_property
+    def tensor_bytes(self) -> float:
         sizes: dict[str, float] = {}
         for definition in self.system.definitions:
             places = [(read.source, read.type, read.names) for read in ex.reads(definition.body)]
@@ -156,7 +161,7 @@ class Workload:
             for tensor, element, names in places:
                 count = prod(n for name, n in self._extents[definition].items() if name in names)
                 sizes[tensor] = max(sizes.get(tensor, 0), count * ex.ELEMENT_BYTES[element])
-        return self.traffic(total := sum(sizes.values()), total)
+        return sum(sizes.values())
 
 
 def operations(node: ex.Expr) -> float:

@@ -116,8 +116,11 @@ class Machine(Builder):
         stops: Sequence[Affine],
         step: int = 1,
         carried: Values = (),
+        unroll: int = 1,
     ) -> Iterator[Carried]:
         with super().loop(name, starts, stops, step, carried) as state:
+            if unroll > 1 and (op := self.block.parent_op()):
+                op.attributes["unroll"] = builtin.IntegerAttr(unroll, builtin.i64)
             self.assume_between(Affine.of(name), starts, stops)
             named(self._indices[name], name.replace("'", ""))
             yield state

@@ -185,6 +185,8 @@ def _build_shared(machine: Machine, run: Sequence[Definition]) -> None:
     machine.location = run[0].location
     region, width = Region(machine, [_INDEX], run[0].domain), _width(machine, run)
     whole, lines = Lanes(width), _Lines(machine, run, width)
+    nodes = sum(not isinstance(node, ex.Const) for node in ex.walk(*(own.body for own in run)))
+    unroll = next((count for count in (4, 2) if count * nodes <= machine.target.unrolled_nodes), 1)
 
     def compute(first: Affine, lanes: Lanes, loaded: Mapping[ex.Expr, SSAValue] = {}) -> list[SSAValue]:
         names = {read: ex.Accumulator(f"load {number}", type=read.type) for number, read in enumerate(loaded)}
@@ -204,9 +206,8 @@ def _build_shared(machine: Machine, run: Sequence[Definition]) -> None:
         first, stop = machine.greatest(span.starts), machine.least(span.stops)
 
         def middle(start: Affine) -> None:
-            with machine.loop(
-                name := machine.fresh("along"), [start], [stop - width], width, lines.initial(start)
-            ) as carried:
+            name, initial = machine.fresh("along"), lines.initial(start)
+            with machine.loop(name, [start], [stop - width], width, initial, unroll) as carried:
                 neighbours, carried.values = lines.advance(index := Affine.of(name), carried.values)
                 store(compute(index, whole, neighbours), index, whole)
 

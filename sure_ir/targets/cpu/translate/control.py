@@ -17,12 +17,13 @@ from sure_ir.targets.cpu.translate.frame import Frame
 from sure_ir.targets.cpu.translate.indices import ceiling_divide, evaluate
 from sure_ir.targets.cpu.translate.memory import MEMORY_OPS, allocate
 from sure_ir.targets.cpu.translate.polling import holds_long_loops, needs_poll
-from sure_ir.targets.cpu.translate.types import children, unsupported
+from sure_ir.targets.cpu.translate.types import children, integer_attribute, unsupported
 from sure_ir.targets.cpu.translate.vectors import VECTOR_OPS
 
 _ALREADY_VECTORISED = ('!"llvm.loop.isvectorized", i32 1', '!"llvm.loop.unroll.runtime.disable"')
 _FEW_ACCUMULATORS = 8
 """Unrolling a loop with more keeps its loads alive across steps, and so spills the accumulators."""
+_MOST_UNROLLED = 16
 _GRABS_PER_THREAD = 128
 """Iterations are handed out one at a time, unless each thread would then come back more often than this."""
 
@@ -94,6 +95,8 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
     # LLVM would unroll each copy of an inner loop again, into a block that takes minutes to compile.
     if accumulators > _FEW_ACCUMULATORS or holds_long_loops(op):
         hints += ('!"llvm.loop.unroll.disable"',)
+    if unroll := integer_attribute(op, "unroll"):
+        hints = (_ALREADY_VECTORISED[0], f'!"llvm.loop.unroll.count", i32 {min(unroll, _MOST_UNROLLED)}')
     return frame.function.loop(bounds, initial, body, hints)
 
 

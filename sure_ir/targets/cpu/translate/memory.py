@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from math import prod
 
@@ -11,7 +11,18 @@ from xdsl.dialects.memref import CollapseShapeOp
 from xdsl.ir import Operation, SSAValue
 
 from sure_ir.targets.cpu.host import has_feature, is_x86
-from sure_ir.targets.cpu.llvm.writer import I1, I32, I64, POINTER, VOID, Function, Type, Value, constant
+from sure_ir.targets.cpu.llvm.writer import (
+    I1,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Type,
+    Value,
+    constant,
+    poison,
+)
 from sure_ir.targets.cpu.translate.frame import PAGE_BYTES, Frame
 from sure_ir.targets.cpu.translate.types import (
     integer_attribute,
@@ -158,30 +169,44 @@ def _store(frame: Frame, op: Operation) -> None:
         function.choose(function.compare("eq", excess, 0), streamed, plain)
 
 
-def _masked_operands(frame: Frame, op: Operation) -> tuple[Value, Value, Value, Value]:
-    mask, vector = frame.values_of(op.operands[-2:])
-    vector, address = _to_memory(frame.function, vector), _address(frame, op.operands[:-2])
-    # Where LLVM 22 splits a vector for AVX2, it may load the whole of a half that it knows to be masked off.
-    target = frame.function.module.target
-    is_split = vector.type.byte_count > _AVX2_BYTES and is_x86(target) and not has_feature(target, "avx512f")
-    if is_split and (mask.type.lanes or 1) < 64:
-        mask = _opaque(frame.function, mask)
-    return vector, address, constant(I32, _alignment(op, op.operands[0])), mask
+def _masked_parts(frame: Frame, op: Operation) -> Iterator[tuple[range, Value, Value, Value, Value]]:
+    """The lanes of each access that is made, with its vector, address, alignment and mask.
+
+    Where LLVM 22 splits a vector for AVX2, it may load the whole of a half that it knows to be masked off.
+    So it gets one register at a time.
+    """
+    function, (mask, vector) = frame.function, frame.values_of(op.operands[-2:])
+    vector, address = _to_memory(function, vector), _address(frame, op.operands[:-2])
+    target, lanes, size = function.module.target, vector.type.lanes or 1, vector.type.scalar.byte_count
+    step = _AVX2_BYTES // size if is_x86(target) and not has_feature(target, "avx512f") else lanes
+    alignment = _alignment(op, op.operands[0])
+    if lanes <= step:
+        yield range(lanes), vector, address, constant(I32, alignment), mask
+        return
+    for first in range(0, lanes, step):
+        part = range(first, min(first + step, lanes))
+        own, own_mask = (function.shuffle(whole, whole, part) for whole in (vector, mask))
+        start = function.offset(address, first * size)
+        yield part, own, start, constant(I32, min(alignment, _AVX2_BYTES)), own_mask
 
 
 def _masked_load(frame: Frame, op: Operation) -> Value:
-    rest, address, alignment, mask = _masked_operands(frame, op)
-    loaded = frame.function.call(
-        rest.type, f"llvm.masked.load.{rest.type.suffix}.p0", address, alignment, mask, rest
-    )
-    return _from_memory(frame.function, loaded, llvm_type(op.results[0]))
+    function, type_ = frame.function, llvm_type(op.results[0])
+    result, lanes = poison(_in_memory(type_)), range(type_.lanes or 1)
+    for part, rest, address, alignment, mask in _masked_parts(frame, op):
+        name = f"llvm.masked.load.{rest.type.suffix}.p0"
+        loaded = function.call(rest.type, name, address, alignment, mask, rest)
+        placed = function.shuffle(loaded, loaded, [n - part.start if n in part else -1 for n in lanes])
+        result = function.shuffle(result, placed, [n + len(lanes) * (n in part) for n in lanes])
+    return _from_memory(function, result, type_)
 
 
 def _masked_store(frame: Frame, op: Operation) -> None:
-    vector, address, alignment, mask = _masked_operands(frame, op)
-    if vector.type.scalar.byte_count <= 2 and (mask.type.lanes or 1) < 64:
-        mask = _opaque(frame.function, mask)
-    frame.function.call(VOID, f"llvm.masked.store.{vector.type.suffix}.p0", vector, address, alignment, mask)
+    for part, vector, address, alignment, mask in _masked_parts(frame, op):
+        if vector.type.scalar.byte_count <= 2 and len(part) < 64:
+            mask = _opaque(frame.function, mask)
+        name = f"llvm.masked.store.{vector.type.suffix}.p0"
+        frame.function.call(VOID, name, vector, address, alignment, mask)
 
 
 def _opaque(function: Function, mask: Value) -> Value:

@@ -192,7 +192,11 @@ class _Costs:
         turning = len(crossing) * (log2(width) / target.shuffle_ports + 1 / target.store_ports)
         vectors = loops.strip // width
         streams = stream_penalty(len(crossing), loops.strip)
-        return (max(self._latency(scan, scan.members), vectors * work) + vectors * turning) * streams
+        cycles = (max(self._latency(scan, scan.members), vectors * work) + vectors * turning) * streams
+        is_far = self._load.tensor_bytes > target.l3_bytes
+        if is_far and len(crossing) * loops.strip > target.memory_streams:
+            cycles += self._load.tensor_cycles * loops.strip / points
+        return cycles
 
     def _along(self, scan: Scan, width: int, length: int, points: float) -> float:
         steady, machine = self._steady(scan, points), self._plan.machine
