@@ -200,7 +200,7 @@ class Partition:
             if self._looked_up(names):
                 continue
             layout = self._layout(names)
-            statements = [statement for name in names for statement in self._expansions[name].statements]
+            statements = [statement for name in names for statement in self._expansion(name).statements]
             touched = [
                 (a.source, s.place.map(a.indices).range()) for s in statements for a in layout.accesses(s)
             ]
