@@ -1,10 +1,11 @@
 """Best-of-N timing of one kernel and its peers, which take turns so that noise reaches all alike."""
 
+import resource
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import perf_counter, sleep
+from time import perf_counter, sleep, thread_time
 
 import numpy as np
 import torch
@@ -53,9 +54,9 @@ def current_threads() -> int:
 
 
 def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int) -> Iterator[Row]:
-    start = perf_counter()
+    start = _cpu_seconds()
     case.program.compile(fast_math=case.fast_math)
-    compile_seconds = perf_counter() - start
+    compile_seconds = _cpu_seconds() - start
     for threads in thread_counts:
         kernel = case.program.compile(fast_math=case.fast_math, threads=threads)
         outputs = kernel(**case.inputs)
@@ -65,10 +66,16 @@ def measure(title: str, case: Case, thread_counts: Sequence[int], rounds: int) -
             for peer in case.peers:
                 _check(title, result, peer, case.tolerance)
             contenders = [Peer("ours", partial(kernel, **case.inputs, out=outputs)), *case.peers]
-            ours, *others = best_times(contenders, rounds, rest_seconds=_QUIET_SECONDS * (threads > 1))
+            ours, *others = best_times(contenders, rounds, is_threaded=threads > 1)
         best = int(np.argmin(others))
         load = case.flops * result.itemsize / 4 / ours / threads
         yield Row(title, threads, ours, case.peers[best].name, others[best], load, compile_seconds)
+
+
+def _cpu_seconds() -> float:
+    """Of this thread and of the children that have ended, in which a kernel may be compiled."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return thread_time() + children.ru_utime + children.ru_stime
 
 
 def _check(title: str, ours: np.ndarray, peer: Peer, tolerance: float) -> None:
@@ -80,16 +87,19 @@ def _check(title: str, ours: np.ndarray, peer: Peer, tolerance: float) -> None:
 
 
 def best_times(
-    contenders: Sequence[Peer], rounds: int, turn_seconds: float = _TURN_SECONDS, rest_seconds: float = 0
+    contenders: Sequence[Peer], rounds: int, turn_seconds: float = _TURN_SECONDS, is_threaded: bool = False
 ) -> np.ndarray:
+    """One thread is timed by its own clock, which stops while another process has the core."""
+    clock = perf_counter if is_threaded else thread_time
+
     def turn(peer: Peer) -> float:
-        sleep(rest_seconds)
+        sleep(_QUIET_SECONDS * is_threaded)
         times: list[float] = []
         while sum(times) < turn_seconds:
             peer.reset()
-            start = perf_counter()
+            start = clock()
             peer.run()
-            times.append(perf_counter() - start)
+            times.append(clock() - start)
         return min(times)
 
     return np.min([[turn(contender) for contender in contenders] for _ in range(rounds)], axis=0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from support.guarded import GuardedKernel
 from support.native import function_of, kernel_of, parallel, tensor
 from sure_ir import SureError
 from sure_ir.dialects.affine import Affine
@@ -92,6 +93,15 @@ def test_masks_cover_ragged_ends():
         buffer = np.zeros(count + 16, np.float32)
         kernel(X=np.arange(count, dtype=np.float32), out={"Z": buffer[:count]})
         assert buffer.tolist() == [*range(count - 2), -1, -1] + [0] * 16
+
+
+@pytest.mark.parametrize("count", [3, 9, 20])
+def test_a_mask_of_several_registers_touches_nothing_beyond_it(count):
+    body = MASKED_COPY.replace("%N", "%count").replace("16x", "32x").replace("step %c16", "step %count")
+    tensors = [tensor("X", "f32", count - 2)], [tensor("Z", "f32", count)]
+    function = function_of(f"%count = arith.constant {count} : index{body}", *tensors)
+    for outputs in GuardedKernel(*function, cpu_target("avx2")).runs({"X": np.arange(count - 2)}):
+        assert outputs["Z"].tolist() == [*range(count - 2), -1, -1]
 
 
 def test_loops_and_branches_carry_values():

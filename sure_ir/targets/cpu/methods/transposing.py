@@ -21,7 +21,7 @@ _BAND_BLOCKS = 4
 
 
 def build_copy(machine: Machine, assignment: Definition) -> None:
-    """In square blocks that are transposed in registers, if it is such a copy. Any other is built as usual."""
+    """A transposing copy goes in square blocks, turned in registers. Any other is built as usual."""
     if (found := _directions(machine, assignment)) is None:
         build_independent(machine, assignment)
         return
