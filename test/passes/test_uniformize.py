@@ -25,7 +25,7 @@ from sure_ir.analysis.uniformity import classify_taps, uniformity
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.lang.printer import print_function
-from sure_ir.passes.uniformize import uniformize
+from sure_ir.passes.uniformize import uniform_function, uniformize
 from sure_ir.reference import evaluate
 
 INPUTS = ROOT / "test" / "passes" / "uniformize" / "Inputs"
@@ -157,3 +157,16 @@ def test_renamed_permuted_and_reversed_indices(name, order):
     result = uniform(parse_function(original))
     assert_same_at_all_sizes(original, print_function(result), sizes=(1, 4))
     assert find_schedule(result.systems[0]).kind == "linear"
+
+
+def test_a_mirror_image_leaves_the_recurrence_that_does_not_read_it():
+    function = parse_function("""
+        type i32;
+        input X[4][4];
+        output S[4][4] fill 0;
+        S[i][j] = S[i-1][j] + X[i][j] where j < i;
+        S[i][j] = X[i][j] where i = j;
+        S[i][j] = S[j][i] otherwise;""")
+    uniform, inputs = uniform_function(function), random_inputs(function)
+    assert {uniformity(system) for system in uniform.systems} == {"uniform"}
+    assert_same_bits(evaluate(uniform, inputs), evaluate(function, inputs))

@@ -8,8 +8,8 @@ from itertools import count, product
 import islpy as isl
 
 from sure_ir.analysis.arrays.slots import Slots
-from sure_ir.analysis.sets import DIM, OUT
-from sure_ir.dialects.affine import Affine, Domain
+from sure_ir.analysis.sets import DIM
+from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.array.design import Conveyor
 
 
@@ -33,14 +33,19 @@ def _candidates(slots: Slots, where: isl.Set, is_input: bool) -> Iterator[Convey
         at_edge = slots.map([*line, design.cycle + (-distance if is_input else distance)]).intersect_domain(
             where
         )
-        gaps = _values(at_edge.apply_range(at_edge.reverse()).deltas_map(), axis) - {0}
-        # Two cells whose words would meet at the edge must be on different chains.
-        yield Conveyor(axis, from_last, next(n for n in count(1) if all(gap % n for gap in gaps)))
+        moves = at_edge.apply_range(at_edge.reverse()).deltas()
+        yield Conveyor(axis, from_last, _chains(slots, moves, axis))
 
 
-def _values(relation: isl.Map, position: int) -> set[int]:
-    after = relation.dim(OUT) - position - 1
-    values: set[int] = set()
-    only = relation.project_out(OUT, position + 1, after).project_out(OUT, 0, position).range()
-    only.foreach_point(lambda point: values.add(point.get_coordinate_val(DIM, 0).to_python()))
-    return values
+def _chains(slots: Slots, moves: isl.Set, axis: int) -> int:
+    """Two slots whose words would meet at the edge, which are one of `moves` apart, need different chains.
+
+    Listing the gaps would take a projection, which can cost isl minutes. So each count is tried in turn.
+    """
+    gap, gaps = Affine.of(slots.names[axis]), set[int]()
+    while True:
+        chains = next(n for n in count(1) if all(known % n for known in gaps))
+        shared = moves.intersect(slots.set(Domain.where(Constraint(gap - 1), Constraint(gap % chains, True))))
+        if shared.is_empty():
+            return chains
+        gaps.add(shared.sample_point().get_coordinate_val(DIM, axis).to_python())

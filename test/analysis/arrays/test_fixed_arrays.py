@@ -107,6 +107,11 @@ def test_exploring_lists_designs_that_none_beats_and_that_their_flags_give_again
         assert matmul(M=9, N=20, K=6).array(**options)["cycles"] == design["cycles"]
 
 
+def test_a_long_line_of_cells_along_a_diagonal_is_designed_at_full_size():
+    report = matmul(M=M, N=N, K=K).array(projection=(1, -1, 0), size=(1, 256))
+    assert words(report)["C"][0] == M * N
+
+
 def test_the_proof_catches_a_buffer_that_is_one_word_short(monkeypatch):
     delay = Folding.delay
     monkeypatch.setattr(
