@@ -24,7 +24,8 @@ def dependences_in_the_way(system: System) -> list[Dependence]:
         return []
     # A flow that only carries an input could have run another way, so it is blamed last.
     carriers = _input_carriers(system)
-    for dependence in sorted(kept[::-1], key=lambda each: each.source not in carriers):
+    by_blame = sorted(kept, key=lambda each: each.source in carriers)
+    for dependence in reversed(by_blame):
         if is_stuck(fewer := [other for other in kept if other is not dependence]):
             kept = fewer
     return kept

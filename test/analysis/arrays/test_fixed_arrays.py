@@ -108,7 +108,7 @@ def test_exploring_lists_designs_that_none_beats_and_that_their_flags_give_again
 
 
 def test_a_long_line_of_cells_along_a_diagonal_is_designed_at_full_size():
-    report = matmul(M=M, N=N, K=K).array(projection=(1, -1, 0), size=(1, 256))
+    report = matmul(M=M, N=N, K=K).array(projection=(1, -1, 0), size=(1, 256), search=True)
     assert words(report)["C"][0] == M * N
 
 
