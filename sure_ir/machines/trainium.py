@@ -23,6 +23,8 @@ class Tuning:
     transposed_side: int = 8  # the shortest side for which DMA transposes
     stacked_axes: int = 3  # the most axes of taps that lie side by side on the partitions
     matvec_channels: int = 8  # the shortest sum for which a vector times a matrix goes to the tensor engine
+    block_channels: int = 32  # the same for a sum over one block of a longer row
+    shared_chain: int = 256  # two cores each take half the terms of a lone tile with so many matmuls
     long_axis: int = 1024  # from this length on, a lone axis is spread over the partitions
     short_fold: int = 128  # unless each point has a fold longer than this
     phases: int = 16  # the longest period for which a divided axis is taken in phases

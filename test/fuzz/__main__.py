@@ -19,6 +19,7 @@ import pytest
 
 from fuzz.breakages import BREAKAGES, assert_refused
 from fuzz.filters import filter_case
+from fuzz.layers import layer_case
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
 from fuzz.products import product_case
@@ -44,6 +45,7 @@ _GENERATORS = {
     "table": (table_case, 1),
     "product": (product_case, 2),
     "array": (uniform_case, 1),
+    "layer": (layer_case, 1),
 }
 """Each kind of program, with its generator and its weight."""
 _SLOW_SECONDS = 2

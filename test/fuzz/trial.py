@@ -263,7 +263,7 @@ ROUTES = {
 
 
 def routes_for(trial, fits_an_array=False):
-    """Those that regroup sums need a smooth program, and Trainium has no f64."""
+    """Those that regroup sums need a smooth program, and Trainium has nothing of 64 bits."""
     elements = {tensor.element for tensor in trial.function.tensors.values()}
     closed = (
         set() if trial.is_smooth else {"native, fast math", "nki", "linalg, and raised again", "gradient"}
@@ -272,4 +272,5 @@ def routes_for(trial, fits_an_array=False):
     if trial.function.systems[0].is_short:
         # Tiles and schedules are given in the indices of a system, and whole numbers tie in a maximum.
         closed |= {route for route in ROUTES if "tiled" in route or "scheduled" in route} | {"gradient"}
-    return [route for route in ROUTES if route not in closed and not (route == "nki" and "f64" in elements)]
+    closed |= {route for route in ROUTES if route.startswith("nki") and elements & {"f64", "i64"}}
+    return [route for route in ROUTES if route not in closed]

@@ -11,7 +11,7 @@ from support.kernels import run_kernel
 from sure_ir.passes.lean import make_lean
 from sure_ir.reference import evaluate
 
-TOLERANCE = {"f32": 1e-5, "bf16": 1e-2, "f16": 2e-3}
+TOLERANCE = {"i32": 0, "f32": 1e-5, "bf16": 1e-2, "f16": 2e-3}
 ONE_TARGET = [("trn2", 1), ("trn2", 2)]
 _ACCESS = re.compile(r"\b([A-Z]\w*)((?:\[[^\]]*\])+)")
 _STEPS = {"+": "{} + {}", "*": "{} * {}", "max": "max({}, {})", "min": "min({}, {})"}

@@ -139,6 +139,12 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
     extents = {name: len(values) for name, values in axes.items()} | fold.extents
     extents |= dict.fromkeys((LANE, COLUMN, NO_CHANNEL), 1)
     plain = [axis for axis in fold.extents if axis not in stepwise and not slides(fold, axis, axes)]
+    widest = max([TUNING.block_channels - 1, *(extents[axis] for axis in plain)])
+    plain += [
+        a
+        for a in fold.extents
+        if a not in stepwise and extents[a] > widest and _is_within_block(fold, a, axes)
+    ]
     channels = max(plain, key=lambda axis: (min(extents[axis], 128), streams(fold, axis)), default=NO_CHANNEL)
     usable = [axis for axis in axes if axis not in stepwise]
     for lanes, columns in _pairings(usable, extents):
@@ -171,6 +177,16 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
             channels,
             tuple(axis for axis in fold.extents if axis != channels),
         )
+
+
+def _is_within_block(fold: Fold, axis: str, axes: Ranges) -> bool:
+    """Whether the results' stretches of `axis` do not overlap, as with heads that lie side by side in a row."""
+    return all(
+        abs(index.coefficient(other)) >= abs(index.coefficient(axis)) * fold.extents[axis]
+        for read in ex.reads(fold)
+        for index in read.indices
+        for other in index.names.intersection(axes)
+    )
 
 
 def _pairings(axes: list[str], extents: dict[str, int]) -> Iterator[tuple[str, str]]:

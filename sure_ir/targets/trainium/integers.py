@@ -1,6 +1,6 @@
 """Keeps integers exact on engines that compute in f32.
 
-An integer that provably stays within 2^24 becomes an f32. Any other stays an i32, which only DMA, copies and
+An integer that provably stays within 2^24 becomes an f32, and so does a choice among f32s. Any other stays an i32, which only DMA, copies and
 GpSimd touch.
 """
 
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from sure_ir.analysis.intervals import Ranges, hull, interval
 from sure_ir.dialects import expressions as ex
+from sure_ir.targets.trainium.builder import INTEGER_MAX
 from sure_ir.targets.trainium.nodes import UnmappableError, call, real
 from sure_ir.targets.trainium.parts import Part
 
@@ -60,7 +61,7 @@ def _as(node: ex.Expr, element: str) -> ex.Expr:
     if node.type == element:
         return node
     if isinstance(node, ex.Const):
-        return ex.constant(node.value, element)
+        return ex.constant(min(node.value, INTEGER_MAX), element)
     if isinstance(node, ex.Read | ex.IndexValue):
         return replace(node, type=element)
     return ex.Apply("convert", (node,), type=element)
@@ -100,6 +101,10 @@ class _Retyping:
         tests, operands_ = (children[:1], children[1:]) if op == "select" else ([], children)
         values = self._values(node, [child.values or range(2) for child in operands_])
         element = _element(values, node.type, [child.node for child in operands_])
+        if _is_exact_choice(node, [child.node for child in operands_]):
+            element = "f32"
+        elif not all(_within(child.values or range(2), _EXACT_IN_F32) for child in operands_):
+            element = "i32"
         if not children:
             return _Typed(_as(replace(node, type="i32"), element), values)
         inner = (*(test.node for test in tests), *(_as(child.node, element) for child in operands_))
@@ -154,6 +159,8 @@ class _Retyping:
                 values = _every(node.type)
         values = values if _within(values, _every(node.type)) else _every(node.type)
         element = _element(values, node.type, [seed.node])
+        if not _only_adds(node.step, node.accumulator):
+            element = seed.node.type
         # The last step of a sum is within `values` too, so a step need not be tried from all of them.
         before = range(1) if element == "f32" and _only_adds(node.step, node.accumulator) else values
         if (step := step_from(before, element).node).type == "i32" and element == "f32":
@@ -161,6 +168,17 @@ class _Retyping:
         return _Typed(
             replace(node, seed=_as(seed.node, element), step=_as(step, element), type=element), values
         )
+
+
+def _is_exact_choice(node: ex.Expr, operands: Sequence[ex.Expr]) -> bool:
+    """Whether f32 holds `node` however large it is: a constant of few bits, or one of its f32 operands.
+
+    The greatest i32, from which a minimum starts, is held as 2^31. Conversions saturate, and so restore it.
+    """
+    if isinstance(node, ex.Const):
+        return real(node.value).value == node.value or node.value == INTEGER_MAX
+    chooses = isinstance(node, ex.If) or (isinstance(node, ex.Apply) and node.op in ("min", "max", "select"))
+    return chooses and all(operand.type == "f32" for operand in operands)
 
 
 def _only_adds(step: ex.Expr, so_far: ex.Accumulator) -> bool:
@@ -198,7 +216,7 @@ def _converted(operand: _Typed, element: str) -> _Typed:
         return _Typed(call("min", call("max", whole, real(limits.start)), real(limits[-1])), limits)
     if _within(values, limits):
         return operand
-    if node.type == "i32":
+    if node.type == "i32" or not _within(values, _EXACT_IN_F32):
         reason = f"an integer that may pass 2^24 wraps around to {element}"
         raise UnmappableError(reason, "clamp it with min and max, or store it as i32")
     turns = call("floor", call("mul", node, real(1 / len(limits))))

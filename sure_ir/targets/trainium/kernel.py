@@ -16,6 +16,7 @@ from sure_ir.dialects.stage.model import StagedProgram
 from sure_ir.dialects.tile import INPUTS, TARGET, RefType, memory
 from sure_ir.machines.trainium import TrainiumTarget
 from sure_ir.targets.trainium.builder import Builder, remove_unused
+from sure_ir.targets.trainium.clearing import clearing_tasks
 from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.methods import spelled
 from sure_ir.targets.trainium.parts import Buffer, Part
@@ -48,7 +49,13 @@ def build_kernel(program: StagedProgram, signature: Signature, target: TrainiumT
         buffer = storage.checked(name)
         value = arguments.get(name) or builder.alloc(name, "hbm", _type(buffer).shape, buffer.element)
         memories[name] = Memory(value, buffer.ranges, buffer.shape)
-    _Order(builder, memories).build(planner.schedule, Site(builder, memories))
+    order, from_zero = (
+        _Order(builder, memories),
+        {n: replace(m, ranges=tuple(map(range, m.shape))) for n, m in memories.items()},
+    )
+    order.build(list(clearing_tasks(planner)), Site(builder, from_zero))
+    order.barriers(sorted(order.written))
+    order.build(planner.schedule, Site(builder, memories))
     builder.add(func.ReturnOp(*(memories[name].buffer for name in outputs)))
     remove_unused(block)
     results = [_type(storage.buffers[name]) for name in outputs]
@@ -84,8 +91,8 @@ class _Order:
             parts = [task.part for task in tasks_in([step])]
             reads, writes = ([name for part in parts for name in names(part)] for names in (_reads, _writes))
             if site.is_shared:
-                self._barriers(name for name in reads if name in self.written)
-                self._barriers(
+                self.barriers(name for name in reads if name in self.written)
+                self.barriers(
                     part.target
                     for part in parts
                     if part.overwrites and part.target in self.written | self.read
@@ -104,12 +111,12 @@ class _Order:
                     self.build(step.body, replace(inner, is_shared=False) if is_alone else inner)
                     if site.is_shared and not is_alone:
                         # The next turn also overwrites what the other core may still be reading.
-                        self._barriers(writes)
+                        self.barriers(writes)
                         continue
             self.written.update(writes)
             self.read.update(reads)
 
-    def _barriers(self, names: Iterable[str]) -> None:
+    def barriers(self, names: Iterable[str]) -> None:
         for name in dict.fromkeys(names):
             self.written.discard(name)
             self.read.discard(name)

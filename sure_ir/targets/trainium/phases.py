@@ -13,6 +13,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, variables
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.builder import Builder
+from sure_ir.targets.trainium.contractions import contractions_in
 from sure_ir.targets.trainium.folds import refolded
 from sure_ir.targets.trainium.guards import ceil_div, narrow_windows, period_of, where
 from sure_ir.targets.trainium.nodes import Fold, Scan, contains, divided, forms_in, guarded_factors
@@ -84,8 +85,11 @@ class Phase:
 def phases_of(part: Part) -> list[Phase]:
     """For a sum whose taps differ from phase to phase, as in a transposed convolution."""
     periods = {axis: _period_of_sums(part, axis) for axis in part.axes}
+    inner = inner_periods(part)
     periods = {
-        a: period for a, period in periods.items() if 1 < period < len(part.axes[a]) and _slides(part, a)
+        axis: period
+        for axis, period in periods.items()
+        if 1 < period < len(part.axes[axis]) and (axis in inner or _slides(part, axis))
     }
     is_real = part.body.type == "f32" and not part.is_integer
     if not periods or prod(periods.values()) > TUNING.phases or part.counters or not is_real:
@@ -99,7 +103,9 @@ def phases_of(part: Part) -> list[Phase]:
         }
         body = refolded(ex.substitute(part.body, positions), axes)
         phases.append(Phase(numbers, positions, replace(part, axes=axes, body=body, guards=(), moments=None)))
-    return phases
+    # Without taps the vector engine takes all phases in one tile, so only the tensor engine gains.
+    pays = any(_slides(part, axis) for axis in periods) or any(contractions_in(phases[0].part))
+    return phases if pays else []
 
 
 def one_for_each_phase(part: Part, new_buffer: Callable[[str], str]) -> list[Part]:

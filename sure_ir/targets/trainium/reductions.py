@@ -142,7 +142,10 @@ class _Pass:
     def _stretches(self, tile: Tile, axis: str, fold: Fold, is_scanned: bool) -> list[tuple[Span, bool]]:
         """The parts of a row in which some term counts, in order, each with whether some other does not."""
         builder, span = self.evaluation.builder, tile.spans[axis]
-        guards = transfers.open_guards(builder, tile, fold.guards)
+        # A guard on the columns of a product is its moving operand's alone.
+        guards = transfers.open_guards(
+            builder, tile, (g for g in fold.guards if g.names <= tile.spans.keys())
+        )
         if not guards or is_scanned or divided(guards) or span.start != Affine():
             return [(span, True)]
         step = builder.target.partitions if self.evaluation.kept else 1

@@ -56,12 +56,12 @@ class Rows:
         return fits
 
     def _can_keep(self, evaluation: Evaluation, use: _Use) -> bool:
-        inner = self._kept.inner(use.node)
+        inner, target = self._kept.inner(use.node), evaluation.builder.target
         return (
             0 < len(inner) <= FREE_AXES
             and not self._kept.find(use.node, use.ranges)
             and divided(forms_in(use.node)).isdisjoint(inner)
-            and self._points(use) <= evaluation.builder.target.axis_stride_max
+            and self._points(use) <= (target.axis_stride_max if inner[1:] else target.axis_count_max)
             and self._affords(self._points(use) * ex.ELEMENT_BYTES[evaluation.element_of(use.node)])
         )
 

@@ -13,6 +13,7 @@ from sure_ir.analysis.stages.slicing import Run, Runs, best_partition
 from sure_ir.analysis.stages.structure import reductions_in
 from sure_ir.analysis.stages.tiles import tile_count
 from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.model import Tensor
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram, stages_of
 from sure_ir.machines.trainium import TUNING, TrainiumTarget
@@ -87,6 +88,12 @@ def _bytes(tensor: Tensor) -> int:
     return prod(extent.constant for extent in tensor.extents) * ex.ELEMENT_BYTES[tensor.element]
 
 
+def _is_window(index: Affine) -> bool:
+    """As a convolution has, and unlike the subscript of heads that lie side by side in a row."""
+    steps = sorted(abs(index.coefficient(name)) for name in index.names)
+    return len(steps) > 1 and steps[-1] <= TUNING.dense_stride * max(1, steps[0])
+
+
 def _gain(run: Run, program: StagedProgram, target: TrainiumTarget) -> tuple[float, Group] | None:
     stages = [stage for stage, _ in run.members]
     axes = [
@@ -101,7 +108,7 @@ def _gain(run: Run, program: StagedProgram, target: TrainiumTarget) -> tuple[flo
     for stage in (stage for stage in stages if stage.structure.kind == "contraction"):
         reads = ex.reads(stage.definition.body)
         if len(stage.structure.roles["over"]) > 1 or any(
-            len(index.names) > 1 for read in reads for index in read.indices
+            _is_window(i) for read in reads for i in read.indices
         ):
             return None
         for name in (name for name in stage.reads if not lanes.window(name)):

@@ -95,9 +95,14 @@ def _condition(test: ex.Apply) -> Domain | None:
     return Domain.where(Constraint(excess - (test.op[1] == "t"), is_equality=test.op == "eq"))
 
 
+def _is_mask(constant: ex.Const, other: ex.Expr) -> bool:
+    """One instruction puts a constant outside a condition, where any other choice takes several."""
+    return constant.value == -math.inf or not isinstance(other, ex.Const)
+
+
 def _mask(node: ex.Expr) -> ex.Expr:
     """Moves a mask of -inf outward, past the steps of a softmax, to where it is a guard that skips tiles."""
-    if isinstance(node, ex.If) and isinstance(node.then, ex.Const) and node.then.value == -math.inf:
+    if isinstance(node, ex.If) and isinstance(node.then, ex.Const) and _is_mask(node.then, node.otherwise):
         outside = node.condition.complement()
         return ex.choose(outside, node.otherwise, node.then) if len(outside.pieces) == 1 else node
     if not isinstance(node, ex.Apply) or node.type == "i32":

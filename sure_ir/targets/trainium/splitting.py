@@ -12,10 +12,11 @@ from sure_ir.dialects.affine import Affine, fresh_name, variables
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium.contractions import Contraction, contractions_in, recognise
 from sure_ir.targets.trainium.folds import refolded
-from sure_ir.targets.trainium.guards import ceil_div, where
+from sure_ir.targets.trainium.guards import ceil_div, even_size, where
 from sure_ir.targets.trainium.nodes import (
     Fold,
     Scan,
+    bound_by,
     combined,
     contains,
     divided,
@@ -30,6 +31,8 @@ from sure_ir.targets.trainium.nodes import (
 )
 from sure_ir.targets.trainium.parts import Buffer, Part
 from sure_ir.targets.trainium.phases import inner_periods, one_for_each_phase, with_outer_phases
+
+_BLOCK = ".block"
 
 
 def contraction_in(part: Part) -> Contraction | None:
@@ -113,15 +116,18 @@ class Splitter:
         return _with_replaced(root, results)
 
     def _in_blocks(self, contraction: Contraction, part: Part, earlier: list[Part]) -> ex.Expr | None:
-        """A sum that is too long for one accumulator in PSUM, as a sum of the sums of its blocks."""
+        """A sum that is too long for one accumulator in PSUM or for one core, as a sum of the sums of its blocks."""
         fold, extents = contraction.fold, contraction.fold.extents
         units = dict.fromkeys(extents, 1) | {contraction.channels: self.partitions}
         steps = {axis: ceil_div(extents[axis], units[axis]) for axis in extents}
-        if (chain := prod(steps.values())) <= TUNING.matmul_chain:
+        chain, is_lone = prod(steps.values()), prod(map(len, part.axes.values())) <= self.partitions**2
+        is_halved = is_lone and chain >= TUNING.shared_chain and not any(_BLOCK in a for a in part.axes)
+        if chain <= TUNING.matmul_chain and not is_halved:
             return None
         axis = max(steps, key=steps.__getitem__)
-        length = max(1, steps[axis] * TUNING.matmul_chain // chain) * units[axis]
-        block, count = fresh_name(f"{axis}.block", fold.term.names), ceil_div(extents[axis], length)
+        most = min(ceil_div(steps[axis], 2), steps[axis] * TUNING.matmul_chain // chain)
+        length = even_size(steps[axis], max(1, most)) * units[axis]
+        block, count = fresh_name(axis + _BLOCK, fold.term.names), ceil_div(extents[axis], length)
         position = Affine.of(block) * length + Affine.of(axis)
         inside = where([-position + (extents[axis] - 1)] if extents[axis] % length else [])
         term = ex.choose(inside, ex.substitute(fold.term, {axis: position}), real(0))
@@ -160,7 +166,7 @@ class Splitter:
     def _spread(self, part: Part) -> Iterator[Part]:
         """A long lone axis as a matrix, and the few points that are left over."""
         is_serial = any(
-            isinstance(node, Scan) or (isinstance(node, Fold) and node.volume > TUNING.short_fold)
+            isinstance(node, Scan) or prod(map(len, bound_by(node).values())) > TUNING.short_fold
             for node in ex.walk(part.body)
         )
         usable = [axis for axis in part.axes if axis not in part.stepwise]

@@ -14,7 +14,7 @@ from sure_ir.dialects.tile import instructions
 from sure_ir.dialects.tile.base import ELEMENT_BYTES, FLOATS, ref
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium import transposes
-from sure_ir.targets.trainium.builder import Builder
+from sure_ir.targets.trainium.builder import INTEGER_MAX, Builder
 from sure_ir.targets.trainium.guards import where
 from sure_ir.targets.trainium.regions import Place, Span, Tile, allocate, bounds_on, cut, offsets, view
 
@@ -49,7 +49,9 @@ def open_guards(builder: Builder, tile: Tile, guards: Iterable[Affine]) -> list[
 
 
 def fill(builder: Builder, place: Place, tile: Tile, value: float) -> None:
-    constant = builder.real(value) if place.type.element in FLOATS else builder.integer(int(value))
+    constant = (
+        builder.real(value) if place.type.element in FLOATS else builder.integer(min(int(value), INTEGER_MAX))
+    )
     builder.op(instructions.FillOp, view(builder, place, tile), constant)
 
 
