@@ -28,7 +28,7 @@ from fuzz.systems import random_case
 from fuzz.tables import table_case
 from fuzz.thin import thin_case
 from fuzz.tight import tight_case
-from fuzz.trial import ROUTES, Trial, routes_for
+from fuzz.trial import ROUTES, TRAINIUM_ROUTES, Trial, routes_for
 from fuzz.uniform import uniform_case
 from fuzz.verdicts import AGREES, verdict
 from sure_ir.driver import isolation
@@ -89,13 +89,15 @@ def _try_seed(seed, options, pipe):
     if not (trial := attempt("reference", partial(Trial, case.text, case.sizes, case.is_smooth, seed))):
         return
     pipe.send((seed, "reference", "runs"))
-    for route in routes_for(trial, fits_an_array=generate is uniform_case):
+    # Layers sum rounded terms in any order, so the routes that compare bits do not apply.
+    is_layer = generate is layer_case
+    for route in TRAINIUM_ROUTES if is_layer else routes_for(trial, fits_an_array=generate is uniform_case):
         share = min(options.share, _GRADIENT_SHARE) if route == "gradient" else options.share
-        is_drawn = random.random() < share or route in _ON_EVERY_PROGRAM
+        is_drawn = random.random() < share or route in _ON_EVERY_PROGRAM or is_layer
         if route in options.route if options.route else is_drawn:
             pipe.send((seed, route, attempt(route, partial(verdict, trial, route))))
     for method in trial.methods:
-        pipe.send((seed, "native code uses", method))
+        pipe.send((seed, "code uses", method))
     is_broken = random.random() < options.share and generate is random_case
     if is_broken and attempt("broken", partial(assert_refused, case, random.choice(BREAKAGES))):
         pipe.send((seed, "broken", "gets its error"))

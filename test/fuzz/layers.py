@@ -49,7 +49,10 @@ class _Network:
 
     def elementwise(self):
         x, width = self._recent()
-        others = [m for m, n in self.matrices if n == width] + [self._input(j=width), self._input(i=self.rows)]
+        others = [m for m, n in self.matrices if n == width] + [
+            self._input(j=width),
+            self._input(i=self.rows),
+        ]
         left = self._random.choice([x(), x(), x(), x(j=f"{width - 1}-j"), x(i=f"{self.rows - 1}-i")])
         formula = self._random.choice(["{} + {}", "tanh({}) * {}", "{0} * sigmoid({0}) - {1}", "max({}, {})"])
         self._layer(formula.format(left, self._random.choice(others)()), width)
@@ -94,11 +97,19 @@ class _Network:
         reach = self._random.choice([1, 20, 140])
         causal = ["{} <= i", f"{{}} <= i + {reach}"]
         seen = self._random.choice(["", "", *causal, *[f"i - {reach} <= {{}} <= i"] * (keys >= self.rows)])
-        where, among = (f" where {seen.format('j')}", f" | 0 <= k < {keys}, {seen.format('k')}") if seen else ("", "")
+        where, among = (
+            (f" where {seen.format('j')}", f" | 0 <= k < {keys}, {seen.format('k')}") if seen else ("", "")
+        )
         score = self._product(x, depth, keys, self.batch)
-        score = self._random.choice([score, score, f"{score} + {self._input(j=keys)()}", f"3 * tanh({score})"])
+        score = self._random.choice(
+            [score, score, f"{score} + {self._input(j=keys)()}", f"3 * tanh({score})"]
+        )
         if seen in causal and self._random.random() < 0.4:
-            score, where, among = f"select({seen.format('j')}, {score}, {self._random.choice(['-inf', -99])})", "", ""
+            score, where, among = (
+                f"select({seen.format('j')}, {score}, {self._random.choice(['-inf', -99])})",
+                "",
+                "",
+            )
         scores = self._define(score, keys, where)
         powers = self._define(f"exp({scores()} - max(k{among} : {scores(j='k')}))", keys, where)
         total, values = f"sum(k{among} : {powers(j='k')})", self._input(b=self.batch, k=keys, j=width)
@@ -120,7 +131,14 @@ class _Network:
 
 def layer_case(random):
     network = _Network(random)
-    kinds = [network.elementwise, network.norm, network.softmax, network.linear, network.attention, network.scan]
+    kinds = [
+        network.elementwise,
+        network.norm,
+        network.softmax,
+        network.linear,
+        network.attention,
+        network.scan,
+    ]
     for _ in range(random.choice([1, 2, 2, 3])):
         random.choice([*kinds, *kinds, network.attention, network.batch_norm])()
     results = [matrix().split("[")[0] for matrix, _ in network.matrices[1:]]

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from fuzz.breakages import BREAKAGES, assert_refused
+from fuzz.layers import layer_case
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
 from fuzz.products import product_case
@@ -60,6 +61,16 @@ def test_a_route_gives_the_numbers_of_the_reference(route):
 def test_a_program_aimed_at_the_fast_paths_gives_the_same_bits_as_native_code(generate, seed):
     case = generate(Random(seed))
     Trial(case.text, case.sizes, case.is_smooth, seed).take("native")
+
+
+@pytest.mark.slow
+def test_layers_that_trainium_fuses_give_the_numbers_of_the_reference():
+    methods = set()
+    for seed in range(8):
+        trial = Trial(layer_case(Random(seed)).text, {}, True, seed)
+        trial.take("nki, from printed stages")
+        methods |= trial.methods
+    assert {"a group, on Trainium", "rows, on Trainium"} <= methods
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES)

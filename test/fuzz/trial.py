@@ -1,5 +1,6 @@
 """One random program, sent down the routes of the compiler. Each must give the reference's numbers."""
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from random import Random
@@ -29,6 +30,7 @@ from sure_ir.passes.lower_for_cpu import LowerForCpu
 from sure_ir.passes.lower_to_affine import LowerToAffine
 from sure_ir.passes.lower_to_linalg import LowerToLinalg
 from sure_ir.passes.lower_to_scf import LowerToScf
+from sure_ir.passes.lower_to_tiles import LowerToTiles
 from sure_ir.passes.machines import decisions_for
 from sure_ir.passes.pipeline import run_passes
 from sure_ir.passes.plan_loops import plan
@@ -57,7 +59,7 @@ class Trial:
         # A NaN from finite inputs is an overflow, whose outcome depends on the order of a sum.
         self.is_smooth &= not any(np.isnan(array).any() for array in self.wanted.values())
         self.methods = set()
-        """Those of the native generator that this program has reached."""
+        """Those of the native and the Trainium generator that this program has reached."""
 
     def _add_special_values(self):
         random = Random(self.seed)
@@ -219,6 +221,18 @@ def _simulated(trial, random):
     trial.assert_close(kernel(trial.inputs, sizes=trial.sizes))
 
 
+def _staged_tiles(trial, random):
+    """The text of the stages holds every choice for Trainium too, and some programs run under fast math."""
+    target, fast_math = random.choice(["trn2", "trn3"]), random.random() < 0.5
+    text = lowered(trial.function, SelectMethods(target, fast_math))
+    kernel = _through_text(text, LowerToTiles())
+    assert kernel == lowered(trial.function, LowerToTiles(target, fast_math))
+    trial.methods |= {f"{name}, on Trainium" for name in re.findall(r"by the method '(\w+)'", kernel)}
+    trial.methods |= {"a group, on Trainium"} if "stage.group" in text else set()
+    program, cores = parse(text, format="mlir"), random.randint(1, 2)
+    trial.assert_close(program.compile("nki-sim", target=target, cores=cores)(trial.inputs))
+
+
 def _linalg(trial, random):
     def refuse(remark):
         raise SureError(remark.message, remark.location)
@@ -259,7 +273,9 @@ ROUTES = {
     "linalg, and raised again": _linalg,
     "gradient": _gradient,
     "rtl": through_icarus,
+    "nki, from printed stages": _staged_tiles,
 }
+TRAINIUM_ROUTES = [route for route in ROUTES if route.startswith("nki")]
 
 
 def routes_for(trial, fits_an_array=False):
@@ -272,5 +288,6 @@ def routes_for(trial, fits_an_array=False):
     if trial.function.systems[0].is_short:
         # Tiles and schedules are given in the indices of a system, and whole numbers tie in a maximum.
         closed |= {route for route in ROUTES if "tiled" in route or "scheduled" in route} | {"gradient"}
-    closed |= {route for route in ROUTES if route.startswith("nki") and elements & {"f64", "i64"}}
+    closed |= {*TRAINIUM_ROUTES} if elements & {"f64", "i64"} or "nki" in closed else set()
+    closed |= {"nki, from printed stages"} if trial.sizes else set()
     return [route for route in ROUTES if route not in closed]

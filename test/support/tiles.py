@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 import sure_ir
-from support import random_inputs
+from support import DTYPES, random_inputs
 from support.kernels import run_kernel
 from sure_ir.passes.lean import make_lean
 from sure_ir.reference import evaluate
 
 TOLERANCE = {"i32": 0, "f32": 1e-5, "bf16": 1e-2, "f16": 2e-3}
 ONE_TARGET = [("trn2", 1), ("trn2", 2)]
+EVERY_LAUNCH = [*ONE_TARGET, ("trn3", 1), ("trn3", 2)]
 _ACCESS = re.compile(r"\b([A-Z]\w*)((?:\[[^\]]*\])+)")
 _STEPS = {"+": "{} + {}", "*": "{} * {}", "max": "max({}, {})", "min": "min({}, {})"}
 _SEEDS = {"+": "0", "*": "1", "max": "-inf", "min": "inf"}
@@ -60,23 +61,29 @@ def formula(text, over="", op="+", then="total", where="", padded=None, fill="0"
     return "\n".join(lines)
 
 
-def assert_matches_reference(program, launches=ONE_TARGET, inputs=None, run=run_kernel):
-    """Within AWS's tolerance for each output's type. Returns the source of the last kernel."""
+def assert_matches_reference(program, launches=ONE_TARGET, inputs=None, run=run_kernel, **options):
     function = program.function
     inputs = inputs or random_inputs(function)
     # The lean form gives the same values, and the reference is far quicker on it.
     wanted = evaluate(replace(function, systems=tuple(map(make_lean, function.systems))), inputs)
-    sources = {target: program.emit("nki", name="kernel", target=target) for target in dict(launches)}
+    return assert_gives(program, inputs, wanted, launches, run, **options)
+
+
+def assert_gives(program, inputs, wanted, launches=ONE_TARGET, run=run_kernel, floor=1, **options):
+    """Within AWS's tolerance for each output's type. Returns the source of the last kernel."""
+    function = program.function
+    sources = {each: program.emit("nki", name="kernel", target=each, **options) for each in dict(launches)}
     for target, cores in launches:
         results = run(sources[target], "kernel", *inputs.values(), target=target, cores=cores)
         for name, got in zip(
             function.outputs, results if isinstance(results, tuple) else [results], strict=True
         ):
-            assert (got.shape, got.dtype) == (wanted[name].shape, wanted[name].dtype)
-            want, tolerance = wanted[name].astype(np.float64), TOLERANCE[function.tensors[name].element]
+            element = function.tensors[name].element
+            assert (got.shape, got.dtype) == (wanted[name].shape, DTYPES[element])
+            want, tolerance = wanted[name].astype(np.float64), TOLERANCE[element]
             largest = np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(
-                got.astype(np.float64), want, 0, tolerance * (1 + largest), err_msg=name
+                got.astype(np.float64), want, 0, tolerance * (floor + largest), err_msg=name
             )
     return sources[target]
 

@@ -180,7 +180,7 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
 
 
 def _is_within_block(fold: Fold, axis: str, axes: Ranges) -> bool:
-    """Whether the results' stretches of `axis` do not overlap, as with heads that lie side by side in a row."""
+    """Whether the results' stretches of `axis` do not overlap, as with heads side by side in a row."""
     return all(
         abs(index.coefficient(other)) >= abs(index.coefficient(axis)) * fold.extents[axis]
         for read in ex.reads(fold)

@@ -1,7 +1,7 @@
 """Keeps integers exact on engines that compute in f32.
 
-An integer that provably stays within 2^24 becomes an f32, and so does a choice among f32s. Any other stays an i32, which only DMA, copies and
-GpSimd touch.
+An integer that provably stays within 2^24 becomes an f32, and so does a choice among f32s. Any other
+stays an i32, which only DMA, copies and GpSimd touch.
 """
 
 from __future__ import annotations

@@ -116,7 +116,7 @@ class Splitter:
         return _with_replaced(root, results)
 
     def _in_blocks(self, contraction: Contraction, part: Part, earlier: list[Part]) -> ex.Expr | None:
-        """A sum that is too long for one accumulator in PSUM or for one core, as a sum of the sums of its blocks."""
+        """A sum that is too long for one accumulator in PSUM, or for one core, as a sum over blocks."""
         fold, extents = contraction.fold, contraction.fold.extents
         units = dict.fromkeys(extents, 1) | {contraction.channels: self.partitions}
         steps = {axis: ceil_div(extents[axis], units[axis]) for axis in extents}

@@ -1,0 +1,101 @@
+"""Near misses of the fast kernels: they are right, and they take the same methods."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import sure_ir
+from support import DTYPES, random_inputs
+from support.tiles import assert_gives, assert_matches_reference
+from sure_ir.nki import estimate
+
+ATTENTION = """T = 130; input Q[T][80], K[T][80], V[T][80]; local S[2][T][T], E[2][T][T]; output O[2][T][40];
+    S[h][i][j] = {};
+    E[h][i][j] = exp(S[h][i][j] - max(n : S[h][i][n]));
+    O[h][i][d] = sum(j : E[h][i][j] * V[j][40*h+d]) / sum(j : E[h][i][j]);"""
+PACKED = "sum(d | 0 <= d < 40 : Q[i][40*h+d] * K[j][40*h+d]) / 6"
+WORDINGS = {
+    "heads_side_by_side": (ATTENTION.format(PACKED), ["rows"]),
+    "finite_mask": (ATTENTION.format(f"select(j > i, -1e9, {PACKED})"), ["rows"]),
+    "scores_of_packed_heads": (
+        f"input Q[70][80], K[50][80]; output S[2][70][50]; S[h][i][j] = {PACKED};",
+        ["tensor"],
+    ),
+    "upsampling_without_overlap": (
+        """input X[20][9][9], W[20][33][2][2]; output Y[33][17][18];
+        Y[f][i][j] = sum(c : X[c][i div 2][j div 2] * W[c][f][i mod 2][j mod 2]);""",
+        ["phases"],
+    ),
+    "products_with_guards_on_their_columns": (
+        """input A[24][2][2], B[24][35], C[35][24]; local T[35][2][2]; output Y[2][2][24];
+        T[j][b][i] = sum(k | 0 <= k < 24, k < j : A[k][i][b] * B[k][j]);
+        Y[b][i][k] = sum(j | 0 <= j < 35, j <= k : T[j][b][i] * C[j][k]);""",
+        None,
+    ),
+    "long_sum_in_blocks": (
+        "input A[3][70001], B[70001][2]; output C[3][2]; C[i][j] = sum(k : A[i][k] * B[k][j]);",
+        ["tensor", "vector"],
+    ),
+    "long_rows": (
+        "input X[2][33001]; output Y[2][33001]; Y[i][j] = X[i][j] - max(k : X[i][k]);",
+        None,
+    ),
+}
+
+
+def methods_in(source):
+    return re.findall(r"method\s+(?:# )?'(\w+)'", source)
+
+
+def estimated(text, cores=1):
+    program = sure_ir.parse(text, dtype="bf16")
+    shapes = ([extent.constant for extent in tensor.extents] for tensor in program.signature.inputs)
+    inputs = (SimpleNamespace(shape=tuple(shape), dtype=DTYPES["bf16"]) for shape in shapes)
+    return estimate(program.emit("nki", name="kernel"), "kernel", *inputs, cores=cores)
+
+
+@pytest.mark.parametrize("name", WORDINGS)
+def test_a_wording(name):
+    text, methods = WORDINGS[name]
+    program = sure_ir.parse(text, dtype="f32")
+    inputs = random_inputs(program.function)
+    source = assert_gives(program, inputs, program.compile(backend="reference")(inputs))
+    assert methods in (None, methods_in(source))
+
+
+def test_a_factorisation_multiplies_nothing_that_is_still_unwritten():
+    program = sure_ir.parse(
+        """type f32; N = 6; input A[N][N]; output L[N][N];
+        L[i][j] = (A[i][j] - sum(k | k < j : L[i][k] * L[j][k])) / L[j][j]  where j < i;
+        L[i][j] = sqrt(A[i][j] - sum(k | k < j : L[i][k] * L[i][k]))        where j = i;
+        L[i][j] = 0                                                         otherwise;"""
+    )
+    a = random_inputs(program.function)["A"]
+    a = a @ a.T + np.eye(6, dtype=np.float32)
+    assert "nc_matmul" in assert_gives(program, {"A": a}, {"L": np.linalg.cholesky(a)})
+
+
+def test_an_argmax_takes_whole_rows_at_once():
+    text = "input X[130][4200]; output i32 Y[130]; Y[i] = argmax(k : X[i][k]);"
+    program = sure_ir.parse(text, dtype="f32")
+    x = random_inputs(program.function)["X"].round()
+    x[3, [70, 4100]] = np.nan
+    assert_gives(program, {"X": x}, {"Y": x.argmax(1)})
+    assert estimated(text).instructions < 200
+
+
+def test_a_minimum_of_nothing_is_the_greatest_integer():
+    text = "input X[5][9]; output i32 Y[5]; Y[i] = min(k | 0 <= k < 3*i - 3 : select(X[i][k] > 1, k, 1073741824));"
+    assert_matches_reference(sure_ir.parse(text, dtype="f32"))
+
+
+def test_two_cores_share_the_terms_of_a_lone_tile():
+    text = "input A[64][65536], B[65536][64]; output C[64][64]; C[i][j] = sum(k : A[i][k] * B[k][j]);"
+    assert estimated(text, cores=2).seconds < 0.55 * estimated(text).seconds
+
+
+def test_rows_of_a_vocabulary_are_read_once():
+    text = "input X[256][50257]; output Y[256][50257]; Y[i][j] = exp(X[i][j]) / sum(k : exp(X[i][k]));"
+    assert estimated(text).hbm_bytes == 2 * 256 * 50257 * 2
