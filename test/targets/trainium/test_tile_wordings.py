@@ -38,10 +38,6 @@ WORDINGS = {
         "input A[3][70001], B[70001][2]; output C[3][2]; C[i][j] = sum(k : A[i][k] * B[k][j]);",
         ["tensor", "vector"],
     ),
-    "long_rows": (
-        "input X[2][33001]; output Y[2][33001]; Y[i][j] = X[i][j] - max(k : X[i][k]);",
-        None,
-    ),
 }
 
 
@@ -87,7 +83,8 @@ def test_an_argmax_takes_whole_rows_at_once():
 
 
 def test_a_minimum_of_nothing_is_the_greatest_integer():
-    text = "input X[5][9]; output i32 Y[5]; Y[i] = min(k | 0 <= k < 3*i - 3 : select(X[i][k] > 1, k, 1073741824));"
+    text = """input X[5][9]; output i32 Y[5];
+        Y[i] = min(k | 0 <= k < 3*i - 3 : select(X[i][k] > 1, k, 1073741824));"""
     assert_matches_reference(sure_ir.parse(text, dtype="f32"))
 
 
@@ -97,5 +94,8 @@ def test_two_cores_share_the_terms_of_a_lone_tile():
 
 
 def test_rows_of_a_vocabulary_are_read_once():
-    text = "input X[256][50257]; output Y[256][50257]; Y[i][j] = exp(X[i][j]) / sum(k : exp(X[i][k]));"
-    assert estimated(text).hbm_bytes == 2 * 256 * 50257 * 2
+    text = "input X[129][50257]; output Y[129][50257]; Y[i][j] = X[i][j] - max(k : X[i][k]);"
+    program = sure_ir.parse(text, dtype="bf16")
+    x = random_inputs(program.function)["X"]
+    assert_gives(program, {"X": x}, {"Y": x - x.max(1, keepdims=True)}, [("trn2", 2)])
+    assert estimated(text).hbm_bytes == 2 * x.nbytes
