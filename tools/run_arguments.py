@@ -20,7 +20,7 @@ _USAGE = "sure-run FILE [-D N=64]... [options]"
 _DESCRIPTION = "Run a system of recurrence equations, and report on a schedule for it."
 _EXIT_STATUSES = "Exit status: 0; 1 for an illegal schedule or a failed --check; 2 for a bad call or file."
 _NEED_A_RUN = ("output", "check", "time", "tune", "emit_schedule", "emit_rdg", "view")
-_CHOOSE_A_SCHEDULE = ("tau", "projection")
+_CHOOSE_AN_ARRAY = ("tau", "projection", "size")
 _VECTOR_FLAGS = ("--tau", "--projection")
 
 
@@ -35,7 +35,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     args.file = args.sure if args.file is None else path_of(args.file)
     args.format = args.format or ("mlir" if args.file.lower().endswith(".mlir") else "sure")
     _check_files(args)
-    if args.explain and (dropped := [n for n in (*_NEED_A_RUN, *_CHOOSE_A_SCHEDULE) if getattr(args, n)]):
+    if args.explain and (dropped := [n for n in (*_NEED_A_RUN, *_CHOOSE_AN_ARRAY) if getattr(args, n)]):
         parser.error(f"--explain runs nothing, so it cannot be given with --{dropped[0].replace('_', '-')}")
     _check_array_flags(parser, args)
     if args.projection is None and not args.builds_array:

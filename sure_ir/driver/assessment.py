@@ -119,6 +119,10 @@ def assess_array(
     if not is_fixed:
         system = system.with_definitions(replace(d, time=None) for d in system.definitions)
     system = mappable(system, request, is_fixed)
+    if request.projection is None and not request.searches(system):
+        given = Assessment(system, sizes, request.schedule(system))
+        if given.verdict != "legal":
+            return given
     request = with_projection(system.specialized(sizes), request)
     assessment = Assessment(system, sizes, request.schedule(system))
     if assessment.verdict != "legal":

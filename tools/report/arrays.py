@@ -84,7 +84,7 @@ def _fixed_lines(report: Mapping[str, Any]) -> Iterator[str]:
 def exploration_lines(budget: int, designs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Each row ends with the flags that give its array."""
     rows: list[tuple[str, ...]] = [
-        ("cycles", "cells", "busy", "buffer words", "streams", "words moved", "tau", "stays", "flags")
+        ("cycles", "cells", "busy", "buffer bits", "streams", "bytes moved", "tau", "stays", "flags")
     ]
     for design in designs:
         flags = [f"--{key} {','.join(map(str, design[key])) or 1}" for key in ("projection", "size")]
@@ -93,9 +93,9 @@ def exploration_lines(budget: int, designs: Sequence[Mapping[str, Any]]) -> Iter
             design["cycles"],
             design["processors"],
             f"{design['utilisation']:.2%}",
-            design["bufferWords"],
+            design["bufferBits"],
             streams,
-            sum(port["words"] for port in design["ports"]),
+            design["traffic"]["bytes"],
         )
         stays = " ".join(design["stationary"]) or "-"
         rows.append(

@@ -93,6 +93,7 @@ def _describe_fixed(array: FixedArray) -> dict[str, Any]:
             if (depths := [far for _, far in cells.values() if far])
         ],
         "bufferWords": array.buffer_words,
+        "bufferBits": array.buffer_bits,
         "ports": ports,
         "traffic": {
             "wordsRead": sum(port["words"] for port in ports if port["direction"] == "in"),

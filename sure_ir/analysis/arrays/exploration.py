@@ -19,7 +19,7 @@ from sure_ir.analysis.schedule import Schedule
 from sure_ir.analysis.sets import bounded
 from sure_ir.analysis.vectors import dot, primitive
 from sure_ir.diagnostics import SureError, UsageError, handling
-from sure_ir.dialects.array.design import MOST_CELLS
+from sure_ir.dialects.array.design import MOST_CELLS, bits_of
 from sure_ir.dialects.model import System
 
 _MOST_PROJECTIONS = 13
@@ -39,8 +39,8 @@ class Candidate:
     @property
     def costs(self) -> tuple[int, ...]:
         array, design = self.array, self.array.design
-        traffic = sum(end.transfer.words for end in design.ends)
-        return design.cycles, prod(array.size), array.buffer_words, len(design.streams), traffic
+        traffic = sum(end.transfer.words * -(-bits_of(end.type) // 8) for end in design.ends)
+        return design.cycles, prod(array.size), array.buffer_bits, len(design.streams), traffic
 
 
 def best_projection(system: System, request: ArrayRequest) -> Point:

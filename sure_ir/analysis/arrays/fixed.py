@@ -21,7 +21,7 @@ from sure_ir.analysis.arrays.slots import Slots
 from sure_ir.analysis.geometry import Geometry
 from sure_ir.analysis.sets import bounded
 from sure_ir.diagnostics import Location, SureError, UsageError
-from sure_ir.dialects.array.design import MOST_CELLS, Cell, Design, Link, source_of
+from sure_ir.dialects.array.design import MOST_CELLS, Cell, Design, Link, bits_of, source_of
 from sure_ir.dialects.model import System
 
 _MOST_UNASKED = 1024
@@ -43,6 +43,11 @@ class FixedArray:
     @property
     def buffer_words(self) -> int:
         return sum(far for cells in self.storage.values() for _, far in cells.values())
+
+    @property
+    def buffer_bits(self) -> int:
+        widths = {name: bits_of(variable.value.type) for name, variable in self.design.variables.items()}
+        return sum(far * widths[name] for name, cells in self.storage.items() for _, far in cells.values())
 
     @property
     def utilisation(self) -> float:

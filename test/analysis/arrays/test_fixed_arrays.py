@@ -62,6 +62,7 @@ def test_a_weight_stationary_array_buffers_its_partial_sums():
     # A tile's sums wait for the next tile, less the time that they take to cross the array.
     assert (buffer["variable"], buffer["count"], buffer["bits"]) == ("c", 16, 25)
     assert M - 16 <= buffer["depth"] <= M
+    assert report["bufferBits"] == 25 * buffer["words"]
 
 
 def test_independent_sums_hide_the_latency_of_the_adder():
@@ -94,9 +95,9 @@ def test_exploring_lists_designs_that_none_beats_and_that_their_flags_give_again
         (
             d["cycles"],
             d["processors"],
-            d["bufferWords"],
+            d["bufferBits"],
             sum(len(port["streams"]) for port in d["ports"]),
-            sum(port["words"] for port in d["ports"]),
+            d["traffic"]["bytes"],
         )
         for d in designs
     ]
@@ -110,6 +111,11 @@ def test_exploring_lists_designs_that_none_beats_and_that_their_flags_give_again
 def test_a_long_line_of_cells_along_a_diagonal_is_designed_at_full_size():
     report = matmul(M=M, N=N, K=K).array(projection=(1, -1, 0), size=(1, 256), search=True)
     assert words(report)["C"][0] == M * N
+
+
+def test_an_illegal_tau_is_a_verdict_even_if_the_projection_is_left_to_the_search():
+    run = sure_run(program_path("matmul"), "--tau", "1,1,-1", "--size", "2,2")
+    assert run.status == 1 and "ILLEGAL" in run.out
 
 
 def test_the_proof_catches_a_buffer_that_is_one_word_short(monkeypatch):
