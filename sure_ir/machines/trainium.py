@@ -32,6 +32,8 @@ class Tuning:
     window: int = 16  # a summed index that guards keep to so few values is counted from the first of them
     short_run_bytes: int = 512  # shorter rows are loaded together, and moved apart on chip
     broadcast_points: int = 256  # from this length on, the tensor engine spreads a row over the partitions
+    chunk_points: int = 64  # the longest chunk of a row, where the chunks of a sum lie along the partitions
+    shared_stride: int = 2  # up to this stride the taps along a row share their transposes
     staged_taps: int = 128  # the most taps of a filter that are loaded together, and moved apart on chip
     product_points: int = 1024  # of a tile that holds matrix products, which leaves PSUM room to alternate
     recomputed_depth: int = 256  # a product over no more than this is computed again rather than kept

@@ -51,13 +51,23 @@ class Window:
     def position(self) -> Affine:
         return Affine.of(self.axis) * self.stride + Affine.of(self.tap) * self.dilation
 
-    def restated(self, moving: ex.Expr) -> ex.Expr:
-        """`moving` in terms of the position in the window, which is the index called `name`."""
+    @property
+    def point(self) -> dict[str, Affine]:
+        """Values of `axis` and `tap` that give any position in the window, which is the index `name`."""
         along = pow(self.stride, -1, abs(self.dilation))
         across = (1 - along * self.stride) // self.dilation
-        return ex.substitute(
-            moving, {self.axis: Affine.of(self.name) * along, self.tap: Affine.of(self.name) * across}
-        )
+        return {self.axis: Affine.of(self.name) * along, self.tap: Affine.of(self.name) * across}
+
+    def restated(self, moving: ex.Expr) -> ex.Expr:
+        return ex.substitute(moving, self.point)
+
+
+def window_of(operand: ex.Expr, axis: str, tap: str) -> Window | None:
+    pairs = {(form.coefficient(axis), form.coefficient(tap)) for form in forms_in(operand)} - {(0, 0)}
+    if not all(along and across for along, across in pairs):
+        return None
+    ratios = {primitive((a, b) if a > 0 else (-a, -b)) for a, b in pairs}
+    return Window(axis, tap, *ratios.pop()) if len(ratios) == 1 else None
 
 
 @dataclass(frozen=True)
@@ -98,13 +108,7 @@ class Contraction:
         return found[::-1]
 
     def _window(self, axis: str, tap: str) -> Window | None:
-        if tap in divided(forms_in(self.fold)):
-            return None
-        pairs = {(form.coefficient(axis), form.coefficient(tap)) for form in forms_in(self.moving)} - {(0, 0)}
-        if not all(along and across for along, across in pairs):
-            return None
-        ratios = {primitive((a, b) if a > 0 else (-a, -b)) for a, b in pairs}
-        return Window(axis, tap, *ratios.pop()) if len(ratios) == 1 else None
+        return None if tap in divided(forms_in(self.fold)) else window_of(self.moving, axis, tap)
 
 
 def contractions_in(part: Part) -> Iterator[Contraction]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
@@ -23,7 +22,13 @@ from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.phases import Phase, inner_periods, phases_of
 from sure_ir.targets.trainium.regions import LANE
 from sure_ir.targets.trainium.site import Site
-from sure_ir.targets.trainium.transposing import Transposing, build_transposing, ways_to_transpose
+from sure_ir.targets.trainium.transposing import (
+    Pieces,
+    Transposing,
+    build_transposing,
+    likely_pieces,
+    ways_to_transpose,
+)
 
 _ALTERNATIVES = 3
 
@@ -330,23 +335,42 @@ def _phases(part: Part) -> list[Phase]:
 
 @dataclass(frozen=True)
 class Transposed(PartMethod):
-    """On the tensor engine, which first transposes both operands, `points` terms at a time."""
+    """On the tensor engine, which first transposes both operands. `terms` cuts the last summed axes."""
 
     name = "transposed"
 
-    points: int
+    terms: tuple[int, ...]
+    chunks: int
+    """Into how many parts a row of `terms` is cut. Those and the rows lie along the partitions."""
 
     @classmethod
     def candidates(cls, context: Site, work: Part) -> Iterable[tuple[Self, float]]:
-        for points in (TUNING.tile_points, TUNING.product_points):
-            with suppress(UnsuitableError):
-                return [(cls(points), cls(points).check(context, work))]
-        return [(cls(context.target.partitions), cls(context.target.partitions).check(context, work))]
+        way, reason = _way_to_transpose(work), UnsuitableError()
+        for longest in (TUNING.chunk_points, TUNING.chunk_points // 4, 1):
+            pieces = likely_pieces(way, longest, context.target)
+            try:
+                return [(method := cls(pieces.sizes, pieces.chunks), method.check(context, work))]
+            except UnsuitableError as error:
+                reason = error
+        raise reason
 
     def emit(self, context: Site, work: Part) -> None:
-        ways: list[Transposing] = ways_to_transpose(work)
-        if not ways:
-            raise UnsuitableError("it does not sum products over several axes along the rows of its operands")
-        if not 1 < self.points <= context.target.axis_stride_max:
-            raise UnsuitableError(f"points must be from 2 to {context.target.axis_stride_max}")
-        build_transposing(context, work, ways[0], self.points)
+        way, pieces, side = (
+            _way_to_transpose(work),
+            Pieces(self.terms, self.chunks),
+            context.target.partitions,
+        )
+        _require_sizes(self.terms, len(way.tiled), "terms")
+        if self.chunks < 1 or self.terms[-1] % self.chunks or pieces.depth > side:
+            raise UnsuitableError(
+                f"chunks must divide the last of terms, and times the others be at most {side}"
+            )
+        if prod(self.terms) > context.target.axis_stride_max:
+            raise UnsuitableError(f"a piece has at most {context.target.axis_stride_max} terms")
+        build_transposing(context, work, way, pieces)
+
+
+def _way_to_transpose(part: Part) -> Transposing:
+    if not (ways := ways_to_transpose(part)):
+        raise UnsuitableError("it does not sum products over several axes along the rows of its operands")
+    return ways[0]
