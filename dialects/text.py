@@ -18,6 +18,7 @@ from sure_ir.dialects.sure import SystemOp
 from sure_ir.dialects.sure.size_limits import check_limits
 from sure_ir.dialects.xdsl_patches.mlir_parser import MlirParser, first_line
 from sure_ir.dialects.xdsl_patches.mlir_printer import AFFINE_ACCESSES, MlirPrinter, turn_symbols_into_dims
+from sure_ir.dialects.xdsl_patches.scalar_expansion import is_scalar_expansion
 
 
 def new_context(dialects: Mapping[str, Callable[[], Dialect]] | None = None) -> Context:
@@ -55,7 +56,8 @@ def verify(module: builtin.ModuleOp, preamble: str = "") -> None:
     """Verify inner ops before outer ones, so as to know which is at fault."""
     for op in module.walk(region_first=True):
         try:
-            op.verify(verify_nested_ops=False)
+            if not is_scalar_expansion(op):
+                op.verify(verify_nested_ops=False)
             for block in (block for region in op.regions for block in region.blocks if block.is_empty):
                 block.verify()
         except SureError as error:

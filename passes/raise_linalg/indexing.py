@@ -14,7 +14,7 @@ from sure_ir import limits
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Division, Domain
 from sure_ir.dialects.integers import signs
-from sure_ir.passes.raise_linalg.tables import Piece, constant_of, pieces_of
+from sure_ir.passes.raise_linalg.tables import Piece, constant_of, pieces_of, table_of
 
 Extents = Mapping[str, Affine]
 """Each loop index runs from 0 up to its extent."""
@@ -150,6 +150,11 @@ def _applied(node: ex.Apply, extents: Extents) -> ex.Expr:
             return others[0] if bool(first.value) == (node.op == "and") else first
     if node.op == "select" and (condition := condition_of(first)) is not None:
         return ex.choose(_narrowed(condition, extents), *others)
+    if (node.op, node.type) == ("convert", "i64") and ex.is_float(first.type):
+        # Interpolation rounds its positions so. Neither Trainium nor AVX2 converts vectors to 64 bits.
+        table = table_of(first, extents)
+        if table is not None and (abs(table) < 2**31).all():
+            return ex.convert(ex.convert(first, "i32"), "i64")
     forms = [form for form in map(form_of, node.operands) if form is not None]
     if len(forms) < len(node.operands):
         return node

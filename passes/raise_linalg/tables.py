@@ -35,19 +35,25 @@ def constant_of(node: ex.Apply) -> ex.Const | None:
     return ex.constant(value, node.type) if value == value else None
 
 
-def pieces_of(key: ex.Expr, extents: Mapping[str, Affine], limit: Affine) -> list[Piece] | None:
-    """For a subscript that depends on one loop index and lies below `limit`."""
-    if len(key.names) != 1 or not all(
-        isinstance(n, ex.Apply | ex.Const | ex.IndexValue | ex.If) for n in ex.walk(key)
+def table_of(value: ex.Expr, extents: Mapping[str, Affine]) -> NDArray[Any] | None:
+    """Each value of an expression that depends on one loop index and on no data."""
+    if len(value.names) != 1 or not all(
+        isinstance(n, ex.Apply | ex.Const | ex.IndexValue | ex.If) for n in ex.walk(value)
     ):
         return None
-    (index,) = key.names
+    (index,) = value.names
     count = extents[index].constant if index in extents and extents[index].is_constant else 0
-    if not (0 < count <= _LONGEST_TABLE and limit.is_constant):
+    if not 0 < count <= _LONGEST_TABLE:
         return None
-    table = np.broadcast_to(_evaluate(key, {index: np.arange(count)}), count).astype(np.int64)
-    if table.min() < 0 or table.max() >= limit.constant:
+    return np.broadcast_to(_evaluate(value, {index: np.arange(count)}), count)
+
+
+def pieces_of(key: ex.Expr, extents: Mapping[str, Affine], limit: Affine) -> list[Piece] | None:
+    """For a subscript that depends on one loop index and lies below `limit`."""
+    table = table_of(key, extents) if limit.is_constant else None
+    if table is None or table.min() < 0 or table.max() >= limit.constant:
         return None
+    (index,), count, table = key.names, len(table), table.astype(np.int64)
     pieces, start = [], 0
     while start < count and len(pieces) < _MOST_PIECES:
         periods = range(1, max(2, min(_LONGEST_PERIOD + 1, count - start)))

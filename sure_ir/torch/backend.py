@@ -77,10 +77,10 @@ def _specialized(graph: fx.GraphModule, arguments: Sequence[Any], options: Mappi
             # Some decompositions work in place.
             if any(map(has_effect, traced.graph.nodes)):
                 traced = make_fx(torch.func.functionalize(traced), decompositions())(*fakes)
-    except RuntimeError as error:
-        _log.warning(
-            "sure-ir: this graph runs in torch, as its shapes depend on data (%s)", type(error).__name__
-        )
+    except Exception as error:
+        # Decompositions refuse with any kind of exception. If the fault is the caller's, torch now says so.
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        _log.warning("sure-ir: this graph runs in torch, as it cannot be traced at fixed shapes (%s)", reason)
         return graph
     traced.graph.eliminate_dead_code()
     # Trying each operator alone is slow, so that waits until the whole has failed.
@@ -164,10 +164,16 @@ def _with_views(nodes: Sequence[fx.Node], views: set[fx.Node]) -> list[fx.Node]:
 
 def _kernel(graph: fx.Graph, results: Sequence[fx.Node], options: Mapping[str, Any]) -> Runner:
     kernel = Program(lower(graph, "model", *names_for(graph))).compile(**options)
-    strides = [None if node.meta["val"].is_contiguous() else node.meta["val"].stride() for node in results]
+    values = [node.meta["val"] for node in results]
+    strides = [None if y.is_contiguous() and y.numel() else y.stride() for y in values]
 
     def sure_kernel(*tensors: torch.Tensor) -> list[torch.Tensor]:
-        outputs = map(to_tensor, kernel(*map(to_array, tensors)).values())
+        try:
+            outputs = map(to_tensor, kernel(*map(to_array, tensors)).values())
+        except SureError:
+            # torch words a subscript out of range better, and callers may catch its IndexError.
+            fx.GraphModule({}, graph)(*tensors)
+            raise
         # The views that torch takes of a result count on the strides that it would have given it.
         return [
             y if s is None else y.new_empty_strided(y.shape, s).copy_(y)

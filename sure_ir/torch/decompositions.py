@@ -10,8 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.utils import _pytree as pytree
 
-from sure_ir.torch import extrema, windows
+from sure_ir.torch import attention, extrema, windows
+from sure_ir.torch.promotion import on_floats, on_vectors, with_tensor
+from sure_ir.torch.tensors import for_arithmetic
 
 aten = torch.ops.aten
 _INTERPOLATIONS = (
@@ -23,10 +27,49 @@ _INTERPOLATIONS = (
     "trilinear3d",
     "bicubic2d",
 )
+_ALONG_AN_AXIS = (
+    aten.amax.default,
+    aten.amin.default,
+    aten.cumsum.default,
+    aten.cumprod.default,
+    aten.prod.dim_int,
+    aten._softmax.default,
+)
+_COMPARISONS = (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
 
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
+    return {op: _keeping_strides(op, rule) for op, rule in _rules().items()}
+
+
+def _keeping_strides(op: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
+    """The views that a model takes of a result count on the strides that the operator gives it.
+
+    The copies that restore them cost nothing in a program, whose tensors have no strides.
+    """
+    if op.is_view or op._schema.is_mutable or op._can_decompose():
+        return rule
+
+    def like(y: Any, original: Any) -> Any:
+        is_fixed = isinstance(y, Tensor) and isinstance(original, Tensor) and isinstance(y.numel(), int)
+        if not is_fixed or y.shape != original.shape or y.stride() == original.stride():
+            return y
+        order = sorted(range(y.dim()), key=lambda axis: -original.stride(axis))
+        return y.permute(order).contiguous().permute([order.index(axis) for axis in range(y.dim())])
+
+    def decomposed(*args: Any, **kwargs: Any) -> Any:
+        if (results := rule(*args, **kwargs)) is NotImplemented:
+            return results
+        with disable_proxy_modes_tracing():
+            originals = op(*args, **kwargs)
+        own, structure = pytree.tree_flatten(results)
+        return pytree.tree_unflatten(map(like, own, pytree.tree_leaves(originals)), structure)
+
+    return decomposed
+
+
+def _rules() -> dict[Any, Callable[..., Any]]:
     from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
     return {
@@ -35,11 +78,27 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **get_decompositions([aten.gelu]),
         # It lacks these, or takes only some of their forms.
         **get_decompositions([getattr(aten, f"upsample_{kind}") for kind in _INTERPOLATIONS]),
+        **get_decompositions([aten.addmv, aten.dist]),
+        **{op: partial(on_vectors, op) for op in _ALONG_AN_AXIS},
+        aten.reciprocal.default: partial(on_floats, torch.reciprocal),
+        aten.remainder.Scalar: partial(with_tensor, torch.remainder),
+        aten.div.Tensor_mode: _whole_quotient,
+        aten.div.Scalar_mode: partial(with_tensor, torch.div),
+        aten.remainder.Tensor: _whole_remainder,
+        aten.signbit.default: _sign_bit,
+        aten.copysign.Tensor: _with_sign,
+        aten.repeat.default: _repeat,
+        aten.empty_strided.default: _uninitialised,
+        aten.all.dims: lambda x, dim=None, keepdim=False: (~(x == 0).any(dim, keepdim)).to(x.all().dtype),
+        aten.fmax.default: partial(extrema.ignoring_nan, True),
+        aten.fmin.default: partial(extrema.ignoring_nan, False),
         aten.hypot.default: _hypot,
         aten.pow.Tensor_Scalar: _whole_power,
         aten.roll.default: _roll,
-        aten.bitwise_xor.Scalar: partial(_with_tensor, torch.bitwise_xor),
-        aten.fmod.Scalar: partial(_with_tensor, torch.fmod),
+        aten.bitwise_xor.Scalar: partial(with_tensor, torch.bitwise_xor),
+        aten.fmod.Scalar: partial(with_tensor, torch.fmod),
+        # It compares with a number in f64, where torch first rounds that to the tensor's type.
+        **{op.Scalar: partial(with_tensor, op.Tensor) for op in _COMPARISONS},
         aten.avg_pool2d.default: partial(windows.average_pool, 2),
         aten.avg_pool3d.default: partial(windows.average_pool, 3),
         aten.convolution.default: windows.convolution,
@@ -58,13 +117,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var_mean.correction: _variance_and_mean,
         aten.var.correction: lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
         aten.as_strided.default: _as_strided,
-        aten._safe_softmax.default: _safe_softmax,
+        aten._safe_softmax.default: attention.safe_softmax,
+        aten._scaled_dot_product_flash_attention_for_cpu.default: attention.forward,
+        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention.backward,
         aten._native_batch_norm_legit_no_training.default: _batch_norm,
     }
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x if x.dtype is torch.float64 else x.float()
 
 
 def _variance_and_mean(
@@ -73,7 +130,7 @@ def _variance_and_mean(
     """Two passes are accurate in f32. torch-mlir would use f64, which is slower, and which Trainium lacks."""
     if x.is_complex():
         return NotImplemented  # type: ignore[no-any-return]
-    axes, wide = list(dim or range(x.dim())), _widened(x)
+    axes, wide = list(dim or range(x.dim())), for_arithmetic(x)
     count = math.prod(x.shape[axis] for axis in axes) if x.dim() else 1
     mean = wide.sum(axes, keepdim=True) / count
     deviations = wide - mean
@@ -105,9 +162,48 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     return NotImplemented if dims else x.flatten().roll(shifts, [0]).reshape(x.shape)
 
 
-def _with_tensor(operator: Callable[..., Tensor], x: Tensor, number: float) -> Tensor:
-    dtype = torch.result_type(x, number)
-    return operator(x.to(dtype), x.new_full((), number, dtype=dtype))
+def _whole_quotient(x: Tensor, y: Tensor, *, rounding_mode: str | None) -> Any:
+    """torch-mlir rounds down by way of f64, which loses the last bits of an i64."""
+    if rounding_mode != "floor" or torch.result_type(x, y).is_floating_point:
+        return NotImplemented
+    quotient, rest = x.div(y, rounding_mode="trunc"), x.fmod(y)
+    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), quotient - 1, quotient)
+
+
+def _whole_remainder(x: Tensor, y: Tensor) -> Any:
+    """torch-mlir adds the divisor first, which can overflow."""
+    if torch.result_type(x, y).is_floating_point:
+        return NotImplemented
+    rest = x.fmod(y)
+    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+
+
+def _sign_bit(x: Tensor) -> Tensor:
+    """That of a NaN is not kept."""
+    return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0
+
+
+def _with_sign(x: Tensor, y: Tensor) -> Tensor:
+    dtype = torch.result_type(x, y)
+    size = x.to(dtype if dtype.is_floating_point else torch.get_default_dtype()).abs()
+    return torch.where(_sign_bit(y), -size, size)
+
+
+def _repeat(x: Tensor, repeats: Sequence[int]) -> Any:
+    if x.dim() == len(repeats) and all(repeats):
+        return NotImplemented
+    x = x.reshape([1] * (len(repeats) - x.dim()) + list(x.shape))
+    return (
+        x.repeat(repeats)
+        if all(repeats)
+        else x.new_zeros([a * b for a, b in zip(x.shape, repeats, strict=True)])
+    )
+
+
+def _uninitialised(size: Sequence[int], _: Sequence[int], **options: Any) -> Tensor:
+    return (
+        torch.scalar_tensor(0, dtype=options.get("dtype"), device=options.get("device")).expand(size).clone()
+    )
 
 
 def _masked_assignment(
@@ -134,14 +230,6 @@ def _as_strided(
     return x.view(size) if is_reshape else NotImplemented
 
 
-def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """A row that is all masked gives zeros. That takes no pass of its own: other rows sum to 1 or more."""
-    dtype = dtype or x.dtype
-    wide = _widened(x.to(dtype))
-    powers = (wide - wide.amax(dim, keepdim=True).clamp(min=torch.finfo(wide.dtype).min)).exp()
-    return (powers * (1 / powers.sum(dim, keepdim=True).clamp(min=1))).to(dtype)
-
-
 def _batch_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -153,8 +241,8 @@ def _batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One factor for each channel, so that little is left for the epilogue of the convolution before."""
     channels = [-1] + [1] * (x.dim() - 2)
-    scale = torch.rsqrt(_widened(variance) + eps)
-    y = (_widened(x) - _widened(mean).reshape(channels)) * (
+    scale = torch.rsqrt(for_arithmetic(variance) + eps)
+    y = (for_arithmetic(x) - for_arithmetic(mean).reshape(channels)) * (
         scale if weight is None else scale * weight
     ).reshape(channels)
     y = y if bias is None else y + bias.reshape(channels)

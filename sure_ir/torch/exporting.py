@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from sure_ir.torch.graphs import evident_obstacle, obstacle, subgraph
 from sure_ir.torch.lowering import lower
 from sure_ir.torch.tensors import is_plain, to_array
 
+_log = logging.getLogger("sure_ir.torch")
 _CHECKS = (torch.ops.aten._assert_tensor_metadata.default,)
 """These look only at types and shapes, which the examples have passed."""
 
@@ -35,7 +37,7 @@ def export(model: torch.nn.Module, *examples: Any, **named_examples: Any) -> Pro
     """
     if not isinstance(model, torch.nn.Module):
         raise UsageError(f"expected a torch.nn.Module, not {type(model).__name__}")
-    with torch.no_grad():
+    with torch.no_grad(), model.register_forward_hook(_only_tensors):
         exported = torch.export.export(model, examples, named_examples).run_decompositions(decompositions())
     signature, graph = exported.graph_signature, exported.graph
     for spec in signature.output_specs:
@@ -75,6 +77,17 @@ def export(model: torch.nn.Module, *examples: Any, **named_examples: Any) -> Pro
     copies = (np.array(to_array(tensor), order="C").reshape(-1) for tensor in weights.values())
     held = dict(zip(inputs[len(given) :], copies, strict=True))
     return Program(replace(function, constants={**held, **function.constants}))
+
+
+def _only_tensors(model: torch.nn.Module, _: Any, results: Any) -> Any:
+    """torch.export refuses a result of a class that it does not know, such as a cache of keys and values."""
+
+    def kept(path: Sequence[Any], leaf: Any) -> Any:
+        if leaf is not None and not torch.is_tensor(leaf):
+            _log.warning("sure-ir: the result '%s' is not a tensor, and is left out", _output_name(path))
+        return leaf if torch.is_tensor(leaf) else None
+
+    return pytree.tree_map_with_path(kept, results)
 
 
 def _distinct_weights(specs: dict[fx.Node, Any], state: dict[str, Any]) -> dict[fx.Node, torch.Tensor]:

@@ -11,6 +11,10 @@ def pairwise(is_maximum: bool, x: Tensor, y: Tensor) -> Tensor:
     return torch.where((x > y if is_maximum else x < y) | (x != x), x, y)
 
 
+def ignoring_nan(is_maximum: bool, x: Tensor, y: Tensor) -> Tensor:
+    return pairwise(is_maximum, torch.where(x != x, y, x), torch.where(y != y, x, y))
+
+
 def clamp(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     for bound, is_lower in ((min, True), (max, False)):
         if isinstance(bound, Tensor):

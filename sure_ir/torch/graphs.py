@@ -18,6 +18,16 @@ from sure_ir.torch.tensors import is_plain
 aten = torch.ops.aten
 _SEE_MEMORY = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.resize)
 """Their results depend on strides, which our tensors do not have."""
+_SCATTERS = (
+    aten.index_put,
+    aten.scatter,
+    aten.scatter_add,
+    aten.scatter_reduce,
+    aten.sort,
+    aten.topk,
+    aten.max_pool2d_with_indices_backward,
+)
+"""Naming them saves trying each operator of the many graphs that have one."""
 
 
 def operator_of(node: fx.Node) -> fx.Node:
@@ -45,6 +55,8 @@ def evident_obstacle(node: fx.Node) -> str | None:
         return "it draws random numbers, or has an effect"
     if target.overloadpacket in _SEE_MEMORY or target is aten.view.dtype:
         return "it depends on how its operand lies in memory"
+    if target.overloadpacket in _SCATTERS:
+        return "where it writes depends on data"
     values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     if not all(isinstance(value, torch.Tensor) and is_plain(value) for value in values if value is not None):
         return "it works on something other than dense real tensors on the CPU"

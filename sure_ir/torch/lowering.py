@@ -6,6 +6,8 @@ Weights are arguments of the graph, so the text that passes between the two stay
 from __future__ import annotations
 
 import faulthandler
+import os
+import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,6 +30,8 @@ from sure_ir.torch.widening import widened
 _PIPELINES = (
     "torchdynamo-export-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
 )
+_LEAST_SECONDS, _SECONDS_FOR_A_NODE = 5, 0.1
+"""Of the processor, after which torch-mlir is taken to be in an endless loop."""
 
 
 def lower(graph: fx.Graph, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> Function:
@@ -71,8 +75,13 @@ def linalg_text(graph: fx.Graph) -> str:
     from torch_mlir.dialects import torch as torch_dialect
     from torch_mlir.extras.fx_importer import FxImporter
 
+    parent = os.getpid()
+
     def convert() -> str:
-        faulthandler.disable()
+        if os.getpid() != parent:
+            faulthandler.disable()
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, _LEAST_SECONDS + _SECONDS_FOR_A_NODE * len(graph.nodes))
         context = ir.Context()
         context.enable_multithreading(False)
         torch_dialect.register_dialect(context)
@@ -89,7 +98,7 @@ def linalg_text(graph: fx.Graph) -> str:
             raise SureError(f"torch-mlir cannot lower it{detail}") from None
         return str(importer.module)
 
-    # torch-mlir aborts on some operators, and must not take the user's process with it.
+    # torch-mlir aborts or never ends on some operators, and must not take the user's process with it.
     return in_child(convert, SureError("torch-mlir crashes on it"))
 
 

@@ -41,3 +41,8 @@ def to_tensor(array: NDArray[Any]) -> torch.Tensor:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.dtype in ELEMENTS and tensor.device.type == "cpu" and tensor.layout is torch.strided
+
+
+def for_arithmetic(x: torch.Tensor) -> torch.Tensor:
+    """torch computes on 16-bit floats in 32 bits."""
+    return x.float() if x.dtype in (torch.bfloat16, torch.float16) else x

@@ -5,11 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import softmax
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import VerifyException
 
 import sure_ir
 from support import DTYPES
 from support.linalg import after, assert_runs_as_upstream, raised, static_arguments, upstream_results
 from support.upstream import mlir_opt
+from sure_ir.dialects.text import new_context
 from sure_ir.passes.raise_linalg import RaiseLinalg
 
 SAMPLES = {
@@ -122,6 +125,18 @@ def test_slices_concatenations_and_an_unused_argument(fuse):
     holed[1::2, ::3] = y
     (result,) = run(after(MOVES, RaiseLinalg(fuse=fuse)), x, unused, y)
     np.testing.assert_array_equal(result.ravel(), np.concatenate([holed, x]).ravel()[3:45:2])
+
+
+SCALAR_EXPANSION = """func.func @f(%x: tensor<f32>) -> tensor<1x1xf32> {
+  %r = tensor.expand_shape %x [] output_shape [1, 1] : tensor<f32> into tensor<1x1xf32>
+  return %r : tensor<1x1xf32>
+}"""
+
+
+def test_a_scalar_is_expanded_though_xdsl_alone_refuses():
+    assert run(after(SCALAR_EXPANSION, RaiseLinalg()), np.array(3, "f4"))[0].tolist() == [[3]]
+    with pytest.raises(VerifyException):
+        Parser(new_context(), SCALAR_EXPANSION).parse_module().verify()
 
 
 GATHER = """func.func @f(%table: tensor<5xf32>, %keys: tensor<3xi64>) -> tensor<3xf32> {

@@ -1,6 +1,8 @@
 """`torch.compile(model, backend="sure")` against eager torch."""
 
 import copy
+import itertools
+import os
 import subprocess
 import sys
 
@@ -69,20 +71,24 @@ def test_what_we_lack_runs_in_torch_and_is_named(torch, caplog):
     assert not any(name in note for name in ("aten.exp", "aten.mul", "aten.add"))
 
 
-def test_a_crash_of_torch_mlir_is_only_an_operator_that_we_lack(torch, caplog, monkeypatch):
-    import os
-
+@pytest.mark.parametrize(
+    ("name", "fail"),
+    [("sin", lambda: os._exit(1)), ("tan", lambda: any(itertools.repeat(0)))],
+    ids=["exit", "loop"],
+)
+def test_a_crash_of_torch_mlir_is_only_an_operator_that_we_lack(torch, name, fail, caplog, monkeypatch):
     from torch_mlir.extras.fx_importer import FxImporter
 
+    monkeypatch.setattr("sure_ir.torch.lowering._LEAST_SECONDS", 1)
     original = FxImporter.import_stateless_graph
     monkeypatch.setattr(
         FxImporter,
         "import_stateless_graph",
-        lambda self, graph: os._exit(1) if "aten.sin" in str(graph) else original(self, graph),
+        lambda self, graph: fail() if f"aten.{name}" in str(graph) else original(self, graph),
     )
-    x = torch.randn(4)
-    torch.testing.assert_close(torch.compile(lambda x: x.sin() + 1, backend="sure")(x), x.sin() + 1)
-    assert notes(caplog)[0].endswith("aten.sin.default (torch-mlir crashes on it)")
+    x, operator = torch.randn(4), getattr(torch, name)
+    torch.testing.assert_close(torch.compile(lambda x: operator(x) + 1, backend="sure")(x), operator(x) + 1)
+    assert notes(caplog)[0].endswith(f"aten.{name}.default (torch-mlir crashes on it)")
 
 
 def test_mutation_and_views_are_as_in_torch(torch):
@@ -111,10 +117,21 @@ def test_a_step_of_training(torch):
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
+def test_the_gradient_of_attention(torch, caplog):
+    def attend(q, k, v):
+        attention = torch.nn.functional.scaled_dot_product_attention
+        return attention(q, k, v, is_causal=True, enable_gqa=True).sin().sum()
+
+    given = [torch.randn(1, heads, 3, 4, dtype=torch.float64, requires_grad=True) for heads in (4, 2, 2)]
+    results = (torch.autograd.grad(f(*given), given) for f in (torch.compile(attend, backend="sure"), attend))
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-12)
+    assert not notes(caplog)
+
+
 def test_a_key_out_of_range_is_an_error(torch):
     table = torch.compile(torch.nn.Embedding(4, 2).requires_grad_(False), backend="sure")
     for key in (4, -1):
-        with pytest.raises(Exception, match="out of range"):
+        with pytest.raises(IndexError, match="out of range"):
             table(torch.tensor([1, key]))
 
 

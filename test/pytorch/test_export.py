@@ -61,3 +61,15 @@ def test_what_cannot_be_a_program_is_refused_with_a_way_out():
         sure_ir.torch.export(Sorting(), torch.ones(3))
     with pytest.raises(sure_ir.SureError, match=r"model.eval\(\)"):
         sure_ir.torch.export(torch.nn.BatchNorm1d(3), torch.ones(2, 3))
+
+
+def test_a_result_that_is_no_tensor_is_left_out(caplog):
+    import torch
+
+    class Caching(torch.nn.Module):
+        def forward(self, x):
+            return {"twice": 2 * x, "cache": object()}
+
+    program = sure_ir.torch.export(Caching(), torch.ones(3))
+    assert [tensor.name for tensor in program.signature.outputs] == ["twice"]
+    assert "'cache' is not a tensor" in caplog.text

@@ -17,6 +17,13 @@ _FAMILIES = {
         n * 2 ** 40 + 1; (n - 3) // 2; (n - 3) % 4; n << 2; n ^ 5; n / 4; (9 * x).long()
         (40 * p).byte() > 130; m.sum(); m.any(1); m.all(); F.one_hot(n, 6); a.tril(); a.triu(1)
         torch.arange(8) * a; torch.eye(6, 8) + a; torch.linspace(0, 1, 8) * a; torch.full_like(a, 3)""",
+    "corner cases": """(n + 2 ** 60) // 7; (n - 2 ** 60).div(n + 1, rounding_mode='trunc')
+        (n + 2 ** 62) % (2 ** 63 - 1)
+        torch.full_like(v, 0.1) > 0.1; (n + 1).reciprocal(); (0 * x).signbit(); y.copysign(0 * x)
+        x.log().fmax(y)
+        m.all((1, 3)); v[0].softmax(0); v[0].cumsum(0); v[0].repeat(2); x.new_ones(3)
+        torch.block_diag(a, v); v[:6].addmv(a, v); x.dist(y)
+        F.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3).transpose(1, 2).view(2, 4, -1)""",
     "reductions": """x.sum(); x.sum((1, 3)); x.mean(-1); x.prod(1); x.amax((2, 3)); x.min(); x.max(1)
         x.argmax(); x.argmin(2); x.var(1); x.std(); x.norm(dim=-1); x.norm(1); x.logsumexp(2)
         x.cumsum(-1); n.cumsum(0); x.cumprod(1); F.normalize(x); F.cosine_similarity(x, y)
