@@ -181,7 +181,7 @@ class Program:
                 run = backends.reference(self.function)
             else:
                 target = "trn2" if target is None else target
-                run = backends.simulated(self.function, self.signature, target, cores or 1, bool(fast_math))
+                run = backends.simulated(self.function, target, cores or 1, bool(fast_math))
             # These two find faults of the program as they run.
             return Kernel(self.signature, self._reporting()(run), self.constants, remake)
 

@@ -160,16 +160,14 @@ def _refuse_early(
 
 
 def _estimate(program: api.Program, sizes: Mapping[str, int], args: argparse.Namespace) -> Estimate:
-    from sure_ir.driver.emitting import emit_function
+    from sure_ir.driver.emitting import nki_kernel
     from sure_ir.nki import estimate
 
-    function, target = program.function, args.estimate
-    fixed = replace(function.specialized(sizes), name="kernel")
+    source, signature = nki_kernel(program.function, sizes, args.estimate, args.fast_math)
     # Only shapes and types count, so the arrays need no memory.
-    inputs = run_tensors.readable_tensors(program.signature).values()
+    inputs = run_tensors.readable_tensors(signature).values()
     arrays = [np.broadcast_to(np.zeros((), numpy_dtype(t.element)), shape_of(t, sizes)) for t in inputs]
-    source = str(emit_function(fixed, "nki", {"target": target, "fast_math": args.fast_math}))
-    return estimate(source, fixed.name, *arrays, target=target)
+    return estimate(source, "kernel", *arrays, target=args.estimate)
 
 
 def _execute(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -94,8 +93,8 @@ def reference(function: Function) -> Run:
     return run
 
 
-def simulated(function: Function, signature: Signature, target: str, cores: int, fast_math: bool) -> Run:
-    from sure_ir.driver.emitting import emit_function
+def simulated(function: Function, target: str, cores: int, fast_math: bool) -> Run:
+    from sure_ir.driver.emitting import nki_kernel
     from sure_ir.machines.trainium import check_cores, trainium_target
     from sure_ir.nki import simulate
 
@@ -103,20 +102,19 @@ def simulated(function: Function, signature: Signature, target: str, cores: int,
     check_cores(cores)
 
     @lru_cache(maxsize=16)
-    def source(**sizes: int) -> str:
-        """An NKI kernel has fixed shapes, so each set of sizes gets its own."""
-        fixed = replace(function.specialized(sizes), name="kernel")
-        return str(isolated(partial(emit_function, fixed, "nki", {"target": target, "fast_math": fast_math})))
+    def kernel(**sizes: int) -> tuple[str, Signature]:
+        return isolated(partial(nki_kernel, function, sizes, target, fast_math))
 
     def run(call: Call) -> None:
+        source, signature = kernel(**call.sizes)
         arrays = [*call.inputs.values(), *(call.outputs[name] for name in signature.updated)]
         # NKI has no tensors of rank 0.
         arrays = [array.reshape(array.shape or (1,)) for array in arrays]
-        returned = simulate(source(**call.sizes), "kernel", *arrays, target=target, cores=cores)
+        returned = simulate(source, "kernel", *arrays, target=target, cores=cores)
         results = returned if isinstance(returned, tuple | list) else [returned]
         for output, values in zip(call.outputs.values(), results, strict=True):
             output[...] = values.reshape(output.shape)
 
     if not function.symbols:
-        source()
+        kernel()
     return run

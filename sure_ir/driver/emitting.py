@@ -91,6 +91,21 @@ def loadable_code(function: Function, fast_math: bool) -> tuple[bytes, Signature
     return object_code(op, signature, cpu), signature
 
 
+def nki_kernel(
+    function: Function, sizes: Mapping[str, int], target: str, fast_math: bool
+) -> tuple[str, Signature]:
+    """The text of `kernel`, which has fixed shapes. Stages keep their choices, unless made for a CPU."""
+    from sure_ir.passes.machines import is_cpu
+
+    is_kept = (
+        isinstance(function, StagedFunction) and not sizes and not is_cpu(function.program.target or target)
+    )
+    fixed = replace(function if is_kept else function.specialized(sizes), name="kernel")
+    return str(emit_function(fixed, "nki", {"target": target, "fast_math": fast_math})), exact_signature(
+        fixed
+    )
+
+
 def _make_kernels(module: ModuleOp, strict: bool = False) -> None:
     """Give each function of systems a kernel's arguments, and a record of them that outlasts lowering."""
     for op in [

@@ -21,6 +21,7 @@ class Tuning:
     free_axis_points: int = 4  # a fold takes a free axis if there is room for so many of its steps
     dense_stride: int = 4  # up to this stride it is quicker to load the gaps too
     transposed_side: int = 8  # the shortest side for which DMA transposes
+    mirrored_points: int = 256  # an axis with shorter slices is reversed on chip, and not by a transfer each
     stacked_axes: int = 3  # the most axes of taps that lie side by side on the partitions
     matvec_channels: int = 8  # the shortest sum for which a vector times a matrix goes to the tensor engine
     block_channels: int = 32  # the same for a sum over one block of a longer row

@@ -78,8 +78,10 @@ class _Network:
 
     def softmax(self):
         x, width = self._recent()
-        powers = self._define(f"exp({x()} - max(k : {x(j='k')}))", width)
-        self._layer(f"4 * {powers()} / sum(k : {powers(j='k')})", width)
+        peak = self._define(f"max(k : {x(j='k')})")
+        powers = self._define(f"exp({x()} - {peak()})", width)
+        total = self._define(f"sum(k : {powers(j='k')})")
+        self._layer(f"4 * {powers()} / {total()}", width)
 
     def _product(self, x, depth, width, batch=0):
         weights = self._input(b=batch, k=depth, j=width)
@@ -111,8 +113,10 @@ class _Network:
                 "",
             )
         scores = self._define(score, keys, where)
-        powers = self._define(f"exp({scores()} - max(k{among} : {scores(j='k')}))", keys, where)
-        total, values = f"sum(k{among} : {powers(j='k')})", self._input(b=self.batch, k=keys, j=width)
+        peak = self._define(f"max(k{among} : {scores(j='k')})")
+        powers = self._define(f"exp({scores()} - {peak()})", keys, where)
+        total = self._define(f"sum(k{among} : {powers(j='k')})")()
+        values = self._input(b=self.batch, k=keys, j=width)
         if self._random.random() < 0.5:
             powers, total = self._define(f"{powers()} / {total}", keys, where), "1"
         self._layer(f"sum(k{among} : {powers(j='k')} * {values()}) / {total}", width)

@@ -16,6 +16,7 @@ from sure_ir.targets.trainium.nodes import (
     operands_of,
     real,
 )
+from sure_ir.targets.trainium.products import product_of
 from sure_ir.targets.trainium.regions import Place, Tile, allocate, view
 
 OPERATORS = {
@@ -77,8 +78,13 @@ def _as_activation(evaluation: Evaluation, node: ex.Expr) -> tuple[str, ex.Expr]
         return "square", first
     # Between whole rows the vector engine is the busier, so the scalar one takes what leaves PSUM.
     step = _as_step(evaluation, node) if evaluation.kept and node.op == "mul" else None
-    place = step and evaluation.found(step.data)
-    return ("copy", node) if place and place.type.space == "psum" else None
+    if step is None:
+        return None
+    place, product = (
+        evaluation.found(step.data),
+        product_of(step.data, evaluation.tile.axes[0], evaluation.kept),
+    )
+    return ("copy", node) if (place.type.space == "psum" if place else product) else None
 
 
 def activate_and_sum(evaluation: Evaluation, term: ex.Expr, stored: ex.Expr, total: Place) -> bool:

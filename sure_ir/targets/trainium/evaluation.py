@@ -30,6 +30,8 @@ class Kept:
     rows: frozenset[str]
     """The indices of the loops around, which keep their names."""
     places: dict[object, Place] = field(default_factory=dict)
+    kinds: set[type[ex.Expr]] = field(default_factory=set)
+    """Those of the values, so that no other node need be looked for."""
 
     def inner(self, node: ex.Expr) -> list[str]:
         """The other indices of `node`, in an order that does not depend on their names."""
@@ -44,6 +46,7 @@ class Kept:
         return role, ex.substitute(node, _numbered(names)), tuple(ranges.get(name) for name in names)
 
     def add(self, node: ex.Expr, ranges: Ranges, place: Place, role: object = None) -> None:
+        self.kinds.add(type(node))
         self.places[self.key(node, ranges, role)] = place.substitute(_numbered(self.inner(node)))
 
     def find(self, node: ex.Expr, ranges: Ranges, role: object = None) -> Place | None:
@@ -96,7 +99,7 @@ class Evaluation(ABC):
         return type(self)(self.builder, self.memories, tile, tile.free_size, shared=shared_nodes(root))
 
     def found(self, node: ex.Expr) -> Place | None:
-        if node not in self.known and self.kept and isinstance(node, ex.Read | Fold):
+        if node not in self.known and self.kept and type(node) in self.kept.kinds:
             if (place := self.kept.find(node, self.ranges)) is None:
                 return None
             self.known[node] = place.substitute({ANY_LANE: offsets(self.tile, self.tile.axes[:1])[0]})

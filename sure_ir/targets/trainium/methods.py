@@ -17,7 +17,7 @@ from sure_ir.targets.trainium import vector
 from sure_ir.targets.trainium.contractions import Contraction, contractions_in
 from sure_ir.targets.trainium.matmul import build_interleaved, build_matmul, moments_shape
 from sure_ir.targets.trainium.matmul_plan import Plan, best_plan, shapes_for
-from sure_ir.targets.trainium.nodes import Fold, divided, guarded_factors, outermost_folds
+from sure_ir.targets.trainium.nodes import Fold, divided, guarded_factors, outermost_folds, scan_axes
 from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.phases import Phase, inner_periods, phases_of
 from sure_ir.targets.trainium.regions import LANE
@@ -102,7 +102,11 @@ class Vector(PartMethod):
     def candidates(cls, context: Site, work: Part) -> Iterable[tuple[Self, float]]:
         if (room := vector.room_for(work, context.target)) < 2:
             raise UnsuitableError("its values do not fit in SBUF")
-        layouts = (vector.layout_for(work, lanes, room) for lanes in vector.lane_axes(work)[:_ALTERNATIVES])
+        layouts = [vector.layout_for(work, lanes, room) for lanes in vector.lane_axes(work)[:_ALTERNATIVES]]
+        # A long sum may fill a tile better than the few results that slide along it.
+        longest = max((fold.volume for fold in outermost_folds(work.body)), default=0)
+        if 1 < prod(layouts[0].free.values()) < min(longest, TUNING.short_fold) and not scan_axes(work.body):
+            layouts.append(replace(layouts[0], free={}))
         methods = (
             cls(spelled(e.lanes), tuple(map(spelled, e.free)), tuple(e.free.values()), room) for e in layouts
         )
@@ -372,5 +376,7 @@ class Transposed(PartMethod):
 
 def _way_to_transpose(part: Part) -> Transposing:
     if not (ways := ways_to_transpose(part)):
-        raise UnsuitableError("it does not sum products over several axes along the rows of its operands")
+        raise UnsuitableError(
+            "it does not sum products along the rows of its operands, over several axes or with taps"
+        )
     return ways[0]

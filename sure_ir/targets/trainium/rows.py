@@ -36,6 +36,33 @@ class Rows:
         """Operands before their users. What an operand of a product loads for itself is left out."""
         for number, root in enumerate(roots):
             self._visit(root.body, root.axes, number, False)
+        self._scores = {use.node.term for use in self._uses.values() if self._is_maximum_of_scores(use)}
+        self._reserved = 0
+
+    def _is_maximum_of_scores(self, use: _Use) -> bool:
+        """The next pass computes a bare product again, but one with a bias or a mask is worth keeping."""
+        fold = use.node
+        return (
+            isinstance(fold, Fold)
+            and fold.op == "max"
+            and not fold.guards
+            and isinstance(fold.term, ex.Apply | ex.If)
+            and any(product_of(node, self._lanes, self._kept) for node in ex.walk(fold.term))
+        )
+
+    def reserve_rows(self, evaluation: Evaluation) -> None:
+        """Rows that several passes read come first, as a row that all lanes share is cheap to load again."""
+        if any(use.product for use in self._uses.values()):
+            return
+        reads = [
+            u for u in self._uses.values() if isinstance(u.node, ex.Read) and self._lanes in u.node.names
+        ]
+        keys = [self._kept.key(use.node, use.ranges) for use in reads]
+        before = self._budget
+        for key, use in dict(zip(keys, reads, strict=True)).items():
+            if keys.count(key) > 1:
+                self._can_keep(evaluation, use)
+        self._reserved = before - self._budget
 
     def _visit(self, node: ex.Expr, ranges: Ranges, root: int, is_in_fold: bool) -> None:
         key = node, root if node.names - self._kept.rows else 0
@@ -88,8 +115,14 @@ class Rows:
 
     def take_passes(self, evaluation: Evaluation) -> None:
         """Compute all that the roots need of whole rows."""
-        uses = [use for use in self._uses.values() if isinstance(use.node, ex.Read | Fold)]
-        counts = Counter(self._kept.key(use.node, use.ranges) for use in uses)
+        self._budget += self._reserved
+        uses = [
+            use
+            for use in self._uses.values()
+            if isinstance(use.node, ex.Read | Fold) or use.node in self._scores
+        ]
+        counted = self._uses.values() if self._scores else uses
+        counts = Counter(self._kept.key(use.node, use.ranges) for use in counted)
         for position, use in enumerate(uses):
             own, node, product = replace(evaluation, ranges=use.ranges), use.node, use.product
             is_repeated = counts[self._kept.key(node, use.ranges)] > 1

@@ -12,6 +12,7 @@ from xdsl.ir import SSAValue
 from sure_ir.dialects.affine import Affine
 from sure_ir.dialects.tile import instructions
 from sure_ir.dialects.tile.base import ELEMENT_BYTES, FLOATS, ref
+from sure_ir.dialects.tile.operands import FREE_AXES
 from sure_ir.machines.trainium import TUNING
 from sure_ir.targets.trainium import transposes
 from sure_ir.targets.trainium.builder import INTEGER_MAX, Builder
@@ -113,11 +114,16 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
     inner = tile.axes[-1]
     step = src.stride(inner) if tile.free else 1
     backward = [a for a in tile.axes if tile.spans[a].size > 1 and min(dst.stride(a), src.stride(a)) < 0]
-    if may_stage and step == -1:
-        _load_mirrored(builder, dst, src, tile)
+    if may_stage and (mirrored := [axis for axis in backward if _pays_to_mirror(src, tile, axis)]):
+        _load_mirrored(builder, dst, src, tile, mirrored[-1])
     elif backward:
         with _slices(builder, tile, backward) as one:
             _move(builder, dst, src, one, may_stage=False)
+    elif len(tile.free) > FREE_AXES and (merged := _with_rows_merged(dst, src, tile)):
+        _move(builder, *merged, may_stage)
+    elif len(tile.free) > FREE_AXES:
+        with _slices(builder, tile, tile.free[:-1]) as one:
+            _move(builder, dst, src, one, may_stage)
     elif _lies_across(src, tile) or _lies_across(dst, tile):
         if src.type.space != "hbm" and (merged := _with_rows_merged(dst, src, tile)):
             _move(builder, *merged, may_stage)
@@ -246,18 +252,21 @@ class Mirror:
         builder.op(instructions.GatherOp, *operands)
 
 
-def _load_mirrored(builder: Builder, dst: Place, src: Place, tile: Tile) -> None:
-    """Load forward a source whose rows run backward."""
-    inner = tile.axes[-1]
-    span, rows = tile.spans[inner], allocate(builder, tile, "raw", dst.type.element)
-    _move(
-        builder,
-        rows,
-        src.substitute({inner: span.start + span.stop - 1 + -Affine.of(inner)}),
-        tile,
-        may_stage=True,
-    )
-    Mirror(builder, tile, inner).copy(dst, rows)
+def _pays_to_mirror(src: Place, tile: Tile, axis: str) -> bool:
+    """The other way is a transfer for each position of `axis`, which suits only few or long slices."""
+    if axis not in tile.free or src.stride(axis) >= 0:
+        return False
+    size = tile.spans[axis].size
+    is_finely_cut = size >= TUNING.transposed_side and tile.free_size // size <= TUNING.mirrored_points
+    return is_finely_cut or (axis == tile.axes[-1] and src.stride(axis) == -1)
+
+
+def _load_mirrored(builder: Builder, dst: Place, src: Place, tile: Tile, axis: str) -> None:
+    """Load forward a source that runs backward along a free axis."""
+    span, rows = tile.spans[axis], allocate(builder, tile, "raw", dst.type.element)
+    forward = src.substitute({axis: span.start + span.stop - 1 + -Affine.of(axis)})
+    _move(builder, rows, forward, tile, may_stage=True)
+    Mirror(builder, tile, axis).copy(dst, rows)
 
 
 def _with_gaps(builder: Builder, src: Place, tile: Tile, step: int) -> Place:

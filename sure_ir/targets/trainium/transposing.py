@@ -8,6 +8,7 @@ that moves along the rows is only an offset there, so its values share their tra
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -90,7 +91,7 @@ class Pieces:
 
 def ways_to_transpose(part: Part) -> list[Transposing]:
     folds, found = outermost_folds(part.body), list[Transposing]()
-    if len(folds) != 1 or (fold := folds[0]).op != "add" or len(fold.axes) < 2 or part.stepwise:
+    if len(folds) != 1 or (fold := folds[0]).op != "add" or part.stepwise:
         return found
     guards, factors = guarded_factors(fold.term)
     for lanes in part.axes:
@@ -104,7 +105,8 @@ def ways_to_transpose(part: Part) -> list[Transposing]:
         taps, (read, *_) = tuple(axis for axis in own if axis != columns), ex.reads(left) or [None]
         if (
             read is None
-            or len(taps) >= FREE_AXES + 1
+            or len(taps) > FREE_AXES
+            or (len(fold.axes) < 2 and not slides(right, next(iter(fold.extents)), taps))
             or any({lanes} & g.names and g.names & {*own} for g in guards)
         ):
             continue
@@ -132,7 +134,7 @@ def likely_pieces(way: Transposing, longest: int, target: TrainiumTarget) -> Pie
     def cost(pieces: Pieces) -> float:
         count = prod(map(ceil_div, (*outer, row), pieces.sizes))
         # Whole rows are contiguous in HBM, and DMA moves short runs slowly.
-        run = min(row, pieces.sizes[-1]) * (pieces.sizes[-2] if pieces.sizes[-1] >= row else 1)
+        run = min(row, pieces.sizes[-1]) * (prod(pieces.sizes[-2:-1]) if pieces.sizes[-1] >= row else 1)
         return count * (pieces.length + 1) * (1 + TUNING.exposed * target.dma_overhead_bytes / run)
 
     return min(options(), key=cost)
@@ -154,13 +156,22 @@ def build_transposing(site: Site, part: Part, way: Transposing, pieces: Pieces) 
             stop = span.stop - (builder.cores - 1 - builder.core) * second
             tile = tile.with_spans({way.columns: Span(span.start + builder.core * first, stop, span.size)})
         result = tile.along(way.lanes, *(a for a in part.axes if a == way.columns or a in way.taps))
-        memory = site.memories[part.target]
-        evaluator = Evaluator(
-            builder, site.memories, result, result.free_size, shared=shared_nodes(part.body)
-        )
-        evaluator.known[way.fold] = _summed(site, way, pieces, result, steps)
-        values = evaluator.result(part.body, f"{part.target}_tile", memory.element)
+        memory, totals = site.memories[part.target], _summed(site, way, pieces, result, steps)
+        values = allocate(builder, result, f"{part.target}_tile", memory.element)
+        with _slabs(site, way, result) as slab:
+            evaluator = Evaluator(
+                builder, site.memories, slab, slab.free_size, shared=shared_nodes(part.body)
+            )
+            evaluator.known[way.fold] = totals
+            evaluator.compute(part.body, values)
         transfers.transfer(builder, memory.place(part.subscripts), values, result, part.guards)
+
+
+@contextmanager
+def _slabs(site: Site, way: Transposing, tile: Tile) -> Iterator[Tile]:
+    """Loop over the taps for which an instruction has no axis left."""
+    with cuts(site.builder, tile, dict.fromkeys(way.taps[: 1 - FREE_AXES], 1)) as slab:
+        yield slab.along(*tile.axes)
 
 
 def _summed(site: Site, way: Transposing, pieces: Pieces, tile: Tile, steps: Mapping[str, int]) -> Place:
@@ -173,11 +184,14 @@ def _summed(site: Site, way: Transposing, pieces: Pieces, tile: Tile, steps: Map
             _Piece(site, way, pieces, piece).add_to(totals, is_first)
         return totals
     axis = max(counts, key=counts.__getitem__)
-    transfers.fill(builder, totals, tile, 0)
+    with _slabs(site, way, tile) as slab:
+        transfers.fill(builder, totals, slab, 0)
     size = max(1, counts[axis] * TUNING.matmul_chain // prod(counts.values())) * steps[axis]
     with cuts(builder, tile, {axis: size}) as block:
-        total, subtotal = view(builder, totals, tile), _summed(site, way, pieces, block, steps)
-        builder.op(isa.BinaryOp, total, total, view(builder, subtotal, tile), op="add")
+        subtotals = _summed(site, way, pieces, block, steps)
+        with _slabs(site, way, tile) as slab:
+            total = view(builder, totals, slab)
+            builder.op(isa.BinaryOp, total, total, view(builder, subtotals, slab), op="add")
     return totals
 
 

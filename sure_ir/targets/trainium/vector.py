@@ -122,6 +122,7 @@ def build_rows(site: Site, part: Part, layout: Layout, budget: int) -> None:
     shared = site.shared(best_shared([(axis, spans[axis].size, size) for axis, size in sizes.items()]))
     kept = Kept(frozenset([*sizes, *part.counters]))
     rows, tile = Rows(roots, lanes, kept, budget), site.around
+    rows.reserve_rows(Evaluator(builder, site.memories, tile, layout.room, kept=kept))
     bodies = shared_nodes(*(root.body for root in roots))
     with ExitStack() as loops:
         for axis, size in sizes.items():

@@ -34,6 +34,22 @@ WORDINGS = {
         Y[b][i][k] = sum(j | 0 <= j < 35, j <= k : T[j][b][i] * C[j][k]);""",
         None,
     ),
+    "scores_with_a_bias": ("input B[130];" + ATTENTION.format(f"{PACKED} + B[j]"), ["rows"]),
+    "gradient_of_a_filter_in_three_dimensions": (
+        """input X[9][3][4][9] fill 0, Y[20][3][4][9]; output W[20][9][2][3][3];
+        W[f][c][o][p][q] = sum(d, i, j : X[c][d+o-1][i+p-1][j+q-1] * Y[f][d][i][j]);""",
+        ["transposed"],
+    ),
+    "gradient_of_a_filter_of_one_signal": (
+        """input X[9][701] fill 0, Y[5][350]; output W[5][9][4];
+        W[f][c][q] = sum(i : X[c][2*i+1-q] * Y[f][i]);""",
+        ["transposed"],
+    ),
+    "gradient_of_a_depthwise_filter": (
+        """input X[2][9][8][13] fill 0, Y[2][9][8][13]; output W[9][3][3];
+        W[c][p][q] = sum(n, i, j : X[n][c][i+p-1][j+q-1] * Y[n][c][i][j]);""",
+        ["vector"],
+    ),
     "long_sum_in_blocks": (
         "input A[3][70001], B[70001][2]; output C[3][2]; C[i][j] = sum(k : A[i][k] * B[k][j]);",
         ["tensor", "vector"],
@@ -99,3 +115,10 @@ def test_rows_of_a_vocabulary_are_read_once():
     x = random_inputs(program.function)["X"]
     assert_gives(program, {"X": x}, {"Y": x - x.max(1, keepdims=True)}, [("trn2", 2)])
     assert estimated(text).hbm_bytes == 2 * x.nbytes
+
+
+@pytest.mark.parametrize("read", ["X[b][999-i][j]", "X[2-b][999-i][11-j]"])
+def test_many_short_rows_are_reversed_on_chip(read):
+    text = f"input X[3][1000][12]; output Y[3][1000][12]; Y[b][i][j] = {read};"
+    assert_matches_reference(sure_ir.parse(text, dtype="f32"))
+    assert estimated(text).transfers < 200
