@@ -285,7 +285,8 @@ class _Loops:
             reads = self._ahead or self._pack(arrays, product.definition, boxes, batch)
             reduction = replace(kernel, step=with_reads(kernel.step, product.columns, reads))
             if machine.fast_math and (nest := Sum.of(product.reduction, machine.fast_math)):
-                reduction = skipping_zeros(reduction, nest, varying=(product.row, product.column))
+                tiled = product.row, product.column
+                reduction = skipping_zeros(reduction, nest, tiled, machine.target.unrolled_steps)
             *others, rows, columns = ranges
 
             def strips(values: Values) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
 from sure_ir.targets.cpu.methods.machine import Machine
-from sure_ir.targets.cpu.methods.structure import plain_reads
+from sure_ir.targets.cpu.methods.structure import plain_reads, trips
 from sure_ir.targets.cpu.methods.transfers import stride_of
 
 _ROWS_FOR_A_STEP = 2
@@ -34,6 +34,8 @@ def operands_ahead(
     """For each `steps` steps of the tile of one `panel`. Together the `panels` fetch all the next rows."""
     while isinstance(node.step, ex.Reduce):
         node = node.step
+    if trips(node) < machine.target.prefetching_steps:
+        return  # each short loop would fetch the same lines again
     share = min(-(-rows // panels), _ROWS_FOR_A_STEP * steps)
     for read in far_rows(machine, plain_reads(node.step), row, node.axis):
         for n in range(share):

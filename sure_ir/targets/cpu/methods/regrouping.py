@@ -68,14 +68,18 @@ class Sum:
         return replace(levels[0], step=step)
 
 
-def skipping_zeros(node: ex.Reduce, like: Sum, varying: Collection[str]) -> ex.Reduce:
+def skipping_zeros(node: ex.Reduce, like: Sum, varying: Collection[str], unrolled: int) -> ex.Reduce:
     """Narrow the ranges of a nest to leave out the terms that are zero padding in `like`, which has the same
-    levels, as far as no index of `varying` has a say."""
+    levels, as far as no index of `varying` has a say.
+
+    An inner level of at most `unrolled` steps stays whole, since it runs faster for having fixed bounds.
+    """
     nest = Sum.of(node, fast_math=True)
     assert nest is not None
     levels = list(nest.levels)
+    short = [level.axis for level in levels[1:] if 0 < (level.trip_count or 0) <= unrolled]
     for constraint in _nonzero(like.term) if like.op in ("add", "sub") else ():
-        if constraint.value.names.isdisjoint(varying):
+        if constraint.value.names.isdisjoint((*varying, *short)):
             _narrow(levels, constraint)
     return replace(nest, levels=tuple(levels)).built()
 

@@ -69,6 +69,8 @@ class Costs:
         self._uses = list(self._uses_in(definition.body, 1, {}, None))
         self.reductions = [use.node for use in self._uses if isinstance(use.node, ex.Reduce)]
         self.folded = {node for node in self.reductions if folds_across(node, machine.fast_math)}
+        conditions = (use.node.condition for use in self._uses if isinstance(use.node, ex.If))
+        self._tested = {name for condition in conditions for name in condition.names}
         self._known: dict[tuple[str | None, int, str | None, int, bool], float] = {}
         self._turned: dict[tuple[ex.Reduce, str], bool] = {}
 
@@ -156,6 +158,10 @@ class Costs:
                 )
                 turns &= not any(shape.row_index in names for names in use.choices)
                 self._transfer(ports, "loads", node.indices, lane, count * len(cells - loaded), turns)
+                if lane in self._tested and stride_of(node.indices, lane or "") == 2:
+                    # The tiles at both ends are masked, and then load lane by lane.
+                    ends = min(1, 2 * shape.vectors * self.width / self._extents.get(lane or "", 1))
+                    _add(ports, ends * count * len(cells - loaded) * self.width, "loads", "shuffles")
                 loaded |= cells
             elif isinstance(node, ex.Reduce):
                 self._reduction(node, shape, times, count * copies, ports, loops[node])

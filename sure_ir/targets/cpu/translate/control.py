@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import partial
 
 from xdsl.dialects import affine, arith, cf, func, memref, scf
@@ -16,6 +16,7 @@ from sure_ir.targets.cpu.translate.elementwise import translate_constant, transl
 from sure_ir.targets.cpu.translate.frame import Frame
 from sure_ir.targets.cpu.translate.indices import ceiling_divide, evaluate
 from sure_ir.targets.cpu.translate.memory import MEMORY_OPS, allocate
+from sure_ir.targets.cpu.translate.pinning import partial_sums, pinned
 from sure_ir.targets.cpu.translate.polling import holds_long_loops, needs_poll
 from sure_ir.targets.cpu.translate.types import children, integer_attribute, unsupported
 from sure_ir.targets.cpu.translate.vectors import VECTOR_OPS
@@ -28,14 +29,18 @@ _GRABS_PER_THREAD = 128
 """Iterations are handed out one at a time, unless each thread would then come back more often than this."""
 
 
-def translate_block(frame: Frame, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
-    """Translate the ops of `block`, and return what it yields."""
+def translate_block(
+    frame: Frame, block: Block, arguments: Sequence[Value] = (), in_order: Set[SSAValue] = frozenset()
+) -> list[Value]:
+    """Translate the ops of `block`, and return what it yields. The values `in_order` keep their places."""
     frame.values.update(zip(block.args, arguments, strict=False))
     for op in block.ops:
         if isinstance(op, scf.YieldOp | scf.ReduceOp | memref.AllocaScopeReturnOp | func.ReturnOp):
             return frame.values_of(op.operands)
         if not op.results or op.results[0] not in frame.values:  # else it has been hoisted
             frame.values.update(zip(op.results, _translate_op(frame, op), strict=True))
+        for result in (result for result in op.results if result in in_order):
+            frame.values[result] = pinned(frame.function, frame.values[result])
     return []
 
 
@@ -85,13 +90,14 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
     def body(arguments: Sequence[Value]) -> list[Value]:
         if needs_poll(op):
             frame.poll()
-        return translate_block(frame, op.body.block, arguments)
+        return translate_block(frame, op.body.block, arguments, sums)
 
     _hoist_allocas(frame, op)
     has_vectors = any(isinstance(r.type, VectorType) for inner in op.body.ops for r in inner.results)
     bounds, initial = frame.values_of((op.lb, op.ub, op.step)), frame.values_of(op.iter_args)
     hints: tuple[str, ...] = _ALREADY_VECTORISED if has_vectors else ()
     accumulators = sum(isinstance(value.type, VectorType) for value in op.iter_args)
+    sums = partial_sums(op) if accumulators > _FEW_ACCUMULATORS else set()
     # LLVM would unroll each copy of an inner loop again, into a block that takes minutes to compile.
     if accumulators > _FEW_ACCUMULATORS or holds_long_loops(op):
         hints += ('!"llvm.loop.unroll.disable"',)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from math import prod
 
@@ -15,7 +15,6 @@ from sure_ir.targets.cpu.llvm.writer import (
     I1,
     I32,
     I64,
-    POINTER,
     VOID,
     Function,
     Type,
@@ -23,6 +22,7 @@ from sure_ir.targets.cpu.llvm.writer import (
     constant,
     poison,
 )
+from sure_ir.targets.cpu.translate.addresses import address_of
 from sure_ir.targets.cpu.translate.frame import PAGE_BYTES, Frame
 from sure_ir.targets.cpu.translate.types import (
     integer_attribute,
@@ -91,21 +91,6 @@ def _copy(frame: Frame, op: Operation) -> None:
     frame.function.call(VOID, "llvm.memmove.p0.p0.i64", destination, source, byte_count, constant(I1, 0))
 
 
-def _address(frame: Frame, operands: Sequence[SSAValue]) -> Value:
-    """The address of `memref[subscripts]`, given in that order.
-
-    It is never `inbounds`. A masked access may start outside. And from that word LLVM 22 infers that an
-    offset under a guard is not negative, believes so of the steps that the guard skips, and loses the base.
-    """
-    function, (memref, *subscripts) = frame.function, operands
-    if not subscripts:
-        return frame.values[memref]
-    offset, *others = frame.values_of(subscripts)
-    for subscript, extent in zip(others, frame.extents[memref][1:], strict=True):
-        offset = function.binary("add nsw", function.binary("mul nsw", offset, extent), subscript)
-    return function.emit(POINTER, f"getelementptr {llvm_element(memref)}, {frame.values[memref]}, {offset}")
-
-
 def _alignment(op: Operation, memref: SSAValue) -> int:
     return integer_attribute(op, "alignment") or llvm_element(memref).byte_count
 
@@ -124,7 +109,7 @@ def _from_memory(function: Function, value: Value, type_: Type) -> Value:
 
 
 def _load(frame: Frame, op: Operation) -> Value:
-    function, type_, address = frame.function, llvm_type(op.results[0]), _address(frame, op.operands)
+    function, type_, address = frame.function, llvm_type(op.results[0]), address_of(frame, op.operands)
     if distance := integer_attribute(op, "prefetch"):
         _fetch(function, function.offset(address, distance * type_.scalar.byte_count), _EVERY_CACHE)
     loaded = function.load(_in_memory(type_), address, _alignment(op, op.operands[0]))
@@ -135,7 +120,7 @@ def _prefetch(frame: Frame, op: Operation) -> None:
     locality = integer_attribute(op, "localityHint")
     if not 0 <= locality <= _EVERY_CACHE:
         raise unsupported(op, f"a prefetch of locality {locality}")
-    _fetch(frame.function, _address(frame, op.operands), locality)
+    _fetch(frame.function, address_of(frame, op.operands), locality)
 
 
 def _fetch(function: Function, address: Value, locality: int) -> None:
@@ -145,7 +130,7 @@ def _fetch(function: Function, address: Value, locality: int) -> None:
 
 def _store(frame: Frame, op: Operation) -> None:
     function, value = frame.function, _to_memory(frame.function, frame.values[op.operands[0]])
-    address, alignment = _address(frame, op.operands[1:]), _alignment(op, op.operands[1])
+    address, alignment = address_of(frame, op.operands[1:]), _alignment(op, op.operands[1])
     # The instructions that bypass the cache work only on whole, aligned registers.
     needed = min(value.type.byte_count & -value.type.byte_count, function.module.target.vector_bytes)
 
@@ -176,7 +161,7 @@ def _masked_parts(frame: Frame, op: Operation) -> Iterator[tuple[range, Value, V
     So it gets one register at a time.
     """
     function, (mask, vector) = frame.function, frame.values_of(op.operands[-2:])
-    vector, address = _to_memory(function, vector), _address(frame, op.operands[:-2])
+    vector, address = _to_memory(function, vector), address_of(frame, op.operands[:-2])
     target, lanes, size = function.module.target, vector.type.lanes or 1, vector.type.scalar.byte_count
     step = _AVX2_BYTES // size if is_x86(target) and not has_feature(target, "avx512f") else lanes
     alignment = _alignment(op, op.operands[0])
