@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import cast
 
 from sure_ir.analysis.sets import Forms
 from sure_ir.analysis.stages.methods import UnsuitableError
@@ -22,10 +23,10 @@ from sure_ir.targets.cpu.methods.operands import Product, with_reads
 from sure_ir.targets.cpu.methods.pointwise import build_pointwise
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.shapes import Shape
-from sure_ir.targets.cpu.methods.structure import branches_little, is_free_sum, steers_linearly
+from sure_ir.targets.cpu.methods.structure import branches_little, is_free_sum, plain_reads, steers_linearly
 from sure_ir.targets.cpu.methods.tasks import tasks
 from sure_ir.targets.cpu.methods.tile_loops import TileLoops
-from sure_ir.targets.cpu.methods.transfers import stride_of
+from sure_ir.targets.cpu.methods.transfers import prefetch, stride_of
 from sure_ir.targets.cpu.methods.transposing import build_copy
 from sure_ir.targets.cpu.methods.vectors import Lanes
 
@@ -33,6 +34,8 @@ FIRST = "first%"
 """The time at which a block starts."""
 _PANEL, _COLUMN, _TILE, _ROW = "panel%", "column%", "tile%", "row%"
 _STEP_VECTORS = 4
+_UNROLL = 4
+_STEPS_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class GrowingProduct:
         vectors = (target.vector_registers - 2 + machine.fast_math) // (rows + len(product.columns))
         self._shape = Shape(_COLUMN, max(1, vectors), _ROW, rows)
         self._size, self._tiles = self._shape.vectors * self._width, -(-early.size // rows)
-        self._chunk = max(1, target.l1_bytes * 3 // 4 // (self._shape.vectors * target.vector_bytes))
+        self._chunk = max(1, target.l1_bytes // 2 // (self._shape.vectors * target.vector_bytes))
         self._steps = early.whole.domain & _range(early.whole)
         region = Region(machine, (*early.whole.indices, node.axis), self._steps)
         (self._start, stop), (low, high) = (
@@ -139,14 +142,39 @@ class GrowingProduct:
                     [Affine.of(product.column) - self._left - panel * self._size], [Affine.of(self._size)]
                 )
                 build_copy(machine, replace(seeding, domain=seeding.domain & own))
+                self._fetch_seeds(first, panel + 1)
                 self._multiply(first, panel)
 
         machine.when(region.shadow([]), build)
 
+    def _fetch_seeds(self, first: Affine, panel: Affine) -> None:
+        """They are a few cache lines from each of many rows, which no hardware prefetcher foresees."""
+        machine, product = self._machine, self._product
+        for read in plain_reads(product.reduction.seed):
+            line = machine.target.line_bytes // ex.ELEMENT_BYTES[read.type]
+            row_step, column_step = (
+                line if stride_of(read.indices, name) in (1, -1) else 1
+                for name in (product.row, product.column)
+            )
+            with (
+                machine.each(
+                    "column", [Affine()], [Affine.of(self._size + column_step - 1)], column_step
+                ) as column,
+                machine.each(
+                    "row", [Affine()], [Affine.of(self._early.size + row_step - 1)], row_step
+                ) as row,
+            ):
+                place = {FIRST: first, _PANEL: panel, _TILE: Affine(), _ROW: row, _COLUMN: column}
+                cell = tuple(form.substitute(self._point).substitute(place) for form in read.indices)
+                prefetch(machine, machine.arrays[read.source], cell)
+
     def _pack_rows(self, copy: Definition) -> None:
         machine, (axis, _, _) = self._machine, copy.indices
         if _runs_along(copy, _ROW):
-            _build_lines(machine, TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows))
+            # Each step is a short run in another page.
+            later = {axis: Affine.of(axis) + _STEPS_AHEAD}
+            ahead = [cast("ex.Read", ex.substitute(read, later)) for read in plain_reads(copy.body)]
+            _build_lines(machine, TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows, fetches=ahead))
             return
         with machine.each("tile", [Affine()], [Affine.of(self._tiles)]) as tile, machine.alone():
             build_copy(machine, replace(copy, indices=(axis, _ROW)).substitute({_TILE: tile}))
@@ -221,8 +249,12 @@ class GrowingProduct:
                 subscripts=so_far.indices,
                 body=body,
             )
+            # Between them the tiles fetch the next panel, for which the first would otherwise wait.
+            following = {_PANEL: panel + 1, _COLUMN: tile * (_UNROLL * self._size // self._tiles)}
+            ahead = [cast("ex.Read", ex.substitute(place, following)) for place in self._columns]
+            kernel = kernel.substitute({**here, _TILE: tile})
             loops = TileLoops(
-                machine, kernel.substitute({**here, _TILE: tile}), shape, self._width, unrolls=False
+                machine, kernel, shape, self._width, unrolls=False, prefetched=ahead, steps_at_once=_UNROLL
             )
             loops.tile({_ROW: Affine(), _COLUMN: Affine()}, shape.rows, shape.vectors, Lanes(self._width))
 

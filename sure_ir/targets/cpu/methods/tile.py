@@ -281,7 +281,7 @@ class Tile(Evaluator):
 
     def _prefetch(self, node: ex.Reduce, position: Affine) -> None:
         for read in self.prefetched:
-            if transfers.stride_of(read.indices, node.axis):
+            if node.axis in read.names:
                 cell = Instance({**self.instances[0].forms, node.axis: position}).at(read.indices)
                 transfers.prefetch(self.machine, self.machine.arrays[read.source], cell)
 

@@ -66,6 +66,9 @@ class TileLoops:
     spare_rows: int | None = None
     """The `rest` of the rows, as `cover` takes it."""
     prefetched: Sequence[ex.Read] = ()
+    """At each step of the reduction that they name."""
+    fetches: Sequence[ex.Read] = ()
+    """Prefetched once for each tile."""
 
     def build(self, ranges: Sequence[Range], guard: Domain, values: Values | None = None) -> None:
         """The last of `ranges` are those of the shape: its rows, then its lanes."""
@@ -125,6 +128,8 @@ class TileLoops:
     def tile(self, corner: Values, rows: int, vectors: int, lanes: Lanes | None) -> None:
         machine, definition, shape = self.machine, self.definition, self.shape
         spans = {name: (first, first) for name, first in corner.items()}
+        for read in self.fetches:
+            transfers.prefetch(machine, machine.arrays[read.source], Instance(corner).at(read.indices))
         instances = [dict(corner)]
         runs = {}
         if row := shape.row_index:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import permutations
+from typing import cast
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
@@ -18,6 +19,8 @@ from sure_ir.targets.cpu.methods.vectors import Lanes
 
 _BAND_BLOCKS = 4
 """The blocks that are taken side by side, so that each page that is read gives several cache lines."""
+_BLOCKS_AHEAD = 4
+"""How far ahead those lines are prefetched."""
 
 
 def build_copy(machine: Machine, assignment: Definition) -> None:
@@ -28,6 +31,12 @@ def build_copy(machine: Machine, assignment: Definition) -> None:
     (row, lane), width = found, machine.lanes_for(assignment.body)
     machine.location, region = assignment.location, Region(machine, found, assignment.domain)
     sides = [side for c in assignment.domain.constraints() for side in c.inequalities()]
+
+    ahead = [
+        cast("ex.Read", ex.substitute(read, {lane: Affine.of(lane) + _BLOCKS_AHEAD * width + n}))
+        for read in ex.reads(assignment.body)
+        for n in range(width if stride_of(read.indices, lane) is None else 0)
+    ]
 
     def within(corner: dict[str, Affine], size: int) -> Region:
         box = Domain.box(
@@ -40,9 +49,8 @@ def build_copy(machine: Machine, assignment: Definition) -> None:
 
     def block(corner: dict[str, Affine]) -> None:
         def whole() -> None:
-            TileLoops(machine, assignment, Shape(lane, 1, row, width), width).tile(
-                corner, width, 1, Lanes(width)
-            )
+            loops = TileLoops(machine, assignment, Shape(lane, 1, row, width), width, fetches=ahead)
+            loops.tile(corner, width, 1, Lanes(width))
 
         def ragged() -> None:
             ranges = (part := within(corner, width)).ranges(found)
