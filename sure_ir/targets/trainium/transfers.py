@@ -116,6 +116,8 @@ def _move(builder: Builder, dst: Place, src: Place, tile: Tile, may_stage: bool)
     backward = [a for a in tile.axes if tile.spans[a].size > 1 and min(dst.stride(a), src.stride(a)) < 0]
     if may_stage and (mirrored := [axis for axis in backward if _pays_to_mirror(src, tile, axis)]):
         _load_mirrored(builder, dst, src, tile, mirrored[-1])
+    elif may_stage and backward == [tile.axes[0]] and _can_turn(dst, src, tile):
+        _load_upside_down(builder, dst, src, tile)
     elif backward:
         with _slices(builder, tile, backward) as one:
             _move(builder, dst, src, one, may_stage=False)
@@ -267,6 +269,27 @@ def _load_mirrored(builder: Builder, dst: Place, src: Place, tile: Tile, axis: s
     forward = src.substitute({axis: span.start + span.stop - 1 + -Affine.of(axis)})
     _move(builder, rows, forward, tile, may_stage=True)
     Mirror(builder, tile, axis).copy(dst, rows)
+
+
+def _can_turn(dst: Place, src: Place, tile: Tile) -> bool:
+    return (
+        len(tile.free) == 1
+        and src.stride(tile.axes[0]) < -1
+        and src.stride(tile.axes[1]) == 1
+        and min(tile.spans[axis].size for axis in tile.axes) >= TUNING.transposed_side
+        and ELEMENT_BYTES[src.type.element] > 1
+    )
+
+
+def _load_upside_down(builder: Builder, dst: Place, src: Place, tile: Tile) -> None:
+    """Nothing reverses the partitions, so the rows are transposed, mirrored and transposed back."""
+    (lanes, inner), rows = tile.axes, _landing(builder, src, tile)
+    for piece, position in transposes.slots(builder, tile, tile.spans[inner], lanes):
+        turned = allocate(builder, piece, "turned", src.type.element)
+        _move(builder, turned, src.substitute({inner: position}), piece, may_stage=True)
+        back = view(builder, rows.substitute({inner: position}), replace(piece, axes=piece.axes[::-1]))
+        builder.op(instructions.DmaTransposeOp, back, view(builder, turned, piece))
+    copy(builder, dst, rows, tile)
 
 
 def _with_gaps(builder: Builder, src: Place, tile: Tile, step: int) -> Place:

@@ -54,7 +54,7 @@ def lane_axes(part: Part) -> list[str]:
     )
     last = usable[-1:] if len(usable) > 1 and not has_own_rows else []
     widest = sorted(usable, key=lambda a: (a in last, -min(len(part.axes[a]), 128), -usable.index(a)))
-    return widest or [LANE]
+    return widest if len(widest) > 1 else [*widest, LANE]
 
 
 def free_axes(part: Part) -> list[str]:

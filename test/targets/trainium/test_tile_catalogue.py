@@ -37,7 +37,7 @@ ON_THE_TENSOR_ENGINE = {"gemv", "symv", "trmv", "gemm", "matmul15", "syrk", "trm
 
 
 @in_each_simulator
-@pytest.mark.parametrize("dtype", LAUNCHES)
+@pytest.mark.parametrize("dtype", ["f32", pytest.param("bf16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("stem", [*CORPUS, *CATALOGUE])
 def test_a_file_matches_the_reference(stem, dtype, run):
     path = corpus_file(stem) if stem in CORPUS else EXAMPLES / f"{stem}.sure"

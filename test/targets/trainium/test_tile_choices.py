@@ -50,6 +50,7 @@ def test_fast_math_narrows_the_products_of_attention(capsys):
     np.testing.assert_array_equal(from_stages(inputs)["O"], rounded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["transposed(terms = [2, 4, 6], chunks = 3)", "transposed(terms = [1, 1, 1], chunks = 1)"]
 )

@@ -105,7 +105,7 @@ KERNELS = {
 }
 
 
-def assert_right(name, sizes, dtype, fast_math):
+def assert_right(name, sizes, dtype, fast_math, launches=EVERY_LAUNCH):
     (stem, *wrt), (definition, *_, methods) = name.split(" by "), KERNELS[name]
     params = {key: int(value) for key, value in (pair.split("=") for pair in sizes.split())}
     program = sure_ir.load(ROOT / "benchmarks" / "trainium_programs" / f"{stem}.sure", params, dtype)
@@ -116,10 +116,16 @@ def assert_right(name, sizes, dtype, fast_math):
     wanted = definition(**{key: array.astype(np.float64) for key, array in inputs.items()})
     outputs = dict.fromkeys(program.function.outputs, wanted)
     # Most of a softmax is far below 1, where the usual tolerance would pass anything.
-    source = assert_gives(program, inputs, outputs, EVERY_LAUNCH, floor=0, fast_math=fast_math)
+    source = assert_gives(program, inputs, outputs, launches, floor=0, fast_math=fast_math)
     assert methods in (None, re.findall(r"by the\s+(?:# )?method\s+(?:# )?'(\w+)'", source))
 
 
+@pytest.mark.parametrize("name", ["softmax", "causal_attention", "conv_transposed", "conv_grad_weight"])
+def test_one_launch(name):
+    assert_right(name, KERNELS[name][1], "f32", False, [("trn2", 2)])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_ragged_sizes(name):
     assert_right(name, KERNELS[name][1], "f32", fast_math=False)
@@ -161,6 +167,7 @@ def test_a_convolution_gathers_the_statistics_of_its_batch(case):
         assert largest_error(results, wanted) <= TOLERANCE["bf16"]
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_gated_scan():
     program = sure_ir.parse(
         """type f32; input X[130][4200], G[130][4200]; local F[130][4200]; output H[130][4200] fill 0;

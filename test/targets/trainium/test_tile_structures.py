@@ -76,6 +76,7 @@ def test_the_rest_goes_to_the_other_engines(name):
     assert "nc_matmul" not in checked(OTHERS[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 @pytest.mark.parametrize("name", ["computed_operands", "half_reversed", "one_filter"])
 def test_16_bit_operands(name, dtype):

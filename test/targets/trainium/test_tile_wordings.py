@@ -122,3 +122,11 @@ def test_many_short_rows_are_reversed_on_chip(read):
     text = f"input X[3][1000][12]; output Y[3][1000][12]; Y[b][i][j] = {read};"
     assert_matches_reference(sure_ir.parse(text, dtype="f32"))
     assert estimated(text).transfers < 200
+
+
+def test_a_long_vector_is_reversed_on_chip():
+    text = "input X[77777]; output Y[77777]; Y[i] = X[77776-i];"
+    program = sure_ir.parse(text, dtype="bf16")
+    x = random_inputs(program.function)["X"]
+    np.testing.assert_array_equal(program.compile("nki-sim", cores=2)({"X": x})["Y"], x[::-1])
+    assert estimated(text).transfers < 40
