@@ -30,11 +30,12 @@ class Delays:
         return taps[depth]
 
     def _ring(self, wire: Wire, depth: int, enable: Wire, clears: bool, name: str) -> Wire:
-        """The register after the memory lets synthesis use block RAM."""
-        circuit, words = self._circuit, depth - 1
+        """One register after the memory lets synthesis use block RAM, and a second follows its slow read."""
+        circuit, words, initial = self._circuit, depth - 2, 0 if clears else None
         place = circuit.counter(f"{name}_place", words, enable)
         oldest = circuit.memory(words, place, place, wire, enable).named(f"{name}_buffer")
         if clears:
             is_full = circuit.state(f"{name}_full", 1, enable, lambda full: full | place.equals(words - 1))
             oldest = is_full.choose(oldest, 0)
-        return circuit.register(oldest, enable, 0 if clears else None).named(f"{name}_buffered")
+        fetched = circuit.register(oldest, enable, initial).named(f"{name}_fetched")
+        return circuit.register(fetched, enable, initial).named(f"{name}_buffered")
