@@ -14,6 +14,7 @@ from sure_ir.analysis.graphs import components
 from sure_ir.analysis.planning.rewriting import with_chains
 from sure_ir.analysis.sets import Polyhedra
 from sure_ir.analysis.stages.structure import identity
+from sure_ir.analysis.value_ranges import ValueRanges
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, fresh_name, variables
 from sure_ir.dialects.model import Definition, System
@@ -132,13 +133,11 @@ def with_row_extremes(system: System) -> System:
         )
         if op in ("min", "max") and inner.seed == outer.accumulator and is_plain and ex.taps(term):
             name = fresh_name(f"{output.target}_row", [*system.variables, *system.tensors])
-            body = replace(inner, seed=ex.constant(identity(op, inner.type), inner.type))
-            start, rows = inner.starts[0], Place.of(Polyhedra.of(system), output).steps(outer)[1]
-            if len(inner.starts) == 1 and rows.implies(
-                *(Constraint(stop - start - 1) for stop in inner.stops)
-            ):
-                # Unlike the identity, the first term keeps the range of the values narrow.
-                body = replace(inner, starts=(start + 1,), seed=ex.substitute(term, {inner.axis: start}))
+            seed = identity(op, inner.type)
+            if not ex.is_float(inner.type) and _has_steps(system, output, outer, inner):
+                # Unlike the identity, a bound of the terms keeps the range of the values narrow.
+                seed = ValueRanges(system).within(output)[term][op == "min"]
+            body = replace(inner, seed=ex.constant(seed, inner.type))
             row = Definition(
                 "equation",
                 name,
@@ -157,6 +156,12 @@ def with_row_extremes(system: System) -> System:
                     )
                 )
     return system
+
+
+def _has_steps(system: System, output: Definition, outer: ex.Reduce, inner: ex.Reduce) -> bool:
+    """Whether the inner reduction is nowhere empty."""
+    rows = Place.of(Polyhedra.of(system), output).steps(outer)[1]
+    return rows.implies(*(Constraint(stop - start - 1) for start in inner.starts for stop in inner.stops))
 
 
 def with_planes_flattened(system: System) -> System:

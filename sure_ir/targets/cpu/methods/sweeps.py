@@ -15,6 +15,7 @@ from sure_ir.targets.cpu.methods.arrays import enclosing
 from sure_ir.targets.cpu.methods.edges import copied_edges
 from sure_ir.targets.cpu.methods.estimates import STEP_CYCLES, operations
 from sure_ir.targets.cpu.methods.machine import Machine
+from sure_ir.targets.cpu.methods.mirroring import mirrored_reads
 from sure_ir.targets.cpu.methods.suitability import analysing
 from sure_ir.targets.cpu.methods.time_tiles import (
     Tiling,
@@ -68,7 +69,10 @@ class Sweeps(WavefrontMethod):
         with analysing(work):
             sweep = _Sweep(self.rebased(context, work))
             periods = sweep.periods
-        with copied_edges(context, sweep.rebased.edges, sweep.plan.definitions) as definitions:
+        with (
+            copied_edges(context, sweep.rebased.edges, sweep.plan.definitions) as copying,
+            mirrored_reads(context, copying, sweep.plan.indices[-1]) as definitions,
+        ):
             plan = replace(sweep.plan, definitions=definitions)
             build_sweeps(context, plan, periods, self._tiling(sweep), self.tasks)
 
