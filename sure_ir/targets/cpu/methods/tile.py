@@ -280,7 +280,8 @@ class Tile(Evaluator):
         return carried.values
 
     def _prefetch(self, node: ex.Reduce, position: Affine) -> None:
-        for read in self.prefetched:
+        is_innermost = not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
+        for read in self.prefetched if is_innermost else ():
             if node.axis in read.names:
                 cell = Instance({**self.instances[0].forms, node.axis: position}).at(read.indices)
                 transfers.prefetch(self.machine, self.machine.arrays[read.source], cell)

@@ -66,7 +66,7 @@ class TileLoops:
     spare_rows: int | None = None
     """The `rest` of the rows, as `cover` takes it."""
     prefetched: Sequence[ex.Read] = ()
-    """At each step of the reduction that they name."""
+    """At each step of the innermost reduction that they name."""
     fetches: Sequence[ex.Read] = ()
     """Prefetched once for each tile."""
 
