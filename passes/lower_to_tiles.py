@@ -48,7 +48,7 @@ class LowerToTiles(ModulePass):
         for source in [child for child in op.walk() if isinstance(child, func.FuncOp) and unlowered(child)]:
             is_staged = any(isinstance(each, ProgramOp) for each in unlowered(source))
             program, signature = _staged(source) if is_staged else _formed(source)
-            named = program.target if program.target in (each.name for each in TRAINIUM_TARGETS) else None
+            named = program.target if program.target in [each.name for each in TRAINIUM_TARGETS] else None
             target = trainium_target(self.target or named or TRN2.name)
             program = replace(program, fast_math=self.fast_math or program.fast_math)
             program = program if is_staged else with_likely_groups(program, target)

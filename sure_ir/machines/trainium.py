@@ -37,6 +37,7 @@ class Tuning:
     shared_stride: int = 2  # up to this stride the taps along a row share their transposes
     staged_taps: int = 128  # the most taps of a filter that are loaded together, and moved apart on chip
     product_points: int = 1024  # of a tile that holds matrix products, which leaves PSUM room to alternate
+    least_batch: int = 8  # rows are moved in batches if a tile has room for so many
     recomputed_depth: int = 256  # a product over no more than this is computed again rather than kept
     fused_stages: int = 16  # the longest group
     fused_nodes: int = 400  # the largest expression that fusion may make

@@ -8,12 +8,12 @@ class _Network:
 
     def __init__(self, random):
         self._random, self._count = random, 0
-        self.rows, self.batch = random.choice([1, 5, 33, 64, 129, 150]), random.choice([0, 0, 2, 3])
+        self.rows, self.batch = random.choice([1, 5, 33, 64, 129, 150, 600]), random.choice([0, 0, 2, 3])
         self.inputs, self.tensors, self.definitions = [], {}, []
         self.matrices = [self._matrix(self._width())]
 
     def _width(self):
-        return self._random.choice([1, 7, 16, 40, 130] + [300, 700] * (self.rows < 40))
+        return self._random.choice([1, 7, 16] + [40, 130] * (self.rows < 200) + [300, 700] * (self.rows < 40))
 
     def _name(self, letter):
         self._count += 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from math import gcd
 from typing import TypeVar
@@ -14,7 +15,7 @@ from xdsl.rewriter import Rewriter
 
 from sure_ir.analysis.intervals import interval
 from sure_ir.diagnostics import Location, SureError
-from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.affine import Affine, Atom, Constraint, Domain
 from sure_ir.dialects.builtin import Scope, integers, location_attr, named
 from sure_ir.dialects.tile import RefType, memory
 from sure_ir.dialects.tile.base import TileOp
@@ -33,6 +34,23 @@ def _attribute(value: str | int | Sequence[int]) -> Attribute:
     if value is True:
         return builtin.UnitAttr()
     return builtin.IntegerAttr(value, builtin.i64) if isinstance(value, int) else integers(value)
+
+
+def _age(name: str) -> int:
+    return int(name[1:])
+
+
+def _ordered(form: Affine) -> Affine:
+    """Equal forms print alike, in whichever order their terms were written."""
+    terms = (
+        (a if isinstance(a, str) else replace(a, numerator=_ordered(a.numerator)), n) for a, n in form.terms
+    )
+
+    def key(term: tuple[Atom, int]) -> tuple[bool, list[int], str]:
+        alone = Affine((term,))
+        return term[1] < 0, sorted(map(_age, alone.names)), str(alone)
+
+    return Affine(tuple(sorted(terms, key=key)), form.constant)
 
 
 class Builder:
@@ -96,8 +114,10 @@ class Builder:
             )
 
     def _apply(self, form: Affine) -> affine.ApplyOp:
-        names = sorted(form.names, key=lambda name: int(name[1:]))
-        return self.add(affine.ApplyOp([self._values[n] for n in names], Scope(names).to_map([form])))
+        names = sorted(form.names, key=_age)
+        return self.add(
+            affine.ApplyOp([self._values[n] for n in names], Scope(names).to_map([_ordered(form)]))
+        )
 
     def _define(
         self, value: SSAValue, values: range, label: str | None, made_of: Sequence[Affine] = ()

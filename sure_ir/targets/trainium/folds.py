@@ -154,7 +154,7 @@ def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges:
 
 def _without_constant_factors(op: str, axes: Ranges, term: ex.Expr) -> tuple[list[ex.Expr], ex.Expr]:
     """The factors that may be applied to the result instead, and the term without them."""
-    factors, outside = flattened("mul", term), []
+    factors, outside = flattened("mul", term), list[ex.Expr]()
     if op == "add":
         for position, factor in enumerate(factors):
             # bf16 has the exponents of f32, so rounding before a factor is as good as rounding after it.

@@ -13,10 +13,22 @@ _WITHOUT_MAPPING = {
     **dict.fromkeys(
         ("asin", "acos", "atan", "atan2"), "the chip defines the arctangent only within pi/2 of 0"
     ),
-    **dict.fromkeys(("asinh", "acosh", "atanh", "cbrt", "copysign"), "no engine has it"),
+    **dict.fromkeys(("asinh", "acosh", "atanh", "cbrt", "copysign", "fmod"), "no engine has it"),
 }
 _SERIES_BELOW = 2.0**-5
 """Below this, four terms of a series are exact in f32, where the plain formula would cancel."""
+_ERFC = (
+    -1.2652608,
+    0.99421686,
+    0.430009076,
+    -0.198752963,
+    0.762574271,
+    -1.6496412,
+    1.35821261,
+    -0.498240949,
+    0.0668828834,
+)
+"""A least-squares fit of log(erfc(x) exp(x^2) / t), as a polynomial in t = 2 / (2 + x) from 0.15 to 1."""
 
 
 def in_primitives(node: ex.Apply) -> ex.Expr:
@@ -46,12 +58,24 @@ def _ceil(x: ex.Expr) -> ex.Expr:
     return call("add", _round(x), call("lt", _round(x), x))
 
 
-def _near_zero(x: ex.Expr, coefficients: tuple[float, ...], formula: ex.Expr) -> ex.Expr:
+def _series(x: ex.Expr, coefficients: tuple[float, ...]) -> ex.Expr:
     """`coefficients` are those of x, x^2 and so on."""
     series = _times(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         series = call("mul", call("add", series, real(coefficient)), x)
-    return _if_small(x, _SERIES_BELOW, series, formula)
+    return series
+
+
+def _near_zero(x: ex.Expr, coefficients: tuple[float, ...], formula: ex.Expr) -> ex.Expr:
+    return _if_small(x, _SERIES_BELOW, _series(x, coefficients), formula)
+
+
+def _erfc(x: ex.Expr) -> ex.Expr:
+    """Not as 1 - erf, which leaves nothing of the tail."""
+    t = call("reciprocal", call("add", _times(call("abs", x), 0.5), real(1)))
+    power = call("add", call("sub", _series(t, _ERFC[1:]), call("mul", x, x)), real(_ERFC[0]))
+    tail = call("mul", t, call("exp", power))
+    return call("select", ex.apply("lt", x, real(0)), call("sub", real(2), tail), tail)
 
 
 def _half_exponentials(op: str, x: ex.Expr) -> ex.Expr:
@@ -59,6 +83,8 @@ def _half_exponentials(op: str, x: ex.Expr) -> ex.Expr:
 
 
 _FORMULAS: dict[str, Callable[..., ex.Expr]] = {
+    "erfc": _erfc,
+    "fma": lambda x, y, z: call("add", call("mul", x, y), z),
     "round": _round,
     "floor": _floor,
     "ceil": _ceil,

@@ -120,10 +120,10 @@ def _with_seeded_scan(read: ex.Read, pieces: Sequence[Part], ranges: Ranges) -> 
 
 def _point_of(piece: Part, read: ex.Read) -> tuple[dict[str, Affine], list[Affine]]:
     """The point of `piece` that writes what is read, and the inequalities under which there is one."""
-    point, sides = {}, []
+    point, sides = dict[str, Affine](), list[Affine]()
     for own, index in zip(piece.subscripts, read.indices, strict=True):
         axis = (own - own.constant).name
-        if axis in piece.axes and axis not in point:
+        if axis and axis in piece.axes and axis not in point:
             point[axis], values = index - own.constant, piece.axes[axis]
             sides += [point[axis] - values.start, -point[axis] + values[-1]]
         elif own.is_constant:

@@ -142,7 +142,9 @@ class _Retyping:
         ranges, seed = {**self._ranges, node.axis: range(first, max(end, first + 1))}, self.visit(node.seed)
 
         def step_from(values: range | None, element: str) -> _Typed:
-            outer = {key: value for key, value in self._done.items() if isinstance(key, ex.Accumulator)}
+            outer: dict[ex.Expr, _Typed] = {
+                k: v for k, v in self._done.items() if isinstance(k, ex.Accumulator)
+            }
             outer[node.accumulator] = _Typed(ex.Accumulator(node.axis, type=element), values)
             return _Retyping(ranges, self._bounds, self._inputs, outer).visit(node.step)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
@@ -13,7 +14,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.tile.base import ELEMENT_BYTES
 from sure_ir.dialects.tile.operands import FREE_AXES
 from sure_ir.machines.trainium import TUNING
-from sure_ir.targets.trainium import vector
+from sure_ir.targets.trainium import batches, vector
 from sure_ir.targets.trainium.contractions import Contraction, contractions_in
 from sure_ir.targets.trainium.matmul import build_interleaved, build_matmul, moments_shape
 from sure_ir.targets.trainium.matmul_plan import Plan, best_plan, shapes_for
@@ -138,6 +139,8 @@ class Rows(PartMethod):
     points: int
     kept: int
     """The bytes of a partition for rows and operands that would otherwise be loaded again."""
+    batch: int | None = None
+    """How many short rows of each partition one transfer moves."""
 
     @classmethod
     def candidates(cls, context: Site, work: Part) -> Iterable[tuple[Self, float]]:
@@ -154,9 +157,15 @@ class Rows(PartMethod):
         for size, kept in ((1, 2), (2, 2), (2, 4), (4, 4), (8, 8)):
             method = cls(spelled(lanes), points // size, usable // kept + usable // 8 * (kept == 2))
             try:
-                return [(method, method.check(context, work))]
+                found = [(method, method.check(context, work))]
             except UnsuitableError as error:
                 reason = error
+                continue
+            if not has_products and (batch := batches.likely_batch(work, lanes, context.target)) > 1:
+                with suppress(UnsuitableError):
+                    batched = replace(method, batch=batch)
+                    found.append((batched, batched.check(context, work)))
+            return found
         raise reason
 
     def emit(self, context: Site, work: Part) -> None:
@@ -168,12 +177,18 @@ class Rows(PartMethod):
             raise UnsuitableError(
                 f"points must be a multiple of {depth}, up to {context.target.psum_operand_max}"
             )
-        vector.build_rows(context, work, vector.Layout(lanes, {}, self.points), self.kept)
+        most = batches.greatest_batch(work, lanes)
+        if self.batch is not None and not 1 < self.batch <= most:
+            raise UnsuitableError(
+                f"batch must be from 2 to {most}" if most > 1 else "these rows take no batch"
+            )
+        work, free = batches.in_batches(work, lanes, self.batch) if self.batch else (work, {})
+        vector.build_rows(context, work, vector.Layout(lanes, free, self.points), self.kept)
 
 
 def row_lanes(part: Part) -> list[str]:
     barred = frozenset().union(*(root.stepwise for root in (*part.beside, part)))
-    usable = [axis for axis in reversed(part.rows.keys()) if part.rows[axis] > 1 and axis not in barred]
+    usable = [axis for axis in reversed([*part.rows]) if part.rows[axis] > 1 and axis not in barred]
     return sorted(usable, key=lambda axis: -min(part.rows[axis], len(part.axes[axis]))) or [LANE]
 
 

@@ -84,7 +84,7 @@ class Planner:
         self._moments: dict[str, tuple[str, int]] = {}
         """For a buffer: the buffer of its moments, and the dimension that has a row there."""
         self._recurrences: dict[tuple[int, bool], Schedule] = {}
-        groups, start = {}, 0
+        groups, start = dict[int, tuple[Group, int]](), 0
         for step in self.program.steps:
             stop = start + (len(step.stages) if isinstance(step, Group) else 1)
             groups |= {start: (step, stop)} if isinstance(step, Group) else {}

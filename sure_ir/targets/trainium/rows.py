@@ -36,7 +36,9 @@ class Rows:
         """Operands before their users. What an operand of a product loads for itself is left out."""
         for number, root in enumerate(roots):
             self._visit(root.body, root.axes, number, False)
-        self._scores = {use.node.term for use in self._uses.values() if self._is_maximum_of_scores(use)}
+        self._scores = {
+            use.node.children[0] for use in self._uses.values() if self._is_maximum_of_scores(use)
+        }
         self._reserved = 0
 
     def _is_maximum_of_scores(self, use: _Use) -> bool:
@@ -112,6 +114,23 @@ class Rows:
                 and self._can_keep(own, use)
             ):
                 self._keep(own, use)
+
+    def keep_batch(self, evaluation: Evaluation) -> None:
+        """Load what differs among the rows of the tile, each read in one transfer."""
+        for use in self._uses.values():
+            node, rows = use.node, evaluation.tile
+            if (
+                isinstance(node, ex.Read)
+                and node.names & {*rows.axes}
+                and not self._kept.find(node, use.ranges)
+            ):
+                inner = {name: Span.over(use.ranges[name]) for name in self._kept.inner(node)}
+                tile = rows.with_spans(inner).along(*rows.axes, *inner).using(node.names)
+                place = allocate(
+                    evaluation.builder, tile, f"{node.source}_batch", evaluation.element_of(node)
+                )
+                evaluation.within(tile).compute(node, place)
+                self._kept.add(node, use.ranges, place)
 
     def take_passes(self, evaluation: Evaluation) -> None:
         """Compute all that the roots need of whole rows."""

@@ -46,8 +46,8 @@ def scanning(
             start = builder.let(
                 f"{axis}0", span.start + (turns.stop - 1 - turn if is_backward else turn) * size
             )
-            piece = Span(start, builder.least([start + size, span.stop], f"{axis}0_end"), size)
-            inner = evaluation.within(outer.with_spans({axis: piece}).along(*axes), *roots)
+            current = Span(start, builder.least([start + size, span.stop], f"{axis}0_end"), size)
+            inner = evaluation.within(outer.with_spans({axis: current}).along(*axes), *roots)
             # Turns alternate between two cells, so a scan may be computed twice in one.
             cells = {
                 scan: (place.substitute({_CELL: turn % 2}), place.substitute({_CELL: (turn + 1) % 2}))

@@ -102,7 +102,7 @@ def ways_to_transpose(part: Part) -> list[Transposing]:
         if not own or lanes not in left.names or not left.names & right.names >= fold.extents.keys():
             continue
         columns = max(own, key=lambda axis: (not slides(right, axis, fold.extents), len(part.axes[axis])))
-        taps, (read, *_) = tuple(axis for axis in own if axis != columns), ex.reads(left) or [None]
+        taps, read = tuple(axis for axis in own if axis != columns), next(iter(ex.reads(left)), None)
         if (
             read is None
             or len(taps) > FREE_AXES

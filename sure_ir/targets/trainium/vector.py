@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -26,7 +26,17 @@ from sure_ir.targets.trainium.nodes import (
 )
 from sure_ir.targets.trainium.parts import Part
 from sure_ir.targets.trainium.phases import inner_periods, specialised
-from sure_ir.targets.trainium.regions import LANE, Span, allocate, best_shared, cut, cuts, staggered
+from sure_ir.targets.trainium.regions import (
+    LANE,
+    Place,
+    Span,
+    Tile,
+    allocate,
+    best_shared,
+    cut,
+    cuts,
+    staggered,
+)
 from sure_ir.targets.trainium.rows import Rows
 from sure_ir.targets.trainium.scanning import scanning
 from sure_ir.targets.trainium.site import Site
@@ -112,27 +122,49 @@ def build_vector(site: Site, part: Part, layout: Layout) -> None:
 
 
 def build_rows(site: Site, part: Part, layout: Layout, budget: int) -> None:
-    """Whole rows at a time, with what they share loaded once. `part.rows` are the loops around a row."""
+    """Whole rows at a time, with what they share loaded once. `part.rows` are the loops around a row.
+
+    A free axis of `layout` is one of those, along which several rows share their transfers.
+    """
     builder, lanes, roots = site.builder, layout.lanes, (*part.beside, part)
-    sizes = {axis: 1 for axis in part.rows if axis != lanes}
+    sizes = {axis: layout.free.get(axis, 1) for axis in part.rows if axis != lanes}
     sizes[lanes] = min(
         part.rows.get(lanes, 1), builder.target.partitions, len(part.axes.get(lanes, range(1)))
     )
     spans = {axis: Span.over(part.axes.get(axis, range(1))) for axis in sizes}
     shared = site.shared(best_shared([(axis, spans[axis].size, size) for axis, size in sizes.items()]))
     kept = Kept(frozenset([*sizes, *part.counters]))
-    rows, tile = Rows(roots, lanes, kept, budget), site.around
+    rows, tile, batch = Rows(roots, lanes, kept, budget), site.around, dict[str, Span]()
     rows.reserve_rows(Evaluator(builder, site.memories, tile, layout.room, kept=kept))
     bodies = shared_nodes(*(root.body for root in roots))
     with ExitStack() as loops:
         for axis, size in sizes.items():
             rows.keep_common(Evaluator(builder, site.memories, tile, layout.room, kept=kept), sizes[lanes])
             span = loops.enter_context(cut(builder, axis, spans[axis], size, shared=axis == shared))
-            tile = tile.with_spans({axis: span})
+            if axis in layout.free:
+                batch[axis] = span
+            else:
+                tile = tile.with_spans({axis: span})
+        tile, results = tile.with_spans(batch).along(lanes, *batch), list[Place | None]([None] * len(roots))
+        if batch:
+            rows.keep_batch(Evaluator(builder, site.memories, tile, layout.room))
+            results = [loops.enter_context(_stored_whole(site, root, tile)) for root in roots]
+        tile = loops.enter_context(cuts(builder, tile, dict.fromkeys(batch, 1)))
         columns = Evaluator(builder, site.memories, tile.along(lanes), layout.room, kept=kept, shared=bodies)
         rows.take_passes(columns)
-        for root in roots:
-            _write(replace(columns, ranges=root.axes), root, _row_pieces(root, part, layout.room), None)
+        for root, result in zip(roots, results, strict=True):
+            _write(
+                replace(columns, ranges=root.axes), root, _row_pieces(root, part, layout.room), None, result
+            )
+
+
+@contextmanager
+def _stored_whole(site: Site, root: Part, rows: Tile) -> Iterator[Place]:
+    """Room for the results of some rows, which are stored afterwards."""
+    inner = {axis: Span.over(values) for axis, values in root.axes.items() if axis not in rows.spans}
+    tile, memory = rows.with_spans(inner).along(*rows.axes, *inner), site.memories[root.target]
+    yield (result := allocate(site.builder, tile, f"{root.target}_batch", memory.element))
+    transfers.transfer(site.builder, memory.place(root.subscripts), result, tile, root.guards)
 
 
 def _row_pieces(root: Part, part: Part, room: int) -> dict[str, int]:
@@ -147,7 +179,10 @@ def _row_pieces(root: Part, part: Part, room: int) -> dict[str, int]:
     return {axis: 1 for axis in inner if axis not in sizes} | sizes
 
 
-def _write(columns: Evaluation, part: Part, free: Mapping[str, int], shared: str | None) -> None:
+def _write(
+    columns: Evaluation, part: Part, free: Mapping[str, int], shared: str | None, batch: Place | None = None
+) -> None:
+    """To HBM, or else to the place of its `batch`."""
     builder, memory = columns.builder, columns.memories[part.target]
     columns.hoist(part.body)
     whole = columns.tile.with_spans({axis: Span.over(part.axes[axis]) for axis in free})
@@ -158,6 +193,9 @@ def _write(columns: Evaluation, part: Part, free: Mapping[str, int], shared: str
         builder.when(piece.tile.touches(needed)),
     ):
         periods = {axis: period for axis, period in inner_periods(part).items() if axis in piece.tile.free}
+        if batch:
+            piece.compute(part.body, batch)
+            return
         if periods:
             result = allocate(builder, piece.tile, f"{part.target}_tile", memory.element)
             for tile, values in specialised(builder, piece.tile, periods, part.axes):

@@ -57,7 +57,7 @@ class _Turns:
             found = (
                 int(isinstance(value.owner, memory.CoresOp)) if self._outer is None else self._outer[value]
             )
-            self.values[value] = found[self._origins] if np.ndim(found) else found
+            self.values[value] = np.asarray(found)[self._origins] if np.ndim(found) else found
         return self.values[value]
 
     def each(self, value: SSAValue) -> Numbers:
@@ -214,7 +214,8 @@ def _axes(view: SSAValue, turns: _Turns) -> list[tuple[int, Numbers]]:
 
 def _run(axes: Sequence[tuple[int, Numbers]]) -> Numbers:
     """How many elements in a row are neighbours in memory."""
-    run, is_whole = 1, True
+    run: Numbers = 1
+    is_whole: Any = True
     for stride, count in reversed(axes):
         is_whole = is_whole & ((run == stride) | (count == 1))
         run = np.where(is_whole, run * np.maximum(count, 1), run)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import erfc
 
 import sure_ir
 from support import EXAMPLES
@@ -78,3 +79,15 @@ def test_a_long_sum_is_taken_in_blocks(text, sizes):
     a = np.full([extent.constant for extent in tensor.extents], 0.1, np.float32)
     wanted = sizes["k"] * np.float64(a[0, 0]) ** text.count("A")
     np.testing.assert_allclose(program.compile("nki-sim")({"A": a})["Y"], wanted, rtol=5e-6)
+
+
+def test_erfc_keeps_its_tail():
+    x = np.array([-np.inf, np.inf, np.nan, *np.linspace(-4, 8, 97)], np.float32)
+    program = sure_ir.parse("input X[100]; output Y[100]; Y[i] = erfc(X[i]);", dtype="f32")
+    np.testing.assert_allclose(program.compile("nki-sim")({"X": x})["Y"], erfc(x.astype(float)), rtol=1e-5)
+
+
+def test_a_function_without_a_mapping_is_named():
+    program = sure_ir.parse("input X[4]; output Y[4]; Y[i] = fmod(X[i], 3);", dtype="f32")
+    with pytest.raises(sure_ir.SureError, match=r":1:26: .* it calls fmod, and no engine has it"):
+        program.emit("nki")

@@ -130,3 +130,17 @@ def test_a_long_vector_is_reversed_on_chip():
     x = random_inputs(program.function)["X"]
     np.testing.assert_array_equal(program.compile("nki-sim", cores=2)({"X": x})["Y"], x[::-1])
     assert estimated(text).transfers < 40
+
+
+@pytest.mark.parametrize("shape", [(3001, 48), (130, 11, 20), (37, 150, 200), (2, 1100, 9)])
+def test_short_rows_move_in_batches(shape):
+    extents, row = "".join(f"[{n}]" for n in shape), "".join(f"[{name}]" for name in "hi"[3 - len(shape) :])
+    text = f"""input X{extents}, G[{shape[-1]}], S[{shape[-2]}];
+        output Y{extents}, Top{extents.rsplit("[", 1)[0]};
+        Top{row} = max(k : X{row}[k]) + i;
+        Y{row}[j] = (X{row}[j] - Top{row}) * G[j] + S[i];"""
+    program = sure_ir.parse(text, dtype="f32")
+    inputs = random_inputs(program.function)
+    top = inputs["X"].max(-1) + np.arange(shape[-2])
+    wanted = {"Top": top, "Y": (inputs["X"] - top[..., None]) * inputs["G"] + inputs["S"][:, None]}
+    assert "X_batch" in assert_gives(program, inputs, wanted)
