@@ -298,7 +298,9 @@ def test_an_illegal_schedule_is_exported_too(tmp_path):
 def test_the_catalogue_is_listed_and_runs_by_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = [line.split()[0] for line in sure_run("--list").out.splitlines()[1:]]
-    assert names == sorted(path.stem for path in EXAMPLES.glob("*.sure"))
+    short = sorted(f"short/{path.stem}" for path in EXAMPLES.glob("short/*.sure"))
+    assert names == sorted(path.stem for path in EXAMPLES.glob("*.sure")) + short
+    assert sure_run("short/matmul") == sure_run(EXAMPLES / "short" / "matmul.sure")
     assert sure_run("matmul") == sure_run(MATMUL)
     (tmp_path / "matmul").write_text(SAME_POINT)
     assert sure_run("matmul", "--json").json["outputs"] == {"Y": [3]}

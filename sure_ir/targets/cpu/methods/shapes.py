@@ -101,6 +101,8 @@ class Costs:
         if len(self.reductions) == 1 and len(self._fused_steps[0]) > 1:
             reads = max(([read.names for read in ex.reads(step)] for step in self._fused_steps[0]), key=len)
         columns = sum(lane in names and row not in names for names in reads) if shape.rows > 1 else 0
+        if columns and any(self.turns(node, lane) for node in self.reductions):
+            columns *= self.width  # a whole transposed block waits for its steps
         is_fused = bool(self._fused) and len(reads) <= 2
         return shape.vectors * (shape.rows + columns) + (1 if is_fused else 2)
 

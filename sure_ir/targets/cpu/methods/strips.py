@@ -175,7 +175,9 @@ def _cycles(table: Rebased, size: int) -> float:
     length = table.lengths[plan.basis.order[-1 if plan.basis.slope else 0]]
     share = min(1, 2 * size / rows + (2 * size * max(1, plan.basis.slope)) / length)
     steps = points / size * (1 + size / rows) * (1 + size / length) * (1 + (_EDGE_FACTOR - 1) * share)
-    return steps * step * stream_penalty(len(crossing), size) + table.load.tensor_cycles
+    # A strip takes a short run from each of many rows, which memory delivers at half its rate.
+    is_slow = bool(crossing) and table.load.tensor_bytes > target.l3_bytes
+    return steps * step * stream_penalty(len(crossing), size) + table.load.tensor_cycles * (1 + is_slow)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from sure_ir.analysis.recurrences.wavefronts import (
 )
 from sure_ir.analysis.stages.methods import Method, UnsuitableError
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine
+from sure_ir.dialects.affine import Affine, variables
 from sure_ir.dialects.model import Definition, Storage, System, Tensor
 from sure_ir.targets.cpu.methods.arrays import union_of
 from sure_ir.targets.cpu.methods.edges import Edges, split_off_edges
@@ -103,9 +103,18 @@ class Rebased:
         copies = (
             Tensor(c.target, c.body.type, (Affine.of(1),) * len(c.subscripts)) for c in self.edges.copies
         )
+        definitions = [
+            replace(d, order=(Affine(), *(d.order or ())), parallel=tuple(n + 1 for n in d.parallel))
+            for d in ordered
+        ]
+        for number, reader in enumerate(self.edges.readers, 1):
+            # It runs after all the loops, on copies that nothing overwrites, so it waits for no tap.
+            body = ex.rewrite(reader.body, lambda n: ex.constant(0, n.type) if isinstance(n, ex.Tap) else n)
+            order = (Affine.of(number), *variables(reader.indices))
+            definitions.append(replace(reader, body=body, order=order, parallel=(*range(1, len(order)),)))
         system = self.edges.system
         return replace(
-            system, outputs=(*system.outputs, *copies), definitions=tuple(ordered), storage=tuple(storage)
+            system, outputs=(*system.outputs, *copies), definitions=tuple(definitions), storage=tuple(storage)
         )
 
 
