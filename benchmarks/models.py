@@ -63,7 +63,7 @@ def rows(name: str, route: str, thread_counts: list[int], rounds: int) -> Iterat
         if not error <= _TOLERANCE:
             raise SystemExit(f"{name}: our result differs from torch's by {error:.1e}")
         contenders = [Peer("ours", run), Peer("eager", lambda: model(x))]
-        ours, eager = best_times(contenders, rounds, turn_seconds=0.5, is_threaded=True)
+        ours, eager = best_times(contenders, rounds, turn_seconds=0.5, is_threaded=threads > 1)
         figures = f"{compiling:.0f} | {error:.0e} | {1e3 * ours:.0f} | {1e3 * eager:.0f} | {eager / ours:.2f}"
         yield f"| {name} | `{route}` | {threads} | {figures} |"
 

@@ -57,6 +57,8 @@ def evident_obstacle(node: fx.Node) -> str | None:
         return "it depends on how its operand lies in memory"
     if target.overloadpacket in _SCATTERS:
         return "where it writes depends on data"
+    if target is aten.upsample_nearest2d_backward.default:
+        return "torch-mlir gets it wrong where the scale is no whole number"
     values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     if not all(isinstance(value, torch.Tensor) and is_plain(value) for value in values if value is not None):
         return "it works on something other than dense real tensors on the CPU"

@@ -128,6 +128,15 @@ def test_the_gradient_of_attention(torch, caplog):
     assert not notes(caplog)
 
 
+@pytest.mark.parametrize("size", [(8, 15), (5, 6)])
+def test_the_gradient_of_nearest_neighbours(torch, size):
+    def gradient(seed):
+        return torch.ops.aten.upsample_nearest2d_backward(seed, size, (1, 2, 4, 5))
+
+    seed = torch.randn(1, 2, *size)
+    torch.testing.assert_close(torch.compile(gradient, backend="sure")(seed), gradient(seed))
+
+
 def test_a_key_out_of_range_is_an_error(torch):
     table = torch.compile(torch.nn.Embedding(4, 2).requires_grad_(False), backend="sure")
     for key in (4, -1):

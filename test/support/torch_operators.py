@@ -33,7 +33,9 @@ _FAMILIES = {
         torch.einsum('bhij,bhkj->bik', x, y); a[:, :6].addmm(a, a.T, beta=0.5, alpha=2); a[:, :6].trace()
         F.scaled_dot_product_attention(x, y, p); F.scaled_dot_product_attention(x, y, p, is_causal=True)
         F.scaled_dot_product_attention(x, y[:, :2], p[:, :2], m[..., :6], enable_gqa=True); n @ n.T""",
-    "narrow types": """(40 * p).byte() / 255; (40 * p).byte().amax(1); (40 * p).byte() * 3 // 7
+    "narrow types": """n.byte().new_full((2,), 200); n.byte() @ n.byte().T * 9; (n.char() * 50) @ n.char().T
+        (n.byte() - 3) // 2; (n.byte() - 3).max(); (n.short() * 9000).abs()
+        (40 * p).byte() / 255; (40 * p).byte().amax(1); (40 * p).byte() * 3 // 7
         p.bfloat16().sum(); p.half().cumsum(-1); x.half().softmax(-1)
         p.bfloat16().flatten(1) @ p.bfloat16().flatten(1).T
         p.bfloat16().flatten(2) @ p.bfloat16().flatten(2).mT; F.avg_pool2d(p.bfloat16(), 6)""",
