@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
@@ -122,6 +122,9 @@ class Access(Expr):
 
     def _own_names(self) -> frozenset[str]:
         return frozenset().union(*(index.names for index in self.indices))
+
+    def substitute(self, values: Mapping[str, Affine]) -> Self:
+        return replace(self, indices=tuple(index.substitute(values) for index in self.indices))
 
 
 class Tap(Access):

@@ -102,7 +102,8 @@ def _order_free(node: ex.Reduce) -> str | None:
 def _as_reduction(node: ex.Reduce, op: str) -> ex.Expr:
     split = node.split_step()
     assert split is not None
-    axes, limits, term = (node.axis,), node.range, split[1]
+    axes: tuple[str, ...] = (node.axis,)
+    limits, term = node.range, split[1]
     zero = ex.constant(0, node.type)
     if isinstance(term, ex.Reduction) and term.operator == _OPERATORS[op]:
         axes, limits, term = (*axes, *term.axes), limits & term.range, term.term

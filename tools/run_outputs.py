@@ -36,7 +36,8 @@ def saved_outputs(outputs: Mapping[str, Array], path: str) -> bytes:
     portable = {n: a.astype(np.float32) if a.dtype == numpy_dtype("bf16") else a for n, a in outputs.items()}
     content, suffix = io.BytesIO(), suffix_of(path)
     if suffix == ".npy":
-        np.save(content, *portable.values())
+        (only,) = portable.values()
+        np.save(content, only)
     elif suffix == ".csv":
         (table,) = portable.values()
         numbers = table.astype(np.uint8) if table.dtype == bool else table

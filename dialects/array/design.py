@@ -307,8 +307,10 @@ class Design:
     def roots_in(self, cell: Cell) -> dict[str | Output, Node]:
         """The variables that a cell computes, by name, and the outputs that it gives."""
         here = self.coordinates(cell)
-        variables = {name: v.value for name, v in self.variables.items() if v.cells.contains(here)}
-        return {**variables, **{o: o.value for o in self.outputs if o.transfer.cells.contains(here)}}
+        roots: dict[str | Output, Node] = {
+            name: v.value for name, v in self.variables.items() if v.cells.contains(here)
+        }
+        return roots | {o: o.value for o in self.outputs if o.transfer.cells.contains(here)}
 
     @cached_property
     def contents(self) -> dict[Cell, dict[Node, tuple[Node, ...]]]:

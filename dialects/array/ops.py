@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     IRDLOperation,
+    base,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -100,7 +101,7 @@ class ConstantOp(SignalOp):
     """A number."""
 
     name = "array.constant"
-    value = prop_def(IntegerAttr | FloatAttr)
+    value = prop_def(base(IntegerAttr) | base(FloatAttr))
     assembly_format = "$value" + _RESULT
 
 

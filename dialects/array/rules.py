@@ -28,7 +28,7 @@ def _faults(design: Design) -> Iterator[str]:
     if prod(design.axes.values()) > MOST_CELLS:
         yield f"it has more than {MOST_CELLS:,} cells"
     transfers = [end.transfer for end in design.ends]
-    for cells in (item.cells for item in (*transfers, *design.variables.values())):
+    for cells in (*(t.cells for t in transfers), *(v.cells for v in design.variables.values())):
         if not cells.names <= design.axes.keys():
             yield "a set of cells depends on a counter"
     for transfer in transfers:

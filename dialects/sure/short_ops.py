@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
     IRDLOperation,
+    base,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -63,7 +64,7 @@ class LocalOp(IRDLOperation):
     tensor = prop_def(StringAttr)
     extents = prop_def(AffineMapAttr)
     element = prop_def()
-    fill = opt_prop_def(FloatAttr | IntegerAttr)
+    fill = opt_prop_def(base(FloatAttr) | base(IntegerAttr))
 
     traits = traits_def(InShortForm())
 

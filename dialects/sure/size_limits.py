@@ -18,7 +18,7 @@ def check_limits(system: SystemOp) -> None:
     """For a system that verifies."""
     if system.domain is None and system.short is None:
         return
-    ranks = (len(op.indices) for op in (system, *system.definitions))
+    ranks = (len(system.indices), *(len(op.indices) for op in system.definitions))
     if max(ranks) > limits.RANK or len(system.definitions) > limits.DEFINITIONS:
         raise SureError(
             f"a system may have at most {limits.RANK} indices and {limits.DEFINITIONS} equations and faces",

@@ -269,6 +269,7 @@ def _with_missing_syntax(op_name: str) -> type[Operation] | None:
 
         @classmethod
         def parse(cls, parser: Parser) -> Operation:  # type: ignore[override]
+            assert syntax is not None
             op = syntax(parser, op_name)
             return op if _has_known_properties(op) else _as_unregistered(op)
 

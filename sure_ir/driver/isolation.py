@@ -14,7 +14,7 @@ import pickle
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from typing import BinaryIO, NoReturn, TypeVar
+from typing import BinaryIO, NoReturn, TypeVar, cast
 
 from sure_ir.diagnostics import Diagnostic, SureError, handling, pass_on, unforeseen
 from sure_ir.locks import allowing_forks
@@ -61,7 +61,7 @@ def in_child(task: Callable[[], T], crash: SureError | None = None) -> T:
         pass_on(diagnostic)
     if isinstance(outcome, SureError):
         raise outcome
-    return outcome
+    return cast("T", outcome)
 
 
 def _answer(task: Callable[[], object], pipe: BinaryIO) -> NoReturn:

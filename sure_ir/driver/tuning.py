@@ -65,9 +65,13 @@ def tuned(
         share = cycles[position] / sum(cycles[n] for n in heavy[done:])
         until = time.monotonic() + (deadline - time.monotonic()) * share
         label = f"tuning {', '.join(stages_of(steps[position])[-1].writes)} ({done + 1} of {len(heavy)})"
-        contest = _Contest(program, threads, until, lambda line, label=label: report(f"{label}: {line}"))
+        contest = _Contest(program, threads, until, partial(_labelled, report, label))
         steps[position] = contest.winner(steps[position])
     return StagedFunction.of(function.name, replace(program, steps=tuple(steps))) if steps else function
+
+
+def _labelled(report: Callable[[str], None], label: str, line: str) -> None:
+    report(f"{label}: {line}")
 
 
 def _alone(program: StagedProgram, step: _Step) -> StagedProgram:

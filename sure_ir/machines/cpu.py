@@ -180,7 +180,7 @@ CPUS = {
     ),
 }
 
-_ZEN = {"arithmetic_ports": 4, "shuffle_ports": 2, "issue_width": 6}
+_ZEN: dict[str, float] = {"arithmetic_ports": 4, "shuffle_ports": 2, "issue_width": 6}
 CORES: dict[tuple[str, int], dict[str, float]] = {
     ("znver2", 32): _ZEN,
     ("znver3", 32): _ZEN,

@@ -44,7 +44,8 @@ def _expanded(bounds: _Bounds, owners: Array, names: Names) -> Iterator[tuple[Ar
         yield owners, names
         return
     axis, sides = bounds[0]
-    lows, highs = [], []
+    lows: list[Any] = []
+    highs: list[Any] = []
     for side in sides:
         factor = side.coefficient(axis)
         rest = (side - Affine.of(axis) * factor).evaluate(names)

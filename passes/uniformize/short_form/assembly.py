@@ -15,7 +15,7 @@ from sure_ir.analysis.short_form.variables import with_reads_replaced
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition, Kind, System
-from sure_ir.lang.values import FUNCTIONS
+from sure_ir.lang.functions import FUNCTIONS
 from sure_ir.passes.uniformize.short_form.faces import faces_at
 from sure_ir.passes.uniformize.short_form.flows import is_operand
 from sure_ir.passes.uniformize.short_form.layout import Layout, Placed
@@ -39,7 +39,7 @@ class Assembly:
         self._names: dict[str, str] = {}
         self._points: dict[Definition, isl.Set] = {}
         """Each definition, still without a domain, and its points."""
-        self.origins: dict[ex.Tap, Origin] = {}
+        self.origins: dict[ex.Access, Origin] = {}
         placed = [each for own in layout.placed.values() for each in own]
         self._kinds = {each: self._kind(each.statement) for each in placed}
         self._variables = {each.statement.variable for each in placed if self._kinds[each] != "output"}

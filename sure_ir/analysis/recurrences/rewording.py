@@ -179,7 +179,8 @@ def with_planes_flattened(system: System) -> System:
     for together in sources.values():
         for position in together:
             links[position] += together
-    definitions, homes, taken = list(system.definitions), {}, set(system.tensors)
+    definitions, taken = list(system.definitions), set(system.tensors)
+    homes: dict[int, tuple[str, tuple[str, ...], list[Affine]]] = {}
     for group in components(links):
         taken.add(name := fresh_name(definitions[group[0]].target, taken))
         points = reduce(isl.Set.union, (flow.points[n] for n in group))

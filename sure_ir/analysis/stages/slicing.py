@@ -149,7 +149,7 @@ def _axis_names(definition: Definition, taken: Sequence[str]) -> list[str]:
 
 def _reach(use: Use, dimension: int, position: Affine, window: Window) -> Window | None:
     """The window of a read, made by the points whose `position` lies in `window`."""
-    offset, steps = use.read.indices[dimension] - position, {}
+    offset, steps = use.read.indices[dimension] - position, dict[str, range]()
     for node in reversed(use.around):
         if isinstance(node, ex.Reduce) and node.axis in offset.names and (span := _span(node)):
             step = f"step {len(steps)}"

@@ -12,7 +12,7 @@ from sure_ir.dialects.affine import Affine, Domain, variables
 from sure_ir.dialects.model import Kind, Tensor
 from sure_ir.lang import syntax
 from sure_ir.lang.declarations import Declarations, check_rank
-from sure_ir.lang.parameters import FUNCTIONS
+from sure_ir.lang.functions import FUNCTIONS
 from sure_ir.lang.short.bounds import inferable_box, with_inferred_bounds
 from sure_ir.lang.values import Values
 

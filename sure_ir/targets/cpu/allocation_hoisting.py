@@ -20,7 +20,7 @@ def hoist_allocations(root: Operation) -> None:
                 use.operation for use in allocation.memref.uses if isinstance(use.operation, memref.DeallocOp)
             ]
             for op in (*moved, *releases):
-                op.detach()
+                op.detach()  # type: ignore[no-untyped-call]
             Rewriter.insert_op(moved, InsertPoint.before(loop))
             Rewriter.insert_op(releases, InsertPoint.after(loop))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 from sure_ir.analysis.planning.verification import plan_faults
 from sure_ir.analysis.stages.methods import Traversal
@@ -71,7 +72,7 @@ def _in_any_tile(
             visit,
             order=tuple(form.substitute(shift) for form in visit.order),
             where=visit.where.substitute(shift),
-            reduction=visit.reduction and ex.substitute(visit.reduction, shift),
+            reduction=visit.reduction and cast("ex.Reduce", ex.substitute(visit.reduction, shift)),
         )
         for visit in traversal.visits
     ]

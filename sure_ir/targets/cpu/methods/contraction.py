@@ -385,7 +385,7 @@ class _Loops:
                 (rows, vectors) == (method.rows, method.vectors),
                 kernel.substitute({PANEL: panel}),
             )
-            steps, ahead = method.unroll if is_whole else 1, []
+            steps, ahead = method.unroll if is_whole else 1, list[ex.Read]()
             if is_whole and method.prefetches:
                 fetch_next(top, panel)
                 count = self._sizes[panels.column] // panels.size

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import cast
 
 from sure_ir.analysis.sets import Forms
 from sure_ir.analysis.stages.methods import UnsuitableError
@@ -122,7 +121,7 @@ class GrowingProduct:
         seeding = replace(
             part,
             target=self.result.source,
-            subscripts=ex.substitute(self.result, here).indices,
+            subscripts=self.result.substitute(here).indices,
             body=node.seed,
         )
         # A definition may start late, so its panels grow in blocks where it has no points too.
@@ -173,7 +172,7 @@ class GrowingProduct:
         if _runs_along(copy, _ROW):
             # Each step is a short run in another page.
             later = {axis: Affine.of(axis) + _STEPS_AHEAD}
-            ahead = [cast("ex.Read", ex.substitute(read, later)) for read in plain_reads(copy.body)]
+            ahead = [read.substitute(later) for read in plain_reads(copy.body)]
             _build_lines(machine, TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows, fetches=ahead))
             return
         with machine.each("tile", [Affine()], [Affine.of(self._tiles)]) as tile, machine.alone():
@@ -229,19 +228,18 @@ class GrowingProduct:
         """A chunk of the panel stays in the first cache while the rows go by."""
         machine, product, shape = self._machine, self._product, self._shape
         here = {FIRST: first, _PANEL: panel}
-        node, so_far = product.reduction, ex.substitute(self.result, self._point)
+        node, so_far = product.reduction, self.result.substitute(self._point)
         starts, stops = ([form.substitute(here) for form in forms] for forms in (node.starts, node.stops))
         step = with_reads(node.step, [*product.columns, *product.rows], [*self._columns, *self._rows])
         with (
             machine.each("chunk", starts, stops, self._chunk) as start,
             machine.each("tile", [Affine()], [Affine.of(self._tiles)]) as tile,
         ):
-            body: ex.Expr = replace(
-                node, starts=(start,), stops=(*stops, start + self._chunk), step=step, seed=so_far
-            )
+            chunk = replace(node, starts=(start,), stops=(*stops, start + self._chunk), step=step)
+            body: ex.Expr = replace(chunk, seed=so_far)
             if is_free_sum(node, machine.fast_math):
                 # Chunks that start from zero keep a long sum accurate.
-                body = ex.apply("add", so_far, replace(body, seed=ex.Const(-0.0, type=node.type)))
+                body = ex.apply("add", so_far, replace(chunk, seed=ex.Const(-0.0, type=node.type)))
             kernel = replace(
                 product.definition,
                 target=so_far.source,
@@ -251,7 +249,7 @@ class GrowingProduct:
             )
             # Between them the tiles fetch the next panel, for which the first would otherwise wait.
             following = {_PANEL: panel + 1, _COLUMN: tile * (_UNROLL * self._size // self._tiles)}
-            ahead = [cast("ex.Read", ex.substitute(place, following)) for place in self._columns]
+            ahead = [place.substitute(following) for place in self._columns]
             kernel = kernel.substitute({**here, _TILE: tile})
             loops = TileLoops(
                 machine, kernel, shape, self._width, unrolls=False, prefetched=ahead, steps_at_once=_UNROLL

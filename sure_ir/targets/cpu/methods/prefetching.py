@@ -39,7 +39,7 @@ def operands_ahead(
     share = min(-(-rows // panels), _ROWS_FOR_A_STEP * steps)
     for read in far_rows(machine, plain_reads(node.step), row, node.axis):
         for n in range(share):
-            yield _moved(read, {row: Affine.of(row) + rows + (panel * share + n) % rows})
+            yield read.substitute({row: Affine.of(row) + rows + (panel * share + n) % rows})
 
 
 def lines_ahead(
@@ -50,8 +50,4 @@ def lines_ahead(
         line = machine.target.line_bytes // ex.ELEMENT_BYTES[read.type]
         for n in range(rows):
             for first in range(0, columns, line):
-                yield _moved(read, {row: Affine.of(row) + rows + n, column: Affine.of(column) + first})
-
-
-def _moved(read: ex.Read, values: dict[str, Affine]) -> ex.Read:
-    return ex.Read(read.source, tuple(form.substitute(values) for form in read.indices), type=read.type)
+                yield read.substitute({row: Affine.of(row) + rows + n, column: Affine.of(column) + first})

@@ -17,7 +17,7 @@ from sure_ir.analysis.recurrences.tables import Split, Table, find_table
 from sure_ir.analysis.stages.methods import Method, UnsuitableError
 from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain, variables
+from sure_ir.dialects.affine import Affine, Conjunction, Domain, variables
 from sure_ir.dialects.model import Definition, System
 from sure_ir.targets.cpu.methods.arrays import Homes, layout_of
 from sure_ir.targets.cpu.methods.blocks import simplified_here
@@ -175,7 +175,7 @@ class _Tiles:
 
     def build(self, parallel: bool) -> None:
         machine, (wave, band) = self._machine, variables([_WAVE, _BAND])
-        pieces = []
+        pieces: list[Conjunction] = []
         for own in self._within(band * self._size, (wave - band) * self._size):
             pieces += Region(machine, (_WAVE, _BAND, *own.indices), own.domain).shadow([_WAVE, _BAND]).pieces
         waves, bands = Region(machine, (_WAVE, _BAND), Domain(tuple(pieces))).ranges((_WAVE, _BAND))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import permutations
-from typing import cast
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
@@ -33,7 +32,7 @@ def build_copy(machine: Machine, assignment: Definition) -> None:
     sides = [side for c in assignment.domain.constraints() for side in c.inequalities()]
 
     ahead = [
-        cast("ex.Read", ex.substitute(read, {lane: Affine.of(lane) + _BLOCKS_AHEAD * width + n}))
+        read.substitute({lane: Affine.of(lane) + _BLOCKS_AHEAD * width + n})
         for read in ex.reads(assignment.body)
         for n in range(width if stride_of(read.indices, lane) is None else 0)
     ]

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from sure_ir.analysis.recurrences.rewording import with_borders, with_distinct_axes, with_row_extremes
 from sure_ir.analysis.recurrences.wavefronts import (
@@ -92,7 +91,7 @@ class Rebased:
             >= self.machine.target.shortest_diagonal
         )
 
-    def numbers(self, cycles: float) -> tuple[Any, ...]:
+    def numbers(self, cycles: float) -> tuple[tuple[str, ...], tuple[int, ...], int, int, bool]:
         """The fields of a `WavefrontMethod` that takes so long."""
         basis, target = self.plan.basis, self.machine.target
         wanted = min(target.enough_tasks, int(cycles / target.task_cycles)) if self.plan.free else 1

@@ -33,7 +33,13 @@ def extremum(function: Function, kind: str, left: Value, right: Value, flags: Co
     if type_.byte_count > _REGISTER_BYTES and lanes.bit_count() == 1:
         halves = (range(start, start + lanes // 2) for start in (0, lanes // 2))
         low, high = (
-            extremum(function, kind, *(function.shuffle(v, v, half) for v in (left, right)), flags)
+            extremum(
+                function,
+                kind,
+                function.shuffle(left, left, half),
+                function.shuffle(right, right, half),
+                flags,
+            )
             for half in halves
         )
         return function.shuffle(low, high, range(lanes))

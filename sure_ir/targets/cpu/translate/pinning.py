@@ -22,6 +22,7 @@ def partial_sums(loop: scf.ForOp) -> set[SSAValue]:
     block, found = loop.body.block, set[SSAValue]()
     if any(op.regions for op in block.ops):
         return set()
+    value: SSAValue
     for value in block.args[1:]:
         while isinstance(user := value.get_user_of_unique_use(), arith.AddfOp | arith.SubfOp):
             found.add(value := user.result)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from sure_ir.analysis.recurrences.axes import Axis
 from sure_ir.analysis.recurrences.scans import ScanNest
-from sure_ir.dialects.affine import Affine, Constraint, Domain
+from sure_ir.dialects.affine import Affine, Conjunction, Constraint, Domain
 from sure_ir.dialects.model import Definition, Storage
 from sure_ir.targets.cpu.methods.arrays import Homes
 from sure_ir.targets.cpu.methods.machine import Machine
@@ -93,7 +93,7 @@ class Scope:
     def region(self, members: Iterable[int], axes: Sequence[Axis], names: Sequence[str]) -> Region:
         """The coordinates along `axes`, under `names`, at which some of the definitions have points here."""
         scope = replace(self, values=(*self.values, *zip(axes, map(Affine.of, names), strict=True)))
-        pieces = []
+        pieces: list[Conjunction] = []
         for position in members:
             placed = scope.placed(position, self.nest.flow.definitions[position])
             pieces += Region(self.machine, (*names, *placed.indices), placed.domain).shadow(names).pieces
