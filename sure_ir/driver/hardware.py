@@ -107,9 +107,8 @@ def emit_testbench(module: ModuleOp, name: str | None) -> str:
     for system, op in zip(function.systems, map(design_of, system_ops(function_op)), strict=True):
         assert isinstance(op, DesignOp)
         design = read_design(op)
-        alone = Function(
-            function.name, (system,), *(tuple(t.name for t in ts) for ts in (system.inputs, system.outputs))
-        )
+        inputs, outputs = (tuple(t.name for t in own) for own in (system.inputs, system.outputs))
+        alone = Function(function.name, (system,), inputs, outputs)
         after = {**tensors, **evaluate(alone, tensors)}
         benches.append((design, checking_bench(design, traffic(design, _shapes(system)), tensors, after)))
         tensors = after

@@ -66,7 +66,8 @@ class CellProgram:
         self.indices = self.system.indices
         self.locations: dict[ex.Expr, Location | None] = {}
         """Where each operator was written."""
-        outputs = [self._pruned(replace(root, part=n)) for n, root in enumerate(self._outputs())]
+        written = list(self._outputs()) or list(self._first_zeros())
+        outputs = [self._pruned(replace(root, part=n)) for n, root in enumerate(written)]
         self.variables: dict[str, Root] = {}
         pending = list(outputs)
         while pending:
@@ -127,6 +128,14 @@ class CellProgram:
                     at = face.definition.at(point)
                     element = tuple(form.substitute(at) for form in face.definition.subscripts)
                     yield Root(tensor, self._case(face.definition, point)[1], where, element)
+
+    def _first_zeros(self) -> Iterator[Root]:
+        """What no face writes is 0 and is not sent, but an array needs one word with which to finish."""
+        origin = self.set(Domain.where(*(Constraint(index, True) for index in variables(self.indices))))
+        for tensor in self.system.outputs:
+            if tensor.zeroed and all(extent.constant > 0 for extent in tensor.extents):
+                zero = ex.convert(ex.constant(0, ex.computed_as(tensor.element)), tensor.element)
+                yield Root(tensor.name, zero, origin, (Affine(),) * len(tensor.extents))
 
     def _homes(self, face: Definition, points: isl.Set) -> list[tuple[isl.Set, Forms]]:
         """An output is computed where its first tap is. Gives those points, with the face's point at each."""

@@ -115,6 +115,7 @@ def test_each_system_of_a_program_has_an_array():
     ("text", "options"),
     [
         ("output Y[6][6]; Y[j][i] = A[i][j];", LINE),
+        ("output Y[6][6]; Y[i][j] = 0;", LINE),
         ("output Y[6]; Y[i] = X[i] - sum(k | k > i : A[i][k] * Y[k]);", LINE),
         ("output Y[6] fill 0; Y[n] = max(k | 0 <= k <= n : X[k] + Y[n-k-1]);", LINE),
         (
@@ -122,7 +123,7 @@ def test_each_system_of_a_program_has_an_array():
             {"projection": (1, 0), "size": (2,), "timing": "cell"},
         ),
     ],
-    ids=["faces alone", "back substitution", "rod cutting", "ports that differ in a suffix"],
+    ids=["faces alone", "zeros alone", "back substitution", "rod cutting", "ports that differ in a suffix"],
 )
 def test_a_line_of_mathematics(text, options):
     program = sure_ir.parse(f"type i32; input i8 A[6][6], i8 X[6]; {text}")
