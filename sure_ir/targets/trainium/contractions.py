@@ -143,12 +143,10 @@ def recognise(fold: Fold, axes: Ranges, stepwise: frozenset[str] = frozenset()) 
     extents = {name: len(values) for name, values in axes.items()} | fold.extents
     extents |= dict.fromkeys((LANE, COLUMN, NO_CHANNEL), 1)
     plain = [axis for axis in fold.extents if axis not in stepwise and not slides(fold, axis, axes)]
-    widest = max([TUNING.block_channels - 1, *(extents[axis] for axis in plain)])
-    plain += [
-        a
-        for a in fold.extents
-        if a not in stepwise and extents[a] > widest and _is_within_block(fold, a, axes)
-    ]
+    # Beside other summed axes, a short one that slides does better as a tap.
+    least = TUNING.block_channels if len(fold.axes) == 1 else 128
+    blocked = (axis for axis in fold.extents if axis not in (*stepwise, *plain) and extents[axis] >= least)
+    plain += [axis for axis in blocked if _is_within_block(fold, axis, axes)]
     channels = max(plain, key=lambda axis: (min(extents[axis], 128), streams(fold, axis)), default=NO_CHANNEL)
     usable = [axis for axis in axes if axis not in stepwise]
     for lanes, columns in _pairings(usable, extents):
