@@ -1,12 +1,12 @@
 """A gated scan and its gradient, beside the forward pass alone and the same layer as a loop in torch."""
 
-import timeit
 from collections.abc import Callable
 
 import torch
 
 import sure_ir
 import sure_ir.torch
+from benchmarks.harness import Peer, best_times
 
 _TEXT = """type f32; D = 8; T = 32;
 input X[D][T], G[D][T]; local F[D][T]; output H[D][T] fill 0;
@@ -27,10 +27,6 @@ def loop_in_torch(x: torch.Tensor, g: torch.Tensor) -> torch.Tensor:
     return torch.stack(states, 1)
 
 
-def milliseconds(run: Callable[[], object]) -> float:
-    return 1e3 * min(timeit.repeat(run, number=1, repeat=12))
-
-
 def row(rows: int, steps: int) -> str:
     program = sure_ir.parse(_TEXT, {"D": rows, "T": steps})
     ours = sure_ir.torch.function(program, fast_math=True, threads=1)
@@ -40,8 +36,8 @@ def row(rows: int, steps: int) -> str:
         return torch.autograd.grad(layer(x, g), (x, g), weights)
 
     torch.testing.assert_close(both(ours), both(loop_in_torch), rtol=1e-4, atol=1e-4)
-    forward = milliseconds(lambda: ours(x, g))
-    together, peer = (milliseconds(lambda layer=layer: both(layer)) for layer in (ours, loop_in_torch))
+    runs = {"forward": lambda: ours(x, g), "both": lambda: both(ours), "loop": lambda: both(loop_in_torch)}
+    forward, together, peer = 1e3 * best_times([Peer(*each) for each in runs.items()], rounds=8)
     cells = (forward, together, together / forward, peer, peer / together)
     return f"| {rows} x {steps} | " + " | ".join(f"{cell:.2f}" for cell in cells) + " |"
 

@@ -245,15 +245,18 @@ class Program:
             request = array_request({key: _plain(option) for key, option in options.items()}, "an array")
             return isolated(partial(array_report, self.function, request))
 
-    def gradient(self, wrt: str | Iterable[str] | None = None) -> Program:
+    def gradient(self, wrt: str | Iterable[str] | None = None, *, with_outputs: bool = False) -> Program:
         """The reverse-mode program: it takes the inputs, then `dY` for each float output `Y`, and gives `dA`
-        for each input `A` in `wrt`, which by default is every float input."""
+        for each input `A` in `wrt`, which by default is every float input.
+
+        With `with_outputs` it takes each `Y` too, after all `dY`, and need not compute those again.
+        """
         with self._reporting():
             from sure_ir.passes.differentiate import gradient
 
             names = None if wrt is None else _names("wrt", wrt)
             function = replace(self.function, name=f"{self.function.name}_gradient")
-            program = Program(gradient(function, names))
+            program = Program(gradient(function, names, bool(with_outputs)))
         program.source = self.source
         return program
 

@@ -19,6 +19,7 @@ from sure_ir.dialects.sure import build_module, read_function
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.differentiate.adjoints import adjoint_system
 from sure_ir.passes.differentiate.flattening import flatten
+from sure_ir.passes.differentiate.reuse import reading_outputs
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.single_assignment import single_assignment
 
@@ -30,25 +31,29 @@ class Differentiate(ModulePass):
     The new function takes the inputs, then `dY` for each float output `Y`, and gives `dA` for each `A` in
     `wrt`, which by default is every float input. It computes again what it needs of the forward values.
     Where `max` or `min` meets a tie, the first operand gets the whole gradient.
+
+    With `with-outputs=true` it also takes each float output, after all `dY`, and reads it where it can.
     """
 
     name = "differentiate"
 
     wrt: tuple[str, ...] | None = None
+    with_outputs: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for old in [child for child in op.walk() if isinstance(child, FuncOp) and system_ops(child)]:
-            block = build_module(gradient(read_function(old), self.wrt)).body.block
+            block = build_module(gradient(read_function(old), self.wrt, self.with_outputs)).body.block
             Rewriter.replace_op(old, block.detach_op(next(iter(block.ops))))
 
 
-def gradient(function: Function, wrt: Sequence[str] | None = None) -> Function:
+def gradient(function: Function, wrt: Sequence[str] | None = None, with_outputs: bool = False) -> Function:
     forward = single_assignment(replace(function, systems=tuple(map(make_lean, function.systems))))
     wrt = _checked(forward, wrt)
     with effort("differentiate", forward.systems[0]):
         flat, results = flatten(forward)
     with effort("differentiate", flat):
         system = adjoint_system(flat, results, wrt)
+        system = reading_outputs(system, flat, results) if with_outputs else system
     passed = [tensor.name for tensor in system.inputs if tensor.name not in function.constants]
     return replace(
         function,

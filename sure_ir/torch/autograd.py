@@ -35,14 +35,18 @@ def function(program: Program, **compile_options: Any) -> Callable[..., Any]:
     forward = _Runner(program, compile_options)
 
     @cache
-    def backward(wrt: tuple[str, ...]) -> _Runner:
-        return _Runner(program.gradient(wrt), compile_options)
+    def backward(wrt: tuple[str, ...], with_outputs: bool) -> _Runner:
+        return _Runner(program.gradient(wrt, with_outputs=with_outputs), compile_options)
 
     class Differentiable(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *inputs: torch.Tensor) -> Tensors:
             ctx.save_for_backward(*inputs)
-            return forward(inputs)
+            outputs = forward(inputs)
+            # Saving these in the usual way would forbid the caller to change them in place.
+            is_needed = any(ctx.needs_input_grad)
+            ctx.outputs = [y.detach() for y in outputs if is_needed and y.is_floating_point()]
+            return outputs
 
         @staticmethod
         @once_differentiable
@@ -51,7 +55,9 @@ def function(program: Program, **compile_options: Any) -> Callable[..., Any]:
                 name for name, is_needed in zip(names, ctx.needs_input_grad, strict=True) if is_needed
             )
             real = [seed for seed, y in zip(seeds, signature.outputs, strict=True) if is_float(y.element)]
-            gradients = dict(zip(wrt, backward(wrt)([*ctx.saved_tensors, *real]), strict=True))
+            outputs = [] if any(y._version for y in ctx.outputs) else ctx.outputs
+            run = backward(wrt, bool(outputs))
+            gradients = dict(zip(wrt, run([*ctx.saved_tensors, *real, *outputs]), strict=True))
             return tuple(map(gradients.get, names))
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]

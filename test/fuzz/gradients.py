@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import parse_function, random_inputs
-from support.gradients import slopes
+from support.gradients import assert_outputs_change_nothing, slopes
 from sure_ir.api import Program
 from sure_ir.diagnostics import SureError
 from sure_ir.reference import evaluate
@@ -27,3 +27,5 @@ def assert_gradient_agrees(text, sizes, seed):
     run = natively if seed % 2 else evaluate
     for name, (ours, differences) in slopes(function, gradient.function, inputs, sizes, run, seed).items():
         assert ours == pytest.approx(differences, 1e-4, 1e-6 * largest), name
+    if seed % 3 == 0:
+        assert_outputs_change_nothing(Program(function), inputs, sizes)

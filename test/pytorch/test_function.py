@@ -40,6 +40,14 @@ def test_gradcheck(layer):
     assert torch.autograd.gradcheck(lambda w: layer(W=w, X=x.detach())[1], w)
 
 
+def test_an_output_may_be_changed_in_place(layer):
+    import torch
+
+    x, w = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 3), (3, 4)))
+    results = (torch.autograd.grad(y.sum(), w) for y in (layer(x, w)[0].mul_(3), 3 * (x @ w).tanh()))
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-12)
+
+
 def test_wrong_arguments(layer):
     import torch
 

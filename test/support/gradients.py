@@ -24,3 +24,16 @@ def slopes(function, gradient, inputs, sizes=None, run=evaluate, seed=0):
         ahead, behind = (loss(name, inputs[name] + step * direction) for step in (STEP, -STEP))
         found[name] = np.sum(values * direction), (ahead - behind) / (2 * STEP)
     return found
+
+
+def assert_outputs_change_nothing(program, inputs, sizes=None):
+    """The gradient that takes the outputs agrees with the one that computes them again."""
+    plain, reusing = (program.gradient(with_outputs=each).function for each in (False, True))
+    arrays = random_inputs(plain, 1, sizes) | inputs
+    outputs = [y for y in evaluate(program.function, inputs, sizes).values() if y.dtype.kind not in "iub"]
+    given = dict(zip(reusing.inputs[len(plain.inputs) :], outputs, strict=True))
+    actual = evaluate(reusing, arrays | given, sizes)
+    for name, wanted in evaluate(plain, arrays, sizes).items():
+        np.testing.assert_allclose(
+            actual[name], wanted, 1e-9, 1e-9 * np.abs(wanted).max(initial=0), err_msg=name
+        )

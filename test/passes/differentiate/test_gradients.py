@@ -6,7 +6,7 @@ import pytest
 import sure_ir
 from support import EXAMPLES, assert_same_bits, random_inputs
 from support.differentiable import CASES
-from support.gradients import slopes
+from support.gradients import assert_outputs_change_nothing, slopes
 from sure_ir.dialects import expressions as ex
 from sure_ir.passes.differentiate import derivatives
 from sure_ir.reference import evaluate, numerics
@@ -36,6 +36,17 @@ def test_the_short_form_agrees_with_differences(case):
 def test_systems_agree_with_differences(stem):
     program = sure_ir.load(EXAMPLES / f"{stem}.sure", dtype="f64")
     assert_slopes_agree(program, random_inputs(program.function))
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_a_gradient_may_take_the_outputs(case):
+    assert_outputs_change_nothing(*prepared(case))
+
+
+def test_a_scan_that_is_given_is_not_computed_again():
+    program = sure_ir.parse("input A[3]; output H[3] fill 1; H[t] = A[t] * H[t-1];")
+    kernel = program.gradient(with_outputs=True).compile("reference")
+    assert kernel(A=[2, 2, 2], dH=[0, 0, 1], H=[5, 7, 0])["dA"].tolist() == [4, 10, 7]
 
 
 def test_one_gradient_serves_every_size():
