@@ -337,7 +337,9 @@ def _staging(
 
 
 def best_plan(shapes: Iterable[Plan]) -> Plan | None:
-    return min((plan for shape in shapes for plan in _sizes(shape)), key=Plan.cost, default=None)
+    """Of those whose chains of matmuls are short enough to stay accurate, if any is."""
+    plans = (plan for shape in shapes for plan in _sizes(shape))
+    return min(plans, key=lambda plan: (plan.chain > TUNING.matmul_chain, plan.cost()), default=None)
 
 
 def _roles(

@@ -121,8 +121,14 @@ class Splitter:
         units = dict.fromkeys(extents, 1) | {contraction.channels: self.partitions}
         steps = {axis: ceil_div(extents[axis], units[axis]) for axis in extents}
         chain, is_lone = prod(steps.values()), prod(map(len, part.axes.values())) <= self.partitions**2
-        is_halved = is_lone and chain >= TUNING.shared_chain and not any(_BLOCK in a for a in part.axes)
-        if chain <= TUNING.matmul_chain and not is_halved:
+        taps = prod(extents[tap] for tap in contraction.taps[-TUNING.stacked_axes :])
+        shortest = (
+            chain
+            // taps
+            * ceil_div(taps, max(1, self.partitions // contraction.extents[contraction.channels]))
+        )
+        is_halved = is_lone and shortest >= TUNING.shared_chain and not any(_BLOCK in a for a in part.axes)
+        if shortest <= TUNING.matmul_chain and not is_halved:
             return None
         axis = max(steps, key=steps.__getitem__)
         most = min(ceil_div(steps[axis], 2), steps[axis] * TUNING.matmul_chain // chain)
