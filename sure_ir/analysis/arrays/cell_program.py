@@ -93,8 +93,8 @@ class CellProgram:
     def _is_input_copy(self, name: str) -> bool:
         here, definitions = variables(self.indices), self.system.variables[name]
         bodies = [(d.kind, ex.substitute(d.body, d.at(here))) for d in definitions]
-        value, *others = [body for kind, body in bodies if kind == "input"] or [None]
-        if value is None or ex.taps(value) or any(other != value for other in others):
+        values = {body for kind, body in bodies if kind == "input"}
+        if len(values) != 1 or ex.taps(value := values.pop()):
             return False
         return all(
             isinstance(body, ex.Tap)
