@@ -84,10 +84,9 @@ class GrowingProduct:
         self._chunk = max(1, target.l1_bytes // 2 // (self._shape.vectors * target.vector_bytes))
         self._steps = early.whole.domain & _range(early.whole)
         region = Region(machine, (*early.whole.indices, node.axis), self._steps)
-        (self._start, stop), (low, high) = (
-            enclosing(region.bounds(node.axis)),
-            enclosing(region.bounds(column)),
-        )
+        self._start, stop = enclosing(region.bounds(node.axis))
+        # A point that takes no step still keeps its seed in the result.
+        low, high = enclosing(Region(machine, early.whole.indices, early.whole.domain).bounds(column))
         self._left = low // self._size * self._size
         panels, step = (high - self._left + self._size - 1) // self._size, Affine.of(node.axis) - self._start
 

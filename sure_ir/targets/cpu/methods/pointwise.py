@@ -267,7 +267,8 @@ class _Model:
             turns = any(costs.turns(node, lane) for node in costs.reductions)
             counts = (1,) if not costs.reductions else (1, 2) if turns else (1, 2, 4, 8)
             yield self._fitting([Shape(lane, vectors) for vectors in counts])
-            for row in long(self.row_indices(lane)):
+            # Rows that meet the padding each in their own way would all branch apart.
+            for row in (name for name in long(self.row_indices(lane)) if name not in costs.tested_in_steps):
                 yield self._fitting([Shape(lane, v, row, rows) for v, rows in self._sizes(lane, row)])
 
     def _sizes(self, lane: str, row: str) -> Iterator[tuple[int, int]]:

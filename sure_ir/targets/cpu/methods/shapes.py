@@ -71,6 +71,8 @@ class Costs:
         self.folded = {node for node in self.reductions if folds_across(node, machine.fast_math)}
         conditions = (use.node.condition for use in self._uses if isinstance(use.node, ex.If))
         self._tested = {name for condition in conditions for name in condition.names}
+        stepped = (use.node for use in self._uses if use.within and isinstance(use.node, ex.If))
+        self.tested_in_steps = {name for node in stepped for name in node.condition.names}
         self._known: dict[tuple[str | None, int, str | None, int, bool], float] = {}
         self._turned: dict[tuple[ex.Reduce, str], bool] = {}
 

@@ -116,3 +116,13 @@ def test_other_wordings_in_ragged_blocks(text, steps, vector_bytes):
         "task_cycles": 10,
     }
     check_well_posed(lowered(text, fast_math=True, choice=Choice("blocks", {"steps": steps}), **small))
+
+
+@pytest.mark.parametrize("size", [25, 37])
+def test_a_column_that_takes_no_step_keeps_its_seed(size):
+    # The last column starts a panel of its own, and has only the first pivot.
+    text = f"""N = {size}; input A[N][N]; output U[N][N];
+    U[i][j] = (A[i][j] - sum(k | k < i : U[k][j] * U[k][N-1-i])) / 99 where i + j < N;
+    U[i][j] = 0 otherwise;"""
+    avx2 = {"vector_bytes": 32, "vector_registers": 16}
+    check_well_posed(lowered(text, fast_math=True, choice=Choice("blocks", {"steps": 8}), **avx2))
