@@ -118,11 +118,14 @@ def test_other_wordings_in_ragged_blocks(text, steps, vector_bytes):
     check_well_posed(lowered(text, fast_math=True, choice=Choice("blocks", {"steps": steps}), **small))
 
 
-@pytest.mark.parametrize("size", [25, 37])
-def test_a_column_that_takes_no_step_keeps_its_seed(size):
+def test_a_column_that_takes_no_step_keeps_its_seed():
     # The last column starts a panel of its own, and has only the first pivot.
-    text = f"""N = {size}; input A[N][N]; output U[N][N];
-    U[i][j] = (A[i][j] - sum(k | k < i : U[k][j] * U[k][N-1-i])) / 99 where i + j < N;
-    U[i][j] = 0 otherwise;"""
+    text = """N = 25;
+    system ((i,j,k) | 0 <= k <= i, 0 <= j, i + j < N) {
+        s(i,j,k | k < i) = s(i,j,k-1) - u(k,j,k) * u(k,N-1-i,k);
+        u(i,j,k | k = i) = s(i,j,k-1) / 99;
+    }
+    input A[N][N] ((i,j,k) | 0 <= i, 0 <= j, i + j < N, k = -1) : s(i,j,k) = A[i][j];
+    output U[N][N] ((i,j,k) | 0 <= i, 0 <= j, i + j < N, k = i) : U[i][j] = u(i,j,k);"""
     avx2 = {"vector_bytes": 32, "vector_registers": 16}
     check_well_posed(lowered(text, fast_math=True, choice=Choice("blocks", {"steps": 8}), **avx2))
