@@ -18,6 +18,7 @@ from random import Random
 import pytest
 
 from fuzz.breakages import BREAKAGES, assert_refused
+from fuzz.factorisations import factorisation_case
 from fuzz.filters import filter_case
 from fuzz.layers import layer_case
 from fuzz.near_misses import near_miss
@@ -43,6 +44,7 @@ _GENERATORS = {
     "thin": (thin_case, 1),
     "filter": (filter_case, 2),
     "table": (table_case, 1),
+    "factorisation": (factorisation_case, 1),
     "product": (product_case, 2),
     "array": (uniform_case, 1),
     "layer": (layer_case, 1),

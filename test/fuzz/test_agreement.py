@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from fuzz.breakages import BREAKAGES, assert_refused
+from fuzz.factorisations import factorisation_case
 from fuzz.layers import layer_case
 from fuzz.near_misses import near_miss
 from fuzz.pipelines import pipeline_case
@@ -57,7 +58,9 @@ def test_a_route_gives_the_numbers_of_the_reference(route):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("generate", [near_miss, tight_case, thin_case, pipeline_case, product_case])
+@pytest.mark.parametrize(
+    "generate", [near_miss, tight_case, thin_case, pipeline_case, product_case, factorisation_case]
+)
 def test_a_program_aimed_at_the_fast_paths_gives_the_same_bits_as_native_code(generate, seed):
     case = generate(Random(seed))
     Trial(case.text, case.sizes, case.is_smooth, seed).take("native")
