@@ -11,9 +11,8 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from sure_ir.dialects.named_linalg import ELEMENTWISE, WINDOWED
 
-_UNARY = {op.name.partition(".")[2]: op for op in (*math.Math.operations, arith.NegfOp)} | {
-    "abs": math.AbsFOp
-}
+_ON_ONE_VALUE: list[type[Operation]] = [*math.Math.operations, arith.NegfOp]
+_UNARY = {op.name.partition(".")[2]: op for op in _ON_ONE_VALUE} | {"abs": math.AbsFOp}
 _BINARY: dict[str, tuple[type[Operation] | None, ...]] = {
     "add": (arith.AddfOp, arith.AddiOp, arith.OrIOp),
     "sub": (arith.SubfOp, arith.SubiOp, None),

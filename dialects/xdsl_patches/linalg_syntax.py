@@ -72,7 +72,7 @@ def parse_with_payload(parser: Parser, name: str) -> Operation:
         block.add_op(step := payload.create(operands=operands, result_types=[so_far.type], properties=flags))
         block.add_op(YieldOp(*step.results))
         body = Region(block)
-    results = [output.type for output in outputs if isinstance(output.type, builtin.TensorType)]
+    results: list[Attribute] = [each.type for each in outputs if isinstance(each.type, builtin.TensorType)]
     return _op(parser, name, [*inputs, *outputs], results, properties, attributes, [body])
 
 
@@ -117,7 +117,7 @@ def _results(parser: Parser) -> list[Attribute]:
     if not parser.parse_optional_punctuation("->"):
         return []
     enclosed = parser.parse_optional_comma_separated_list(Parser.Delimiter.PAREN, parser.parse_type)
-    return enclosed or parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type)
+    return [*(enclosed or parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type))]
 
 
 def _operands(parser: Parser, keyword: str) -> list[SSAValue]:

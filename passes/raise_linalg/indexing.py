@@ -34,7 +34,8 @@ def bounds(form: Affine, extents: Extents) -> tuple[Affine, Affine]:
         elif atom.remainder:
             ends = Affine(), Affine.of(atom.divisor - 1)
         else:
-            ends = tuple(end // atom.divisor for end in bounds(atom.numerator, extents))
+            low, high = bounds(atom.numerator, extents)
+            ends = low // atom.divisor, high // atom.divisor
         least, greatest = least + ends[factor < 0] * factor, greatest + ends[factor > 0] * factor
     return least, greatest
 

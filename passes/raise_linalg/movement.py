@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
@@ -38,7 +38,7 @@ def element_of_result(op: Operation, indices: Sequence[str], operands: Operands)
     if op.name == "tensor.insert_slice":
         return _inserted(op, point, operands)
     body = op.regions[0].block
-    positions = {
+    positions: dict[SSAValue, ex.Expr] = {
         argument: ex.IndexValue(at, type="i64") for argument, at in zip(body.args, point, strict=True)
     }
     generated = Scalars(body, positions, (), operands).value(yielded(body))
@@ -99,7 +99,8 @@ def _split(position: Affine, extents: Sequence[Affine]) -> list[Affine]:
 
 def _concatenated(op: Operation, point: Forms, operands: Operands) -> ex.Expr:
     (axis,) = integers_of(op, "dim")
-    extents, start, parts = list(operands.sizes.extents(op.results[0])), Affine(), []
+    extents, start = list(operands.sizes.extents(op.results[0])), Affine()
+    parts: list[tuple[Affine, ex.Read]] = []
     for operand in op.operands:
         extents[axis] = operands.sizes.extent(operand, axis)
         subscripts = (*point[:axis], point[axis] - start, *point[axis + 1 :])

@@ -105,7 +105,9 @@ class _StructuredReader:
         given = [in_place.get(access) or self._operand(*access) for access in self._accesses[:count]]
         if view.body is not None:
             assert view.body.last_op is not None
-            arguments = dict(zip(view.body.args, (*given, *(u.element for u in updates)), strict=True))
+            arguments = dict[SSAValue, ex.Expr](
+                zip(view.body.args, (*given, *(u.element for u in updates)), strict=True)
+            )
             scalars = Scalars(view.body, arguments, self._indices, self._operands)
             given = [scalars.value(value) for value in view.body.last_op.operands]
         updates = [

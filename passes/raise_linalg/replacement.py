@@ -45,7 +45,7 @@ class Replacement:
         tensors = outputs | {name: operands.tensors[name] for name in sorted(read, key=self._operand_order)}
         extents = [*nest.extents.values(), *(e for each in tensors.values() for e in each.extents)]
         forms = [*extents, *nest.requirements, *(form for u in nest.updates for form in u.subscripts)]
-        used = set().union(*(part.names for part in (*forms, *nest.roots)))
+        used = set().union(*(form.names for form in forms), *(root.names for root in nest.roots))
         self._symbols = {old: f"N{n}" for n, old in enumerate(s for s in operands.sizes.symbols if s in used)}
         renamed = {old: Affine.of(new) for old, new in self._symbols.items()}
         required = [form.substitute(renamed) for form in nest.requirements]

@@ -88,7 +88,7 @@ class Scalars:
             subscripts = [affine_of(index, self._leaf) or self.value(index) for index in op.operands[1:]]
             return self._operands.read(op.operands[0], subscripts, op)
         if name == "scf.if" and op in self._inside:
-            return self._branch(op, op.results.index(result))  # type: ignore[arg-type]
+            return self._branch(op, op.results.index(result))
         if (
             not name.startswith(("arith.", "math."))
             or len(op.results) != 1

@@ -111,7 +111,7 @@ class Sizes:
         offsets, sizes, strides = (
             self._mixed(op, f"static_{n}", dynamic) for n in ("offsets", "sizes", "strides")
         )
-        wanted, kept = shape_of(op.operands[0] if inserts else op.results[0]), []
+        wanted, kept = shape_of(op.operands[0] if inserts else op.results[0]), list[int]()
         for axis, size in enumerate(integers_of(op, "static_sizes")):
             if len(kept) < len(wanted) and size == wanted[len(kept)]:
                 kept.append(axis)

@@ -54,7 +54,7 @@ def pieces_of(key: ex.Expr, extents: Mapping[str, Affine], limit: Affine) -> lis
     if table is None or table.min() < 0 or table.max() >= limit.constant:
         return None
     (index,), count, table = key.names, len(table), table.astype(np.int64)
-    pieces, start = [], 0
+    pieces, start = list[Piece](), 0
     while start < count and len(pieces) < _MOST_PIECES:
         periods = range(1, max(2, min(_LONGEST_PERIOD + 1, count - start)))
         lines = (_line(table[start:], period, Affine.of(index) - start) for period in periods)

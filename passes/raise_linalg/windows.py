@@ -28,7 +28,8 @@ def requirements(nest: LoopNest, operands: Operands) -> tuple[Affine, ...]:
         *nest.extents.values(),
         *(e for read in ex.reads(*roots) for e in operands.tensors[read.source].extents),
     ]
-    symbols = sorted(set().union(*(part.names for part in (*extents, *roots))) - nest.extents.keys())
+    parts: list[Affine | ex.Expr] = [*extents, *roots]
+    symbols = sorted(set().union(*(part.names for part in parts)) - nest.extents.keys())
     if not symbols:
         return ()
     indices, found = tuple(nest.extents), []

@@ -48,7 +48,7 @@ def backward(
     slopes = seed @ _for_each_head(value, query).mT - (seed * result).sum(-1, keepdim=True)
     slopes = slopes * weights * _scale(query, scale)
     shared = (slopes.mT @ for_arithmetic(query), weights.mT @ seed)
-    summed = (each.unflatten(1, (key.shape[1], -1)).sum(2) for each in shared)
+    summed = (torch.unflatten(each, 1, (key.shape[1], -1)).sum(2) for each in shared)
     return tuple(each.to(query.dtype) for each in (slopes @ _for_each_head(key, query), *summed))
 
 

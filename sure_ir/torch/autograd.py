@@ -68,7 +68,7 @@ def function(program: Program, **compile_options: Any) -> Callable[..., Any]:
         for name, tensor in (given := given | named).items():
             if not (isinstance(tensor, torch.Tensor) and is_plain(tensor)):
                 raise UsageError(f"'{name}' must be a dense real tensor on the CPU")
-        outputs = Differentiable.apply(*(given[name] for name in names))
+        outputs = Differentiable.apply(*(given[name] for name in names))  # type: ignore[no-untyped-call]
         return outputs[0] if len(outputs) == 1 else outputs
 
     return call  # type: ignore[no-any-return]

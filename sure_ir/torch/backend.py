@@ -47,7 +47,7 @@ def compile_graph(
             )
     # AOTAutograd takes out mutation and aliasing, and derives the backward graph, which we compile too.
     compiler = partial(_for_each_shape, {"fast_math": True, **(options or {})})
-    return aot_autograd(fw_compiler=compiler)(graph, examples)  # type: ignore[no-any-return]
+    return aot_autograd(fw_compiler=compiler)(graph, examples)
 
 
 def _for_each_shape(options: Mapping[str, Any], graph: fx.GraphModule, _: Sequence[Any]) -> Runner:

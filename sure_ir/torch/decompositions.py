@@ -93,7 +93,7 @@ def _rules() -> dict[Any, Callable[..., Any]]:
         aten.fmax.default: partial(extrema.ignoring_nan, True),
         aten.fmin.default: partial(extrema.ignoring_nan, False),
         aten.squeeze.dims: _squeeze,
-        aten.upsample_nearest2d_backward.default: _gradient_of_repeats,
+        aten.upsample_nearest2d_backward.default: windows.gradient_of_repeats,
         aten.hypot.default: _hypot,
         aten.pow.Tensor_Scalar: _whole_power,
         aten.roll.default: _roll,
@@ -164,17 +164,6 @@ def _squeeze(x: Tensor, dims: Sequence[int]) -> Tensor:
     """The stock one leaves a view in `prims`, past which mutation cannot be taken out."""
     gone = {axis % max(1, x.dim()) for axis in dims}
     return x.view([size for axis, size in enumerate(x.shape) if size != 1 or axis not in gone])
-
-
-def _gradient_of_repeats(
-    seed: Tensor, large: Sequence[int], small: Sequence[int], *scales: float | None
-) -> Any:
-    ratios = [after / before for after, before in zip(large, small[2:], strict=True)]
-    if any(ratio % 1 for ratio in ratios) or any(
-        s not in (None, r) for s, r in zip(scales, ratios, strict=False)
-    ):
-        return NotImplemented
-    return seed.unflatten(3, (small[3], -1)).unflatten(2, (small[2], -1)).sum((3, 5))
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:

@@ -120,5 +120,5 @@ def subgraph(
 
 
 def names_for(graph: fx.Graph) -> tuple[list[str], list[str]]:
-    inputs, outputs = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
+    inputs, outputs = graph.find_nodes(op="placeholder"), pytree.tree_leaves(graph.output_node().args)
     return [f"X{n}" for n in range(len(inputs))], [f"Y{n}" for n in range(len(outputs))]

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import torch
 from torch import fx
+from torch.utils import _pytree as pytree
 from xdsl.dialects.func import FuncOp
 
 from sure_ir.diagnostics import Source, SureError
@@ -42,7 +43,8 @@ def lower(graph: fx.Graph, name: str, inputs: Sequence[str], outputs: Sequence[s
     (main,) = (op for op in module.ops if isinstance(op, FuncOp))
     function = read_function(main)
     values = [
-        node.meta["val"] for node in (*graph.find_nodes(op="placeholder"), *graph.output_node().args[0])
+        node.meta["val"]
+        for node in (*graph.find_nodes(op="placeholder"), *pytree.tree_leaves(graph.output_node().args))
     ]
     passed = [name for name in function.inputs if name not in function.constants] + list(function.outputs)
     if len(passed) != len(values):

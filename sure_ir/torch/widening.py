@@ -29,7 +29,7 @@ def widened(graph: fx.Graph) -> fx.Graph:
         return graph
     fakes = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
     interpreter = _Widening(torch.nn.Module(), graph=graph)
-    are_unsigned = [node.meta["val"].dtype is torch.uint8 for node in graph.output_node().args[0]]
+    are_unsigned = [n.meta["val"].dtype is torch.uint8 for n in pytree.tree_leaves(graph.output_node().args)]
 
     def run(*tensors: torch.Tensor) -> list[torch.Tensor]:
         """torch-mlir cannot write a constant of `uint8`, so such results leave as the same bits, signed."""
@@ -37,7 +37,7 @@ def widened(graph: fx.Graph) -> fx.Graph:
         return [y.to(torch.int32).to(torch.int8) if is_unsigned else y for y, is_unsigned in results]
 
     with detect_fake_mode(values):  # type: ignore[union-attr]
-        return make_fx(run)(*fakes).graph  # type: ignore[no-any-return]
+        return make_fx(run)(*fakes).graph
 
 
 class _Widening(fx.Interpreter):

@@ -1,4 +1,4 @@
-"""Decompositions of convolutions and pools."""
+"""Decompositions of convolutions, pools and upsampling."""
 
 from __future__ import annotations
 
@@ -56,6 +56,17 @@ def convolution(
     axes = zip(padding, extra, kernel, stride, strict=True)
     y = _padded(y, [(-cut, more - cut - (-size % step)) for cut, more, size, step in axes])
     return y if bias is None else y + bias.reshape(-1, *ones)
+
+
+def gradient_of_repeats(
+    seed: Tensor, large: Sequence[int], small: Sequence[int], *scales: float | None
+) -> Any:
+    ratios = [after / before for after, before in zip(large, small[2:], strict=True)]
+    if any(ratio % 1 for ratio in ratios) or any(
+        s not in (None, r) for s, r in zip(scales, ratios, strict=False)
+    ):
+        return NotImplemented
+    return seed.reshape(*small[:2], *_interleaved(small[2:], [int(ratio) for ratio in ratios])).sum((3, 5))
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:

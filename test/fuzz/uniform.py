@@ -40,7 +40,9 @@ def uniform_case(random):
     def value(earlier, depth):
         if depth and random.random() < 0.75:
             form = random.choice([*_BINARY, "abs({})", "select({}, {}, {})", f"Table[w({own}) + {{}}]"])
-            return form.format(*(value(earlier, depth - 1) for _ in range(3)))
+            text = form.format(*(value(earlier, depth - 1) for _ in range(3)))
+            # Dividing by the constant 0 is an error.
+            return text.replace(" div 0)", " div 1)").replace(" mod 0)", " mod 1)")
         same_point = [f"{variable}({own})" for variable in (*earlier, "w", "c")] + [f"c({upstream})"]
         others = [random.choice(same_point), str(random.randint(0, 9)), random.choice(names)]
         return tap(random.choice(targets)) if random.random() < 0.6 else random.choice(others)

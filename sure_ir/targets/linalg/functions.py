@@ -38,9 +38,9 @@ def on_tensors(function: Function, updated: Sequence[str]) -> func.FuncOp:
         values |= {output.name: result for output, result in zip(system.outputs, op.results, strict=True)}
     results = [values[name] for name in function.outputs]
     block.add_op(func.ReturnOp(*results))
-    op = func.FuncOp(function.name, (block.arg_types, [result.type for result in results]), Region(block))
-    op.location = location_attr(builder.location)
-    return op
+    whole = func.FuncOp(function.name, (block.arg_types, [result.type for result in results]), Region(block))
+    whole.location = location_attr(builder.location)
+    return whole
 
 
 def _type(declared: Tensor) -> builtin.TensorType:

@@ -67,8 +67,8 @@ def build_generic(buffers: Buffers, generic: Generic) -> None:
     ]
     inputs: list[SSAValue] = [value for value, _ in operands[:-1]]
     maps = [scope.to_map(subscripts) for _, subscripts in operands]
-    op = builder.add(linalg.GenericOp(inputs, [output], Region(block), maps, iterators, results))
-    buffers.update(written[0], op.results)
+    built = builder.add(linalg.GenericOp(inputs, [output], Region(block), maps, iterators, results))
+    buffers.update(written[0], built.results)
 
 
 def _with_unit_loops(generic: Generic) -> tuple[Generic, list[str]]:
