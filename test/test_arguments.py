@@ -3,6 +3,7 @@ import ctypes
 import numpy as np
 import pytest
 
+import sure_ir
 from support.native import tensor
 from sure_ir import SureError
 from sure_ir.arguments import Binder, numpy_dtype
@@ -82,8 +83,17 @@ INPUTS = AWKWARD | {
 @pytest.mark.parametrize("make", INPUTS.values(), ids=INPUTS)
 def test_inputs_are_read_rightly(make):
     bound = FIXED.bind({"Alpha": make()}).inputs["Alpha"]
-    assert_dense(bound)
+    assert bound.flags.c_contiguous and bound.dtype.isnative
     np.testing.assert_array_equal(bound, ramp(), strict=True)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_an_unaligned_input_is_read_in_place(fast_math):
+    assert FIXED.bind({"Alpha": (given := unaligned())}).inputs["Alpha"] is given
+    text = "type f32; N = 67; input A[N][N]; output Y[N][N]; Y[i][j] = A[j][i] + sum(k : A[i][k] * A[k][j]);"
+    a = np.zeros(4 * 67 * 67 + 1, np.uint8)[1:].view(np.float32).reshape(67, 67)
+    a[...] = np.random.default_rng(0).integers(-9, 9, a.shape)
+    np.testing.assert_array_equal(sure_ir.parse(text).compile(fast_math=fast_math)(a)["Y"], a.T + a @ a)
 
 
 @pytest.mark.parametrize("make", AWKWARD.values(), ids=AWKWARD)

@@ -14,8 +14,6 @@ from sure_ir.dialects.signature import TensorSpec
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
-DENSE = 0x101
-"""The flags C_CONTIGUOUS and ALIGNED, as NumPy's C interface numbers them."""
 _NUMPY_NAMES = {
     "f64": "float64",
     "f32": "float32",
@@ -150,9 +148,9 @@ class _Export:
         return capsule
 
 
-def is_dense(array: Array) -> bool:
+def is_dense(array: Array, to_write: bool = False) -> bool:
     """Whether native code can use the array's memory directly."""
-    return array.flags.num & DENSE == DENSE and array.dtype.isnative
+    return array.flags.c_contiguous and array.dtype.isnative and (array.flags.aligned or not to_write)
 
 
 def overlaps_itself(array: Array) -> bool:

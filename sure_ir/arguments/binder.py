@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from sure_ir.arguments.arrays import (
-    DENSE,
     Array,
     input_array,
     is_dense,
@@ -30,7 +29,7 @@ from sure_ir.dialects.signature import Signature
 class Call:
     """The arguments by name, in the signature's order.
 
-    The arrays are row-major, aligned and in the machine's byte order, and no output overlaps another array.
+    The arrays are row-major and in the machine's byte order. Each output is aligned, and overlaps no other.
     An updated output holds its initial value; the others hold anything.
     """
 
@@ -71,7 +70,7 @@ class Binder:
         for name, dtype in self._readable.items():
             array = arrays.get(name)
             # Calls must be cheap, so the usual case is settled in one step.
-            if type(array) is np.ndarray and array.dtype is dtype and array.flags.num & DENSE == DENSE:
+            if type(array) is np.ndarray and array.dtype is dtype and array.flags.c_contiguous:
                 given[name] = array
             elif name in arrays:
                 given[name] = input_array(self._tensors[name], array)
@@ -84,7 +83,7 @@ class Binder:
         outputs = {}
         for (name, dtype), shape in zip(self._writable.items(), output_shapes, strict=True):
             buffer, initial = buffers.get(name), given.pop(name, None)
-            if buffer is not None and is_dense(buffer) and not _overlaps_any(buffer, given.values()):
+            if buffer is not None and is_dense(buffer, True) and not _overlaps_any(buffer, given.values()):
                 outputs[name] = buffer
             else:
                 outputs[name] = new_array(name, shape, dtype)

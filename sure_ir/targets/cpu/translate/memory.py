@@ -92,7 +92,9 @@ def _copy(frame: Frame, op: Operation) -> None:
 
 
 def _alignment(op: Operation, memref: SSAValue) -> int:
-    return integer_attribute(op, "alignment") or llvm_element(memref).byte_count
+    """An input may start at any byte, as the weights in a mapped file do."""
+    is_load = bool(op.results)
+    return integer_attribute(op, "alignment") or (1 if is_load else llvm_element(memref).byte_count)
 
 
 def _in_memory(type_: Type) -> Type:
