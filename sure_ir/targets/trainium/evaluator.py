@@ -119,6 +119,7 @@ class Evaluator(Evaluation):
 
     def _position(self, form: Affine, tile: Tile) -> tuple[list[SSAValue], list[int]]:
         """The operands and steps with which an iota or a mask finds `form`."""
+        tile.check_strides(form)
         counts = [tile.spans[axis].count for axis in tile.free] or [Affine.of(1)]
         steps = [form.coefficient(axis) for axis in tile.axes] + [0] * (not tile.free)
         for value in (tile.lowest(form), tile.highest(form), *map(Affine.of, steps)):

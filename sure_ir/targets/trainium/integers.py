@@ -80,7 +80,9 @@ class _Retyping:
 
     def _retyped(self, node: ex.Expr) -> _Typed:
         if isinstance(node, ex.Lookup):
-            reason = f"a subscript of '{ex.reads(node.body)[0].source}' comes from data"
+            # Nothing is left of a read from a tensor whose fill covers all that it can reach.
+            tensor = next((f" of '{read.source}'" for read in ex.reads(node.body)), "")
+            reason = f"a subscript{tensor} comes from data"
             raise UnmappableError(reason, "look the values up before the kernel, and pass them as an input")
         if isinstance(node, ex.Reduce):
             return self._reduction(node)

@@ -14,6 +14,7 @@ from sure_ir.dialects.tile import RefType, memory
 from sure_ir.dialects.tile.base import ref
 from sure_ir.targets.trainium.builder import Builder
 from sure_ir.targets.trainium.guards import ceil_div, inequalities, solved_for, where
+from sure_ir.targets.trainium.nodes import UnmappableError
 
 # Indices with the one value 0, for a tile that has nothing to put on an axis. No user's name has a dot.
 LANE, COLUMN = "one.lane", "one.column"
@@ -79,6 +80,11 @@ class Tile:
     def moving(self, form: Affine) -> list[str]:
         """The axes along which `form` changes."""
         return [axis for axis in self.axes if axis in form.names and self.spans[axis].size > 1]
+
+    def check_strides(self, *forms: Affine) -> None:
+        for axis in self.axes:
+            if self.spans[axis].size > 1 and any(form.divides(axis) for form in forms):
+                raise UnmappableError(f"'{axis}' is divided, so no stride follows it across a tile")
 
     def first(self, form: Affine) -> Affine:
         return form.substitute({name: span.start for name, span in self.spans.items()})
@@ -166,6 +172,7 @@ def staggered(builder: Builder, tile: Tile, lanes: str, steps: Mapping[str, int]
 def view(builder: Builder, place: Place, tile: Tile) -> SSAValue:
     """The values of `tile`, in the order of its axes: as a slice if they are one, else by strides."""
     buffer, axes = place.type, tile.axes
+    tile.check_strides(*place.subscripts)
     if buffer.space == "hbm":
         axes = tuple(axis for axis in axes if tile.spans[axis].size > 1)
     counts, shape = [tile.spans[axis].count for axis in axes], [tile.spans[axis].size for axis in axes]

@@ -70,7 +70,7 @@ def lane_axes(part: Part) -> list[str]:
 def free_axes(part: Part) -> list[str]:
     """Those that may be free axes of a tile."""
     if scanned := scan_axes(part.body):
-        return [axis for axis in part.axes if axis in scanned]
+        return [axis for axis in part.axes if axis in scanned and axis not in part.stepwise]
     return [axis for axis in part.axes if axis not in part.stepwise or axis in inner_periods(part)]
 
 

@@ -50,6 +50,12 @@ WORDINGS = {
         W[c][p][q] = sum(n, i, j : X[n][c][i+p-1][j+q-1] * Y[n][c][i][j]);""",
         ["vector"],
     ),
+    "scan_read_beside_a_divided_index": (
+        """input X[7][9], W[5]; local H[7][9] fill 1; output Y[7][9];
+        H[i][t] = H[i][t-1] / 2 + X[i][t];
+        Y[i][t] = H[i][t] * W[t div 2] + select(t mod 3 == 0, 1, 0);""",
+        None,
+    ),
     "long_sum_in_blocks": (
         "input A[3][70001], B[70001][2]; output C[3][2]; C[i][j] = sum(k : A[i][k] * B[k][j]);",
         ["tensor", "vector"],
