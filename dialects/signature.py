@@ -9,7 +9,7 @@ from sure_ir.dialects.affine import Affine
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A row-major tensor of f64, f32, bf16, f16 or i32. Its extents may use the symbolic sizes."""
+    """A row-major tensor. Its extents may use the symbolic sizes."""
 
     name: str
     element: str

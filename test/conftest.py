@@ -1,4 +1,4 @@
-"""The environment of all tests, the rule that CI may skip nothing, and lit's tests as pytest items."""
+"""The environment of all tests, the rule that CI skips nothing that it can install, and lit's tests as pytest items."""
 
 import gc
 import os
@@ -10,8 +10,8 @@ import pytest
 from support.lit_tests import LitFile, is_lit_test
 from sure_ir.driver import isolation
 
-# The real NKI compiler cannot be installed everywhere, so its tests may be skipped even in CI.
-ALLOWED_SKIP = "real nki"
+# CI can install neither the real NKI compiler nor the outside files that some tests compare with.
+ALLOWED_SKIPS = ("real nki", "not beside the checkout")
 
 
 def pytest_configure(config):
@@ -33,7 +33,7 @@ def pytest_collect_file(file_path, parent):
 def refuse_skip(report):
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[-1]
-        if ALLOWED_SKIP not in reason.lower():
+        if not any(allowed in reason.lower() for allowed in ALLOWED_SKIPS):
             report.outcome, report.longrepr = "failed", f"CI may not skip this. {reason}"
     return report
 

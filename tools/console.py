@@ -34,7 +34,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
         help="set a parameter",
     )
     parser.add_argument(
-        "--dtype", metavar="TYPE", help="the program's element type: f64, f32, bf16, f16 or i32"
+        "--dtype", metavar="TYPE", help="the program's element type, such as f32, bf16 or i32"
     )
     parser.add_argument(
         "--symbolic",
