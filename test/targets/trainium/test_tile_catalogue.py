@@ -13,7 +13,7 @@ CORPUS = {
     "copy": {"N": 513},
     "dot": {"N": 1153},
     "swap": {"N": 129},
-    "gemv": {"M": 129, "N": 513},
+    "gemv": {"M": 641, "N": 1025},  # a smaller one is quicker on the vector engine
     "symv": {"N": 259},
     "syr": {"N": 130},
     "trmv": {"N": 259},
