@@ -9,6 +9,7 @@ import timeit
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from time import thread_time
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def peak_meter() -> Callable[[], float]:
     """Measures what one core can do just now, in f32 operations a second."""
     multiply_adds = _build(["gcc", "-ffp-contract=fast"], "peak.c").multiply_adds
     multiply_adds.restype = ctypes.c_long
-    return lambda: multiply_adds() / min(timeit.repeat(multiply_adds, number=1, repeat=5))
+    return lambda: multiply_adds() / min(timeit.repeat(multiply_adds, timer=thread_time, number=1, repeat=5))
 
 
 def compiled_peers(

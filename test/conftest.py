@@ -1,4 +1,4 @@
-"""The environment of all tests, the rule that CI skips nothing that it can install, and lit's tests as pytest items."""
+"""The environment of all tests, what CI may skip, and lit's tests as pytest items."""
 
 import gc
 import os

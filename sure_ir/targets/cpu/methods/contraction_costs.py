@@ -12,6 +12,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import variables
 from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.operands import Operand, Product, with_reads
+from sure_ir.targets.cpu.methods.pointwise import storage_order
 from sure_ir.targets.cpu.methods.row_copies import RowCopy
 from sure_ir.targets.cpu.methods.shapes import Costs, Shape
 from sure_ir.targets.cpu.methods.sizes import Estimate
@@ -260,15 +261,23 @@ class ContractionCosts:
             storing += (
                 points / sizes[along] * (2 + bool(sizes[along] % self.width) * target.masked_store_cycles)
             )
-        is_cut = along is None or sizes[along] < self._extents[along]
-        run = sizes[along] * self._sum_bytes if along else 0
-        storing += result_bytes * (run_penalty(target, run) if is_cut else 1) / self._far_rate * _EXPOSED
+        run = self._stored_run(sizes) * self._sum_bytes if along else 0
+        storing += result_bytes * run_penalty(target, run) / self._far_rate * _EXPOSED
         if not blocking.steps:
             return storing
         held = prod(sizes[name] for name in (*product.sharing, product.column)) * self._sum_bytes
         rate = target.bytes_per_cycle(held + target.l2_bytes * 0.6)
         penalty = _EXPOSED if blocking.prefetches else _SUMS_PENALTY
         return storing + self._step_blocks(blocking) * 2 * result_bytes / rate * penalty
+
+    def _stored_run(self, sizes: Mapping[str, int]) -> int:
+        """The consecutive elements of the result that a task stores."""
+        run = 1
+        for name in reversed(storage_order(self._product.definition)):
+            run *= sizes[name]
+            if sizes[name] < self._extents[name]:
+                break
+        return run
 
     def _copy_cycles(self, value: ex.Expr, lane: str, others: Sequence[str]) -> float:
         """For each element, when the stores run along `lane`."""
