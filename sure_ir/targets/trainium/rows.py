@@ -27,6 +27,10 @@ class _Use(NamedTuple):
     product: Product | None
     is_in_fold: bool
 
+    @property
+    def own_ranges(self) -> dict[str, range]:
+        return {name: values for name, values in self.ranges.items() if name in self.node.names}
+
 
 class Rows:
     def __init__(self, roots: Sequence[Part], lanes: str, kept: Kept, budget: int) -> None:
@@ -173,7 +177,7 @@ class Rows:
     def _take_pass(self, evaluation: Evaluation, leader: _Use, later: Sequence[_Use]) -> None:
         first = leader.node
         assert isinstance(first, Fold)
-        joined, ranges = {first: leader}, dict(leader.ranges)
+        joined, ranges = {first: leader}, leader.own_ranges
         for use in later:
             if (
                 not isinstance(use.node, Fold)
@@ -182,12 +186,14 @@ class Rows:
             ):
                 continue
             is_alike = list(use.node.extents.values()) == list(first.extents.values())
-            if is_alike and use.node.names.isdisjoint(first.extents):
+            # Two results of the group may give one name to columns of different lengths.
+            agrees = all(ranges.get(name, values) == values for name, values in use.own_ranges.items())
+            if is_alike and agrees and use.node.names.isdisjoint(first.extents):
                 fold = renamed(use.node, list(first.extents))
                 has_room = not use.product or sum(bool(each.product) for each in joined.values()) < 2
                 if set(fold.guards) == set(first.guards) and has_room and fold not in joined:
-                    joined[fold], ranges = use, {**use.ranges, **ranges}
-        own, results = replace(evaluation, ranges=ranges), {}
+                    joined[fold], ranges = use, ranges | use.own_ranges
+        own, results = replace(evaluation, ranges={**leader.ranges, **ranges}), {}
         for fold, use in joined.items():
             results[fold] = self._result(own, use)
         reductions.take_folds(own, results, own.tile)

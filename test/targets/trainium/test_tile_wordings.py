@@ -56,6 +56,14 @@ WORDINGS = {
         Y[i][t] = H[i][t] * W[t div 2] + select(t mod 3 == 0, 1, 0);""",
         None,
     ),
+    "results_of_two_widths": (
+        """input X[300][7], W[7][16], V[7][3]; local S[300]; output Y[300][7], Z[300][16], U[300][3];
+        S[i] = sum(k : X[i][k] * X[i][k]);
+        Y[i][j] = tanh(X[i][j]) * S[i];
+        Z[i][j] = sum(k : Y[i][k] * W[k][j]);
+        U[i][j] = sum(k : Y[i][k] * V[k][j]);""",
+        ["rows"],
+    ),
     "long_sum_in_blocks": (
         "input A[3][70001], B[70001][2]; output C[3][2]; C[i][j] = sum(k : A[i][k] * B[k][j]);",
         ["tensor", "vector"],
