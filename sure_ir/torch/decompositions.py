@@ -13,7 +13,7 @@ from torch._decomp import get_decompositions
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils import _pytree as pytree
 
-from sure_ir.torch import attention, extrema, windows
+from sure_ir.torch import attention, divisions, extrema, windows
 from sure_ir.torch.promotion import on_floats, on_vectors, with_tensor
 from sure_ir.torch.tensors import for_arithmetic
 
@@ -78,15 +78,16 @@ def _rules() -> dict[Any, Callable[..., Any]]:
         **get_decompositions([aten.gelu]),
         # It lacks these, or takes only some of their forms.
         **get_decompositions([getattr(aten, f"upsample_{kind}") for kind in _INTERPOLATIONS]),
-        **get_decompositions([aten.addmv, aten.dist]),
+        **get_decompositions([aten.addmv, aten.dist, aten.elu]),
         **{op: partial(on_vectors, op) for op in _ALONG_AN_AXIS},
         aten.reciprocal.default: partial(on_floats, torch.reciprocal),
         aten.remainder.Scalar: partial(with_tensor, torch.remainder),
-        aten.div.Tensor_mode: _whole_quotient,
+        aten.div.Tensor_mode: divisions.quotient,
         aten.div.Scalar_mode: partial(with_tensor, torch.div),
-        aten.remainder.Tensor: _whole_remainder,
-        aten.signbit.default: _sign_bit,
-        aten.copysign.Tensor: _with_sign,
+        aten.fmod.Tensor: divisions.truncated_remainder,
+        aten.remainder.Tensor: divisions.remainder,
+        aten.signbit.default: divisions.sign_bit,
+        aten.copysign.Tensor: divisions.with_sign,
         aten.repeat.default: _repeat,
         aten.empty_strided.default: _uninitialised,
         aten.all.dims: lambda x, dim=None, keepdim=False: (~(x == 0).any(dim, keepdim)).to(x.all().dtype),
@@ -95,12 +96,17 @@ def _rules() -> dict[Any, Callable[..., Any]]:
         aten.squeeze.dims: _squeeze,
         aten.upsample_nearest2d_backward.default: windows.gradient_of_repeats,
         aten.hypot.default: _hypot,
-        aten.pow.Tensor_Scalar: _whole_power,
+        aten.pow.Tensor_Scalar: _power,
         aten.roll.default: _roll,
         aten.bitwise_xor.Scalar: partial(with_tensor, torch.bitwise_xor),
         aten.fmod.Scalar: partial(with_tensor, torch.fmod),
         # It compares with a number in f64, where torch first rounds that to the tensor's type.
         **{op.Scalar: partial(with_tensor, op.Tensor) for op in _COMPARISONS},
+        # It takes a value to equal itself, even a NaN.
+        aten.eq.Tensor: lambda x, y: ~(x != y) if x.is_floating_point() else NotImplemented,
+        aten.isfinite.default: lambda x: ~(x.isnan() | x.isinf()),
+        aten.isclose.default: _is_close,
+        aten.max_pool2d_with_indices.default: windows.max_pool,
         aten.avg_pool2d.default: partial(windows.average_pool, 2),
         aten.avg_pool3d.default: partial(windows.average_pool, 3),
         aten.convolution.default: windows.convolution,
@@ -151,12 +157,14 @@ def _hypot(x: Tensor, y: Tensor) -> Any:
     return length.masked_fill(x.isinf() | y.isinf(), math.inf)
 
 
-def _whole_power(x: Tensor, exponent: float) -> Any:
+def _power(x: Tensor, exponent: float) -> Any:
+    if exponent == 0.5:
+        return x.sqrt()
     if x.is_floating_point() or x.is_complex() or not isinstance(exponent, int) or exponent < 1:
         return NotImplemented
     if exponent == 1:
         return x * 1
-    root = _whole_power(x, exponent // 2)
+    root = _power(x, exponent // 2)
     return root * root * x if exponent % 2 else root * root
 
 
@@ -166,35 +174,19 @@ def _squeeze(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.view([size for axis, size in enumerate(x.shape) if size != 1 or axis not in gone])
 
 
+def _is_close(
+    x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """torch-mlir's takes an infinity or a NaN to be close to anything."""
+    exact = x == y
+    x, y = (each if each.is_floating_point() or each.is_complex() else each.float() for each in (x, y))
+    error = (x - y).abs()
+    close = exact | ((error < math.inf) & (error <= atol + rtol * y.abs()))
+    return close | (x.isnan() & y.isnan()) if equal_nan else close
+
+
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     return NotImplemented if dims else x.flatten().roll(shifts, [0]).reshape(x.shape)
-
-
-def _whole_quotient(x: Tensor, y: Tensor, *, rounding_mode: str | None) -> Any:
-    """torch-mlir rounds down by way of f64, which loses the last bits of an i64."""
-    if rounding_mode != "floor" or torch.result_type(x, y).is_floating_point:
-        return NotImplemented
-    quotient, rest = x.div(y, rounding_mode="trunc"), x.fmod(y)
-    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), quotient - 1, quotient)
-
-
-def _whole_remainder(x: Tensor, y: Tensor) -> Any:
-    """torch-mlir adds the divisor first, which can overflow."""
-    if torch.result_type(x, y).is_floating_point:
-        return NotImplemented
-    rest = x.fmod(y)
-    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
-
-
-def _sign_bit(x: Tensor) -> Tensor:
-    """That of a NaN is not kept."""
-    return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0
-
-
-def _with_sign(x: Tensor, y: Tensor) -> Tensor:
-    dtype = torch.result_type(x, y)
-    size = x.to(dtype if dtype.is_floating_point else torch.get_default_dtype()).abs()
-    return torch.where(_sign_bit(y), -size, size)
 
 
 def _repeat(x: Tensor, repeats: Sequence[int]) -> Any:

@@ -28,6 +28,10 @@ _SCATTERS = (
     aten.max_pool2d_with_indices_backward,
 )
 """Naming them saves trying each operator of the many graphs that have one."""
+_WRONG = {
+    aten.upsample_nearest2d_backward: "where the scale is no whole number",
+    aten.logcumsumexp: "where an exponential overflows",
+}
 
 
 def operator_of(node: fx.Node) -> fx.Node:
@@ -57,8 +61,8 @@ def evident_obstacle(node: fx.Node) -> str | None:
         return "it depends on how its operand lies in memory"
     if target.overloadpacket in _SCATTERS:
         return "where it writes depends on data"
-    if target is aten.upsample_nearest2d_backward.default:
-        return "torch-mlir gets it wrong where the scale is no whole number"
+    if target.overloadpacket in _WRONG:
+        return f"torch-mlir gets it wrong {_WRONG[target.overloadpacket]}"
     values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     if not all(isinstance(value, torch.Tensor) and is_plain(value) for value in values if value is not None):
         return "it works on something other than dense real tensors on the CPU"

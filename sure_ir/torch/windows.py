@@ -18,6 +18,12 @@ def average_pool(rank: int, x: Tensor, *options: Any) -> Any:
     return pool(x[None], *options)[0] if x.dim() == rank + 1 else NotImplemented
 
 
+def max_pool(x: Tensor, *options: Any) -> Any:
+    if x.dim() != 3:
+        return NotImplemented
+    return tuple(each[0] for each in aten.max_pool2d_with_indices(x[None], *options))
+
+
 def convolution(
     x: Tensor,
     weight: Tensor,

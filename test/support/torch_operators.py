@@ -39,7 +39,10 @@ _FAMILIES = {
         p.bfloat16().sum(); p.half().cumsum(-1); x.half().softmax(-1)
         p.bfloat16().flatten(1) @ p.bfloat16().flatten(1).T
         p.bfloat16().flatten(2) @ p.bfloat16().flatten(2).mT; F.avg_pool2d(p.bfloat16(), 6)""",
-    "ties and NaNs": """(4 * x).round().argmax(1); (4 * x).round().min(2); x.log().argmin(-1)
+    "ties and NaNs": """x.log().isfinite(); x.log() == x.log(); x.log() >= x.log(); x.log() <= x.log()
+        (1e9 * x).fmod(p); x.fmod(p / 0); torch.arange(9.0) // 0.1; x // (y / 0); F.max_pool2d(x[0], 2)
+        x.log().isclose(y / 0, 0.5); x.log().isclose(y.log(), 0.5, equal_nan=True)
+        (4 * x).round().argmax(1); (4 * x).round().min(2); x.log().argmin(-1)
         x.log().max(1); x.log().clamp(0, 1); x.log().maximum(y); y.minimum(x.log()); x.log().relu()
         F.relu6(x.log()); F.max_pool2d(x.log(), 2); n.clamp(0.5, 3.5); n ** 5; (n - 3).fmod(2); a.roll(5)""",
     "convolutions": """F.conv1d(x[0].mT[:, :4], w[..., 0]); F.conv2d(x, w, c, 2, 1)
