@@ -99,7 +99,9 @@ def _checked(values: tuple[Any, ...], option_type: Any, what: str) -> ParameterL
     return values
 
 
-def run_passes(passes: Iterable[ModulePass], context: Context, module: ModuleOp) -> None:
+def run_passes(
+    passes: Iterable[ModulePass], context: Context, module: ModuleOp, verifies: bool = True
+) -> None:
     """Apply each pass and verify what it leaves. Whatever goes wrong in one is reported as a `SureError`."""
     for each in passes:
         try:
@@ -111,4 +113,5 @@ def run_passes(passes: Iterable[ModulePass], context: Context, module: ModuleOp)
                 f"--{each.name} failed: {type(error).__name__}: {first_line(error)}",
                 location_of(module.body.block.first_op),
             ) from error
-        verify(module, f"--{each.name} left invalid IR: ")
+        if verifies:
+            verify(module, f"--{each.name} left invalid IR: ")

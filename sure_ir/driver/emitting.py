@@ -80,13 +80,14 @@ def emit_module(
 
 def loadable_code(function: Function, fast_math: bool) -> tuple[bytes, Signature]:
     """Machine code for this process."""
+    from sure_ir.passes.verify_lowering import verifies_own_plans
     from sure_ir.targets.cpu.compile import object_code
 
     module = module_of(function)
     _make_kernels(module)
-    run_passes(
-        [configure(load_pass("lower-for-cpu"), {"fast_math": fast_math}, "native")], new_context(), module
-    )
+    lowering = configure(load_pass("lower-for-cpu"), {"fast_math": fast_math}, "native")
+    # Only LLVM sees this IR, and verifies it in a fraction of the time.
+    run_passes([lowering], new_context(), module, verifies=verifies_own_plans())
     op, signature, cpu = _native_kernel(module, function.name)
     return object_code(op, signature, cpu), signature
 

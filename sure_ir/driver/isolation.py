@@ -12,8 +12,8 @@ import itertools
 import os
 import pickle
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn, TypeVar, cast
 
 from sure_ir.diagnostics import Diagnostic, SureError, handling, pass_on, unforeseen
@@ -22,12 +22,29 @@ from sure_ir.locks import allowing_forks
 T = TypeVar("T")
 
 TASKS_IN_PROCESS = 64
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _started = itertools.count()
 
 
 def isolated(task: Callable[[], T]) -> T:
     """Only the result, the diagnostics and the error of `task` are sure to reach this process."""
-    return task() if next(_started) < TASKS_IN_PROCESS else in_child(task)
+    with _collecting_seldom():
+        return task() if next(_started) < TASKS_IN_PROCESS else in_child(task)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At Python's default, a tenth of a compilation goes to searching its IR for cycles."""
+    usual = gc.get_threshold()
+    # It may be another thread's to restore, or 0, which turns collection off.
+    if not 0 < usual[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS:
+        yield
+        return
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def in_child(task: Callable[[], T], crash: SureError | None = None) -> T:

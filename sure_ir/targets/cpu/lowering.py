@@ -19,9 +19,8 @@ from sure_ir.dialects.builtin import memref_type
 from sure_ir.dialects.model import Definition, System, Tensor
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 from sure_ir.machines.cpu import CpuTarget
-from sure_ir.targets.cpu.methods import independent, recurrent
+from sure_ir.targets.cpu.methods import independent
 from sure_ir.targets.cpu.methods.arrays import padded
-from sure_ir.targets.cpu.methods.loop_plans import LoopPlan
 from sure_ir.targets.cpu.methods.machine import Array, Machine
 from sure_ir.targets.cpu.methods.ranges import Range, Region
 from sure_ir.targets.cpu.methods.tasks import tasks
@@ -76,11 +75,14 @@ def _methods_for(stage: Stage) -> Sequence[type[Method[Machine, Any]]]:
     """Only the general plan follows a given order, and keeps an initial value until it has been read."""
     if stage.is_independent:
         return independent.METHODS
+    # Most programs need none of these, which take a tenth of a compilation to import.
+    from sure_ir.targets.cpu.methods import loop_plans, recurrent
+
     is_in_place = not set(stage.reads).isdisjoint(stage.writes)
     is_bound = (
         is_in_place or stage.system.is_planned or stage.system.is_scheduled or not stage.system.variables
     )
-    return (LoopPlan,) if is_bound else recurrent.METHODS
+    return (loop_plans.LoopPlan,) if is_bound else recurrent.METHODS
 
 
 def dry_run(program: StagedProgram, target: CpuTarget, action: Action) -> None:
