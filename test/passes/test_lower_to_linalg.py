@@ -107,6 +107,7 @@ def test_a_padded_convolution_is_one_contraction_without_tests():
     assert (text.count("linalg.generic"), text.count('"reduction"'), "scf." in text) == (2, 4, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "symbols"),
     [

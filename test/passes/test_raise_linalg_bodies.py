@@ -193,6 +193,7 @@ def test_extents_that_turn_out_equal_are_one_size():
         sure_ir.parse(raised(text.replace("cmpi eq", "cmpi slt")), format="mlir")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 5), (2, 5), (4, 2)])
 def test_a_reduction_that_is_empty_at_some_sizes(shape):
     t, total = "tensor<?x?xf32>", "tensor<f32>"

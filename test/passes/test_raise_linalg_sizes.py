@@ -38,6 +38,7 @@ def with_more_results(shapes, count):
     return [*shapes[:-1], (*shapes[-1][:-1], shapes[-1][-1] + count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WINDOWS)
 def test_a_window_must_stay_inside_its_operand(case):
     text, shapes = WINDOWS[case]

@@ -62,6 +62,7 @@ def rows_of(steps, element, count):
     }}"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("element", ["i8", "i64"])
 def test_integer_arithmetic_and_casts(element):
     binary = "addi subi muli divsi divui remsi remui maxsi maxui minsi minui andi ori xori"

@@ -38,6 +38,7 @@ def test_systems_agree_with_differences(stem):
     assert_slopes_agree(program, random_inputs(program.function))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_gradient_may_take_the_outputs(case):
     assert_outputs_change_nothing(*prepared(case))
