@@ -31,6 +31,7 @@ _SUMS_PENALTY = 2
 _STREAM_EXPOSED = 0.125
 """The same for the panels, which the prefetchers follow well."""
 _BRANCH_CYCLES = 1
+_COLLIDING = 1.1
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,19 @@ class ContractionCosts:
         found = (RowCopy.of(self._machine, operand, definition, row) for operand in self._product.rows)
         return [copy for copy in found if copy and (copy.solved or self._repeats_little(copy.operand))]
 
+    @cached_property
+    def _rows_collide(self) -> bool:
+        reads = ex.reads(*(operand.value for operand in self._product.rows))
+        apart = (read for read in reads if stride_of(read.indices, self._product.row) is None)
+        return any(self._machine.rows_collide(read.source) for read in apart)
+
     def blockings(self) -> Iterator[Blocking]:
         can_pack_ahead = all(map(self._repeats_little, self._product.columns))
         is_plain = all(
             isinstance(c.value, ex.Read) and self._runs_with_steps(c.value, c.operand) for c in self.copies
         )
         prefetches = self._terms >= self._target.prefetching_steps and self._is_large
-        for copies_rows in (False,) if is_plain else (False, True):
+        for copies_rows in (False,) if is_plain and not self._rows_collide else (False, True):
             for vectors, rows in self._best_tiles(copies_rows):
                 # LLVM moves the loads of a later step ahead, and then spills a large tile.
                 unroll = 4 if vectors * rows <= self._target.unrolled_vectors else 1
@@ -188,6 +195,9 @@ class ContractionCosts:
         )
         step_cycles = self._panel_bytes(blocking.vectors) / target.bytes_per_cycle(resident * 1.9)
         if not blocking.copies_rows:
+            # A tile's rows and those that it prefetches then push each other out.
+            if self._rows_collide and blocking.rows * (1 + blocking.prefetches) > target.l1_ways:
+                computing *= _COLLIDING
             for operand in product.rows:
                 strided = sum(not self._runs_with_steps(read, operand) for read in ex.reads(operand.value))
                 step_cycles += strided * target.line_bytes / target.l2_bytes_per_cycle

@@ -70,6 +70,14 @@ class Machine(Builder):
         widest = max(ex.ELEMENT_BYTES.get(node.type, 0) for node in ex.walk(*roots))
         return self.target.vector_bytes // max(widest, 4)
 
+    def rows_collide(self, name: str) -> bool:
+        """Whether neighbouring rows of an array fall in one set of the first cache."""
+        array, near = self.arrays[name], self.target.line_bytes // 2
+        if not array.extents[-1].is_constant:
+            return False
+        length = array.extents[-1].constant * ex.ELEMENT_BYTES[array.element]
+        return length > near and (length + near) % self.target.l1_set_bytes < 2 * near
+
     def assume(self, constraints: Iterable[Constraint]) -> None:
         """Note what holds until the end of the current block."""
         self._facts += tuple(c for c in constraints if c.value.is_linear and not c.value.is_constant)

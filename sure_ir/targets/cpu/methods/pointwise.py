@@ -283,16 +283,8 @@ class _Model:
             yield from [(1, width)] if extents[row] >= width else []
         loaded = {(read.source, read.indices) for read in reads if {lane, row} <= read.names}
         shared = {source for source, indices in loaded if (source, shifted(indices, row, 1)) in loaded}
-        if shared and not any(map(self._rows_collide, shared)):
+        if shared and not any(map(self._machine.rows_collide, shared)):
             yield 1, _STENCIL_ROWS
-
-    def _rows_collide(self, source: str) -> bool:
-        """Whether neighbouring rows fall in one set of the first cache, which holds too few for a tile."""
-        target, array = self._machine.target, self._machine.arrays[source]
-        if not array.extents[-1].is_constant:
-            return False
-        length, near = array.extents[-1].constant * ex.ELEMENT_BYTES[array.element], target.line_bytes // 2
-        return length > near and (length + near) % target.l1_set_bytes < 2 * near
 
     def _fitting(self, shapes: Sequence[Shape]) -> list[Shape]:
         target, costs = self._machine.target, self._costs

@@ -137,7 +137,7 @@ class _Sweep:
         plan, target = self.plan, self.machine.target
         _, rows, *inner = self.rebased.extents
         budget = (target.l2_bytes // 2 if inner else target.l1_bytes * 3 // 4) // self._point_bytes
-        if rows * prod(inner) <= budget:
+        if rows * prod(inner) <= max(budget, target.l1_bytes // self._point_bytes):
             return None
         lag, window, thin = max(1, lags_along(plan, 0)[1]), budget // prod(inner), target.slab_rows
         if not inner:
