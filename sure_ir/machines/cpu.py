@@ -66,7 +66,7 @@ class Tuning:
     """The most that the own buffers of one tile hold."""
     group_vectors: int = 2
     """A reduction takes as long for fewer rows than this many vectors."""
-    run_bytes: int = 256
+    run_bytes: int = 1024
     """Starting another contiguous run of a large buffer costs as much as this many bytes."""
     repacking_cycles: float = 0.25
     """For each element that a contraction takes again in another tile."""

@@ -19,6 +19,7 @@ def ten_sizes(symbols):
     return [dict.fromkeys(symbols, 1), *shifted]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stem", SYMBOLS)
 def test_a_kernel_compiled_once_is_right_at_ten_sizes(stem):
     path = EXAMPLES / f"{stem}.sure"

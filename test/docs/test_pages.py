@@ -16,7 +16,9 @@ RUNNABLE = [
 
 
 def with_its_marks(page):
-    is_slow = re.search(r"import torch|--backend rtl|backend=.rtl", page.read_text(encoding="utf-8"))
+    is_slow = re.search(
+        r"import torch|--backend rtl|backend=.rtl|mlir-opt-22", page.read_text(encoding="utf-8")
+    )
     return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * bool(is_slow))
 
 

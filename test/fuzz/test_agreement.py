@@ -43,6 +43,7 @@ def trials_for(route):
             yield trial
 
 
+@pytest.mark.slow
 @repeatable(12)
 @given(cases)
 def test_any_program_gives_the_same_bits_in_lean_form_and_as_native_code(case):
@@ -52,6 +53,7 @@ def test_any_program_gives_the_same_bits_in_lean_form_and_as_native_code(case):
     trial.take("native")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [route for route in ROUTES if route != "rtl"])
 def test_a_route_gives_the_numbers_of_the_reference(route):
     verdicts = (verdict(trial, route) for trial in islice(trials_for(route), 12))

@@ -42,6 +42,7 @@ def reductions(system):
     return [node for d in system.definitions for node in ex.walk(d.body) if isinstance(node, ex.Reduce)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", [forward_flows, prune_slack, make_lean])
 @pytest.mark.parametrize("path", corpus_files())
 def test_the_corpus_keeps_its_bits(path, transform):

@@ -40,6 +40,7 @@ def lowered_text(text, *passes):
     return print_mlir(module, context)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", support.corpus_files())
 def test_the_corpus_gives_its_recorded_outputs(path):
     function = load_function(path)

@@ -62,6 +62,7 @@ def assert_same_at_all_sizes(original, text, sizes=(0, 1, 2, 5)):
     assert compared >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [*OURS, *corpus_files()])
 def test_the_same_bits_at_any_size(path):
     function = load_function(path)

@@ -18,7 +18,7 @@ from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.stage.model import Group, Stage, StagedProgram
 
 _BUFFERS_IN_FLIGHT = 3
-_ROWS_FOR_A_HALO = 16
+_ROWS_FOR_A_HALO = 4
 _MEMORY_WEIGHT = 4
 _LEAST_GAIN = 0.15
 """What a group that saves no buffer must save of the time, since the model is rough."""

@@ -28,6 +28,7 @@ def words(report):
     return {port["tensor"]: (port["words"], port["peakWordsPerCycle"]) for port in report["ports"]}
 
 
+@pytest.mark.slow
 def test_an_output_stationary_array_overlaps_its_tiles():
     report = sure_ir.parse(INT8_MATMUL).array(projection=(0, 0, 1), size=(16, 16), input_buffers=0)
     least = M * N * K // 256

@@ -51,6 +51,7 @@ def constants_of(element):
     yield f'dense<"0x{splat}"> : tensor<3x7x{element}>'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [ALL_HEXADECIMAL, ALL_HEXADECIMAL.replace("=0", "=-1")], ids=["hex", "list"])
 def test_every_type_and_length_comes_back(form):
     text = "\n".join(holder(constants_of(element)) for element in WIDTHS)
