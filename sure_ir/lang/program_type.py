@@ -53,6 +53,7 @@ def _floats_computed(function: Function) -> set[str]:
                 node.type not in ("f32", "bf16", "f16")
                 and isinstance(first, ex.Apply)
                 and first.op == "convert"
+                and first.operands[0].type not in ("bf16", "f16")
             )
             is_computed = node.op != "convert" or is_kept
             used |= {o.type for o in node.operands if is_computed or isinstance(o, ex.Const | ex.IndexValue)}

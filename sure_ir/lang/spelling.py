@@ -19,6 +19,7 @@ from sure_ir.lang.functions import CASTS, FUNCTIONS, NARROWINGS, REAL_FUNCTIONS
 from sure_ir.lang.lexer import ELEMENTS
 from sure_ir.lang.values import DIVISIONS, OPERATORS
 
+_HALVES = ("bf16", "f16")
 _SYMBOLS = {name: symbol for symbol, name in (OPERATORS | DIVISIONS).items()}
 _SUM, _PRODUCT, _ATOM = range(3)
 _MIRRORED = str.maketrans("<>", "><")
@@ -222,13 +223,22 @@ class Speller:
     def _conversion(self, node: ex.Apply) -> Text:
         """The language converts on reading a tensor, on writing one, and from an integer to a wider type."""
         (operand,) = node.operands
+        is_stored = self._definition.is_output and node == self._definition.body
+        if node.type in NARROWINGS and not is_stored:
+            return self._named(node.type, self._typed(operand).text)
+        # A 16-bit float is reached, and left, by way of f32.
+        if self._only_feeds_halves(node) or (ex.is_float(node.type) and _is_rounded_to_half(operand)):
+            return self._spelt[operand]
         if self._definition.is_output and node in _conversions(self._definition.body):
             is_last = node == self._definition.body or ex.is_float(node.type)
             if is_last or _is_widened(node):
                 return self._typed(operand) if ex.is_float(operand.type) else self._spelt[operand]
         source = _conversions(node)[-1].children[0]
         is_element = source.type not in ex.COMPUTED or isinstance(source, ex.Read | ex.Lookup | ex.If)
-        if isinstance(source, ex.Const) or _is_widened(node) or (node.type in ("f32", "f64") and is_element):
+        is_literal = isinstance(source, ex.Const) and (
+            ex.is_float(node.type) or not ex.is_float(operand.type)
+        )
+        if is_literal or _is_widened(node) or (node.type in ("f32", "f64") and is_element):
             return self._spelt[operand]
         if operand.type in NARROWINGS and node.type == ex.computed_as(operand.type):
             return self._spelt[operand]
@@ -242,6 +252,19 @@ class Speller:
         ):
             return self._spelt[operand]
         raise self._refusal(f"a .sure file cannot say this conversion to {node.type}")
+
+    def _only_feeds_halves(self, node: ex.Apply) -> bool:
+        if node.type != "f32" or node.operands[0].type != "f64":
+            return False
+        users = [user for user in ex.walk(self._definition.body) if node in user.children]
+        return bool(users) and all(user.type in _HALVES for user in users)
+
+
+def _is_rounded_to_half(node: ex.Expr) -> bool:
+    """Whether it is the result of `bf16` or `f16`, as it is or widened."""
+    return _applies(node, "convert") and (
+        node.type in _HALVES or (node.type == "f32" and _is_rounded_to_half(node.children[0]))
+    )
 
 
 def _is_zero(node: ex.Expr) -> bool:

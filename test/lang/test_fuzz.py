@@ -4,7 +4,7 @@ import re
 import warnings
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from support import DTYPES, EXAMPLES, assert_same_bits, parse_function, random_inputs
@@ -79,6 +79,12 @@ def values(*leaves):
 
 
 @SEEDED
+@example(("f64",) * 4, "A[i]", "bf16(a(i))", "A[i]")
+@example(("f64",) * 4, "A[i]", "u8(0.1)", "x(i)")
+@example(("f64",) * 4, "A[i]", "i32(bf16(0.1))", "x(i)")
+@example(("i16", "f64", "bf16", "f64"), "B[i]", "a(i)", "x(i)")
+@example(("f64",) * 4, "A[i]", "i", "bf16(A[i])")
+@example(("f64",) * 4, "f16(A[i])", "a(i)", "bf16(A[i])")
 @given(
     st.tuples(*[st.sampled_from(list(DTYPES))] * 4),
     values("A[i]", "B[i]"),
