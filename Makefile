@@ -9,10 +9,10 @@ run: .venv/.core
 	$(BIN)/sure-run examples/conv2d.sure
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 -m 'not slow'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 test-slow: .venv/.slow
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 fuzz: .venv/.slow
 	PYTHONPATH=test $(BIN)/python -m fuzz $(ARGS)

@@ -51,6 +51,7 @@ def test_the_corpus_gives_its_recorded_outputs(path):
         np.testing.assert_allclose(outputs[name].ravel(), np.ravel(values), rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stem", "params", "tile", "lowering"),
     [
@@ -72,6 +73,7 @@ def test_tiles_keep_every_bit(stem, params, tile, lowering):
     assert_same_bits(run_upstream(function, inputs, lowering(tile)), evaluate(function, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stem", "symbols", "lowering"),
     [

@@ -88,6 +88,7 @@ def assert_runs_natively(path):
         assert_same_bits(sure_ir.Program(each).compile()(inputs), evaluate(function, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["elimination", "shortest_paths", "bracketing", "filter", "toeplitz", "middle_column"]
 )
@@ -95,6 +96,7 @@ def test_the_result_can_be_scheduled_and_compiled(name):
     assert_runs_natively(INPUTS / f"{name}.sure")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["conv2d", "lu", "cholesky", "trsolve", "qr"])
 def test_corpus_results_can_be_scheduled_and_compiled(name):
     assert_runs_natively(corpus_file(name))
@@ -151,6 +153,7 @@ def disguised(function, order):
     return print_function(replace(function, systems=(system,)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(1, 2, 0), (2, 1, 0), (0, 2, 1)])
 @pytest.mark.parametrize("name", ["lu", "cholesky", "trsolve", "qr"])
 def test_renamed_permuted_and_reversed_indices(name, order):

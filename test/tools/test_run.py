@@ -41,6 +41,7 @@ def program(tmp_path):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize("path", corpus_files())
 def test_corpus(path, backend):
@@ -264,6 +265,7 @@ def test_a_bad_file(program):
     assert re.search(r"program.sure:2:\d+: error: .*\n  system", run.err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("interrupt", "status"), [(False, 141), (True, -signal.SIGINT)], ids=["closed pipe", "ctrl-c"]
 )

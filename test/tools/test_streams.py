@@ -34,6 +34,7 @@ def test_a_closed_pipe_is_quiet(call):
     assert (result.returncode, result.stderr) == (141, b"")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_a_full_disk_is_named(call):
     with open("/dev/full", "wb") as full:

@@ -27,6 +27,7 @@ def values_in(message):
     return [(name, (int(i), int(j))) for name, i, j in re.findall(r"(\w+)\((-?\d+),(-?\d+)\)", message)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", corpus_files())
 def test_the_corpus_is_sound_and_so_is_its_lean_form(path):
     function = load_function(path)
@@ -34,6 +35,7 @@ def test_the_corpus_is_sound_and_so_is_its_lean_form(path):
     assert check_system(make_lean(function.systems[0]))
 
 
+@pytest.mark.slow
 def test_cycles_are_found_just_where_there_are_some():
     verdicts = Counter()
     for seed in range(150):
@@ -56,6 +58,7 @@ def random_boxes(generator, count):
     ]
 
 
+@pytest.mark.slow
 def test_coverage_is_decided_as_enumeration_decides_it():
     verdicts = Counter()
     for seed in range(80):

@@ -67,6 +67,7 @@ def test_the_reference_lists_points_whose_derived_bounds_are_huge():
     np.testing.assert_array_equal(slanted_cube().compile("reference")()["Y"].ravel(), inside)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["affine", "scf", "llvm"])
 def test_loops_with_such_bounds_are_refused(target):
     with pytest.raises(sure_ir.SureError, match="may not fit in 64 bits") as caught:

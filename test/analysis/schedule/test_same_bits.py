@@ -19,6 +19,7 @@ def assert_agrees(function, *passes, sizes=None):
     assert_same_bits(run_upstream(function, inputs, *passes, sizes=sizes), evaluate(function, inputs, sizes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stem", ["cg", "conv2d", "eig_qr", "gauss_seidel", "lu", "qr", "stationary", "trmm"])
 def test_found_schedules(stem):
     assert_agrees(load_function(corpus_file(stem)), SEARCH, LowerToAffine())

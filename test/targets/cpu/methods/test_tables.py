@@ -66,6 +66,7 @@ def test_a_large_alignment_runs_in_narrow_lanes():
     assert choice.options["narrow"]
 
 
+@pytest.mark.slow
 def test_a_matrix_chain_at_any_size():
     kernel = lowered(CHAIN, "N", choice=Choice("table", {"size": 4, "parallel": True})).by("threads")
     for size in (1, 2, 4, 5, 23):

@@ -22,6 +22,7 @@ def built_for(cpu, stem):
     return example(stem, params, dtype="f32", target=cpu_target(cpu)).by(method, "vectors")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not has_feature(host_cpu(), "avx2"), reason="this processor lacks AVX2")
 @pytest.mark.parametrize("stem", PROGRAMS)
 def test_avx2_gives_the_same_bits(stem):
