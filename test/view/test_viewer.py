@@ -215,10 +215,15 @@ def test_the_camera_stays_where_a_gesture_left_it_until_it_is_reset(viewing, cub
 def test_hover_names_the_firing_point_behind_an_idle_one(viewing, cube):
     with viewing(cube) as page:
         scrub(page, 2)
-        along_i = {"eye": {"x": 2, "y": 0, "z": 0}, "center": {"x": 0, "y": 0, "z": 0}}
+        # The input face moves the middle of the scene, so the camera must rise to look along k = 1.
+        scene = "document.getElementById('domain')._fullLayout.scene"
+        (low, high), aspect = page.evaluate(f"[{scene}.zaxis.range, {scene}.aspectratio.z]")
+        z = (1 - (low + high) / 2) / (high - low) * aspect
+        along_i = {"eye": {"x": 2, "y": 0, "z": z}, "center": {"x": 0, "y": 0, "z": z}}
         page.evaluate(
             "camera => Plotly.relayout('domain', {'scene.camera': camera}).then(() => null)", along_i
         )
+        assert place_of(page, (0, 1, 1)) == pytest.approx(place_of(page, (2, 1, 1)), abs=2)
         page.mouse.move(*place_of(page, (2, 1, 1)), steps=2)
         expect(page.locator("#tip, #domain .hovertext")).to_contain_text("x(0,1,1)", timeout=20_000)
 
