@@ -19,6 +19,8 @@ from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.verify_lowering import verify_plan
 from sure_ir.reference import evaluate
 
+pytestmark = pytest.mark.slow
+
 
 def test_slow_operations_are_stopped_and_isl_works_afterwards():
     scrambled = "i"

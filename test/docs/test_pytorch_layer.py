@@ -4,10 +4,13 @@ import importlib.util
 import re
 
 import numpy as np
+import pytest
 
 from support import ROOT
 from support.conv3d import TOLERANCE, largest_error, numpy_conv3d
 from sure_ir.ops import ActFnType, BatchNormMode
+
+pytestmark = pytest.mark.slow
 
 SHAPES = {"0.weight": (8, 4, 3, 3, 3), "0.bias": 8} | dict.fromkeys(
     ("1.weight", "1.bias", "1.running_mean", "1.running_var"), 8

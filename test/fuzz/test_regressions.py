@@ -30,6 +30,8 @@ from sure_ir.targets.loops import nest
 from sure_ir.targets.loops.coverage import coverage_faults
 from sure_ir.targets.loops.nest import Guard, loop_nest
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_remainder_as_a_loop_bound_survives_upstream_folding():
     points = "((i,j) | 1 <= i < 8, i mod 2 <= j < 3)"

@@ -19,6 +19,8 @@ from support.conv3d import (
 )
 from sure_ir.ops import ActFnType, BatchNormMode, ResidualAddLoc, conv3d
 
+pytestmark = pytest.mark.slow
+
 SMALL = Case(2, (3, 5), (3, 4, 6), (2, 3, 2), (1, 1, 2), (1, 0, 1, 1, 0, 2), (1, 1, 2), bias=True)
 TRAINING = {"batch_norm_mode": BatchNormMode.TRAINING}
 
@@ -27,14 +29,12 @@ def assert_agrees(arguments, element="f32", **how):
     assert largest_error(conv3d(**arguments, **how), numpy_conv3d(**arguments)) <= TOLERANCE[element]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", AWS_CASES)
 def test_the_shapes_that_aws_tests(name):
     element = "f32" if name in ("basic", "padded", "four_values") else "bf16"
     assert_agrees(AWS_CASES[name].arguments(element), element)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", EDGE_CASES)
 def test_extreme_shapes(name):
     assert_agrees(EDGE_CASES[name].arguments())
@@ -46,7 +46,6 @@ def test_each_norm_with_each_residual(norm, residual):
     assert_agrees(SMALL.arguments(**options), backend="reference")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("groups", "norm", "backend"),
     [(2, "EVAL", "native"), (6, "NONE", "native"), (3, "TRAINING", "reference"), (2, "NONE", "nki-sim")],
@@ -83,14 +82,12 @@ def test_each_activation(activation):
     assert_agrees(arguments | {"filters": arguments["filters"] / 8}, backend="reference")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_layers(seed):
     element = ("f32", "bf16", "f16")[seed]
     assert_agrees(random_case(seed).arguments(element, seed), element, fast_math=seed == 0)
 
 
-@pytest.mark.slow
 def test_training_returns_each_result_in_its_type_and_the_same_bits_on_any_number_of_threads():
     arguments = SMALL.arguments("bf16", output_pre_norm=True, **TRAINING)
     before = {name: array.copy() for name, array in arguments.items() if isinstance(array, np.ndarray)}
@@ -101,7 +98,6 @@ def test_training_returns_each_result_in_its_type_and_the_same_bits_on_any_numbe
     assert_same_bits({name: arguments[name] for name in before}, before)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("shape", TWO_MILLION[:2])
 def test_the_variance_of_two_million_values_far_from_zero(shape):
     assert_agrees(large_mean_arguments(shape))

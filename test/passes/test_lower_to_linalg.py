@@ -16,6 +16,8 @@ from sure_ir.passes.lower_to_linalg import LowerToLinalg
 from sure_ir.passes.raise_linalg import RaiseLinalg
 from sure_ir.reference import evaluate
 
+pytestmark = pytest.mark.slow
+
 BOX = "((i,j) | 0 <= i < M, 0 <= j < N)"
 
 
@@ -107,7 +109,6 @@ def test_a_padded_convolution_is_one_contraction_without_tests():
     assert (text.count("linalg.generic"), text.count('"reduction"'), "scf." in text) == (2, 4, False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "symbols"),
     [

@@ -19,6 +19,8 @@ from sure_ir.analysis.schedule import find_schedule
 from sure_ir.dialects import expressions as ex
 from sure_ir.passes.lean import make_lean
 
+pytestmark = pytest.mark.slow
+
 TRANSPOSED = "[affine_map<(i,j,k) -> (k,i)>, affine_map<(i,j,k) -> (j,k)>, affine_map<(i,j,k) -> (i,j)>]"
 CONTRACTIONS = {
     "matmul": ("linalg.matmul", (5, 7), (7, 6), (5, 6)),
@@ -55,7 +57,6 @@ def assert_is_plain_contraction(system):
     assert (operation, term.op, len(ex.reads(term)), ex.taps(output.body)) == ("add", "mul", 2, [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", CONTRACTIONS)
 def test_contraction_on_tensors(case):
     op, *shapes = CONTRACTIONS[case]
@@ -69,7 +70,6 @@ def test_contraction_on_tensors(case):
     assert "nc_matmul" in program.emit("nki")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", WINDOWS)
 def test_operands_that_no_one_index_reuses(case):
     op, *shapes = WINDOWS[case]
@@ -78,7 +78,6 @@ def test_operands_that_no_one_index_reuses(case):
     assert_runs_as_upstream(text, arguments, arguments[-1:], ["reference"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "kind"),
     [("matmul", "tensor"), ("conv_2d", "memref"), ("one channel", "tensor")],
@@ -94,7 +93,6 @@ def test_dynamic_extents(case, kind):
     assert find_schedule(system).verdict == "legal"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--mlir-print-op-generic",)], ids=["custom", "generic"])
 @pytest.mark.parametrize("case", ["matmul", "transposed matmul", "batch_matmul"])
 def test_matmuls_need_no_generalizing(case, flags):
@@ -181,7 +179,6 @@ def torch_module(batch, size, out, taps=3):
     }}"""
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("extents", [(2, 9, 5), "???"], ids=["static", "dynamic"])
 def test_a_module_in_the_shape_of_torch_mlir(extents):
     text = generalized(torch_module(*extents))

@@ -12,6 +12,8 @@ from sure_ir.analysis.schedule import check_tau, find_schedule
 from sure_ir.diagnostics import SureError, handling
 from sure_ir.dialects.affine import Affine
 
+pytestmark = pytest.mark.slow
+
 
 def system_of(path, **options):
     return load_function(path, **options).systems[0]

@@ -7,6 +7,8 @@ from support import EXAMPLES, corpus_file
 from support.kernels import in_each_simulator
 from support.tiles import assert_matches_reference
 
+pytestmark = pytest.mark.slow
+
 CORPUS = {
     "asum": {"N": 17001},
     "axpy": {"N": 1301},

@@ -7,6 +7,8 @@ from support import random_inputs
 from support.cpu import example, lowered
 from sure_ir.dialects.stage.model import Choice
 
+pytestmark = pytest.mark.slow
+
 LU = """N = 45;
 system ((i,j,k) | 0 <= i,j < N, 0 <= k <= i, j >= k) {
     a(i,j,k | k < i, j > k) = a(i,j,k-1) - l(i,k,k) * u(k,j,k);

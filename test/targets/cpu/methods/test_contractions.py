@@ -8,6 +8,8 @@ from support import cpu
 from support.cpu import awkward_inputs
 from sure_ir.targets.cpu.methods.pointwise import Pointwise
 
+pytestmark = pytest.mark.slow
+
 USUAL = {
     "a": "A[M][K]",
     "b": "B[K][N]",

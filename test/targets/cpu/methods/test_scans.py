@@ -9,6 +9,8 @@ from support.cpu import awkward_inputs, lowered
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.stage.model import Choice
 
+pytestmark = pytest.mark.slow
+
 FILTER = """type f32; M = 21; N = 75;
 input X[M][N] fill 0, G[M];
 output Y[M][N] fill 0;

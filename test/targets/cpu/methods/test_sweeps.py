@@ -5,6 +5,8 @@ import pytest
 from support.cpu import example, lowered
 from sure_ir.dialects.stage.model import Choice
 
+pytestmark = pytest.mark.slow
+
 SWEEP = Choice("sweep")
 SMALL_CACHE = {"choice": SWEEP, "l1_bytes": 2**10, "l2_bytes": 2**12, "sweep_tile_points": 1}
 

@@ -7,6 +7,8 @@ from support.cpu import example, lowered
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.stage.model import Choice
 
+pytestmark = pytest.mark.slow
+
 GOTOH = """type i32; M = 70; N = 45; MATCH = 2;
 input A[M], B[N];
 local H[M][N] fill 0, E[M][N] fill 0, F[M][N] fill 0;
@@ -66,7 +68,6 @@ def test_a_large_alignment_runs_in_narrow_lanes():
     assert choice.options["narrow"]
 
 
-@pytest.mark.slow
 def test_a_matrix_chain_at_any_size():
     kernel = lowered(CHAIN, "N", choice=Choice("table", {"size": 4, "parallel": True})).by("threads")
     for size in (1, 2, 4, 5, 23):
