@@ -236,3 +236,10 @@ def test_tiles_on_a_thin_domain_have_small_factors():
     origin = dict.fromkeys("ijk", 0)
     rows = ordered.definitions[-1].order
     assert max(abs(row.evaluate(origin | {name: 1})) for row in rows for name in origin) < 20
+
+
+def test_an_empty_sum_on_trainium_is_zero_whatever_its_factor():
+    text = "type f32; input X[4], W[3]; output Y[4]; Y[i] = sum(k | k < i : W[k] * X[i]);"
+    kernel = sure_ir.parse(text).compile(backend="nki-sim")
+    outputs = kernel(X=np.array([np.inf, 1, 2, 3], "f4"), W=np.ones(3, "f4"))
+    assert outputs["Y"].tolist() == [0, 1, 4, 9]

@@ -123,7 +123,12 @@ def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges:
     identity = real(IDENTITIES[op])
     if term == identity or (op == "add" and identity in flattened("mul", term)):
         return identity
-    outside, term = _without_constant_factors(op, axes, term)
+    outside, rest = _without_constant_factors(op, axes, term)
+    # Where no step is taken a factor may be undefined or infinite, and times 0 would not give 0.
+    if all(isinstance(factor, ex.Const) for factor in outside) or _takes_a_step(axes, taken, ranges):
+        term = rest
+    else:
+        outside = []
     inner = term.then if isinstance(term, ex.If) and term.otherwise == identity else term
     if isinstance(inner, Fold) and inner.op == op and inner.extents.keys().isdisjoint(axes):
         axes = axes | bound_by(inner)
@@ -150,6 +155,12 @@ def _fold(op: str, axes: dict[str, range], taken: Domain, term: ex.Expr, ranges:
         term = with_folds(term, {**ranges, **kept})
     extents = tuple((name, len(values)) for name, values in kept.items())
     return combined("mul", [*outside, Fold(op, extents, term, type="f32") if kept else term])
+
+
+def _takes_a_step(axes: Ranges, taken: Domain, ranges: Ranges) -> bool:
+    """Whether every point takes the first step, or every point the last."""
+    ends = ({name: Affine.of(values[end]) for name, values in axes.items()} for end in (0, -1))
+    return all(axes.values()) and any(undecided(taken.substitute(end), ranges).is_universe for end in ends)
 
 
 def _without_constant_factors(op: str, axes: Ranges, term: ex.Expr) -> tuple[list[ex.Expr], ex.Expr]:
