@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 from sure_ir.diagnostics import Location
@@ -13,6 +14,7 @@ from sure_ir.dialects.affine import Affine, Constraint, Domain, fresh_name
 
 _FLOAT_BYTES = {"f64": 8, "f32": 4, "bf16": 2, "f16": 2}
 ELEMENT_BYTES = {**_FLOAT_BYTES, "i64": 8, "i32": 4, "i16": 2, "i8": 1, "u8": 1, "i1": 1}
+HALVES = ("bf16", "f16")
 COMPUTED = ("f64", "f32", "i64", "i32")
 """The types of variables and of arithmetic. The other elements are only stored."""
 COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
@@ -237,6 +239,10 @@ class Reduce(Expr):
         lengths = [stop - start for stop in self.stops for start in self.starts]
         return max(0, min(n.constant for n in lengths)) if all(n.is_constant for n in lengths) else None
 
+    @cached_property
+    def is_innermost(self) -> bool:
+        return not any(isinstance(part, Reduce) for part in walk(self.step))
+
     def split_step(self) -> tuple[str, Expr] | None:
         """The operation and the term, if the step is `accumulator op term`, or the same commuted."""
         step, accumulator = self.step, self.accumulator
@@ -421,7 +427,7 @@ def convert(value: Expr, element: str) -> Expr:
         (original,) = value.operands
         if not is_float(original.type):
             return convert(original, element)
-    if "f32" not in (value.type, element) and {value.type, element} & {"bf16", "f16"}:
+    if "f32" not in (value.type, element) and {value.type, element}.intersection(HALVES):
         value = convert(value, "f32")
     return Apply("convert", (value,), type=element)
 

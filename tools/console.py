@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
 from sure_ir.diagnostics import Diagnostic, SureError, UsageError, unforeseen
+from sure_ir.limits import ALLOCATIONS_BETWEEN_COLLECTIONS
 
 INTERRUPTED = 130
 CLOSED_PIPE = 141
@@ -162,7 +163,7 @@ def wants_traceback() -> bool:
 def own_arguments() -> list[str]:
     """The arguments of this process, which is then ours to tune."""
     # Searching xDSL's many long-lived objects for cycles, above all at exit, took a fifth of a short run.
-    gc.set_threshold(50_000)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     return sys.argv[1:]
 

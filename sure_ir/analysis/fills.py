@@ -28,7 +28,7 @@ def _inside(subscripts: tuple[Affine, ...], extents: tuple[Affine, ...]) -> Doma
 
 
 def as_stored(value: float, element: str) -> float:
-    if element not in ("bf16", "f16"):
+    if element not in ex.HALVES:
         return value
     import numpy as np
 

@@ -17,12 +17,12 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn, TypeVar, cast
 
 from sure_ir.diagnostics import Diagnostic, SureError, handling, pass_on, unforeseen
+from sure_ir.limits import ALLOCATIONS_BETWEEN_COLLECTIONS
 from sure_ir.locks import allowing_forks
 
 T = TypeVar("T")
 
 TASKS_IN_PROCESS = 64
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _started = itertools.count()
 
 
@@ -37,10 +37,10 @@ def _collecting_seldom() -> Iterator[None]:
     """At Python's default, a tenth of a compilation goes to searching its IR for cycles."""
     usual = gc.get_threshold()
     # It may be another thread's to restore, or 0, which turns collection off.
-    if not 0 < usual[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS:
+    if not 0 < usual[0] < ALLOCATIONS_BETWEEN_COLLECTIONS:
         yield
         return
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         yield
     finally:

@@ -50,10 +50,10 @@ def _floats_computed(function: Function) -> set[str]:
             first = node.operands[0]
             # A float that is computed, or that is converted for more than to be stored in 16 bits.
             is_kept = (
-                node.type not in ("f32", "bf16", "f16")
+                node.type not in ("f32", *ex.HALVES)
                 and isinstance(first, ex.Apply)
                 and first.op == "convert"
-                and first.operands[0].type not in ("bf16", "f16")
+                and first.operands[0].type not in ex.HALVES
             )
             is_computed = node.op != "convert" or is_kept
             used |= {o.type for o in node.operands if is_computed or isinstance(o, ex.Const | ex.IndexValue)}

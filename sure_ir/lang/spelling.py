@@ -19,7 +19,6 @@ from sure_ir.lang.functions import CASTS, FUNCTIONS, NARROWINGS, REAL_FUNCTIONS
 from sure_ir.lang.lexer import ELEMENTS
 from sure_ir.lang.values import DIVISIONS, OPERATORS
 
-_HALVES = ("bf16", "f16")
 _SYMBOLS = {name: symbol for symbol, name in (OPERATORS | DIVISIONS).items()}
 _SUM, _PRODUCT, _ATOM = range(3)
 _MIRRORED = str.maketrans("<>", "><")
@@ -257,13 +256,13 @@ class Speller:
         if node.type != "f32" or node.operands[0].type != "f64":
             return False
         users = [user for user in ex.walk(self._definition.body) if node in user.children]
-        return bool(users) and all(user.type in _HALVES for user in users)
+        return bool(users) and all(user.type in ex.HALVES for user in users)
 
 
 def _is_rounded_to_half(node: ex.Expr) -> bool:
     """Whether it is the result of `bf16` or `f16`, as it is or widened."""
     return _applies(node, "convert") and (
-        node.type in _HALVES or (node.type == "f32" and _is_rounded_to_half(node.children[0]))
+        node.type in ex.HALVES or (node.type == "f32" and _is_rounded_to_half(node.children[0]))
     )
 
 

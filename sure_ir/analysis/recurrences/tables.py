@@ -77,11 +77,10 @@ def _splits(flow: Dataflow, cycle: Cycle, definition: Definition, signs: tuple[i
         rows, columns = (
             [tap.indices[n] * signs[n] for tap in taps if node.axis in tap.indices[n].names] for n in (0, 1)
         )
-        is_flat = not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
         is_aligned = all(sum(node.axis in form.names for form in tap.indices) == 1 for tap in taps)
         if not (
             columns
-            and is_flat
+            and node.is_innermost
             and is_aligned
             and _are_shifts(rows, node.axis)
             and _are_shifts(columns, node.axis)

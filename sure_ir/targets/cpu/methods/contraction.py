@@ -393,7 +393,7 @@ class _Loops:
                     machine, heaviest_reduction(own), method.row, rows, panel, count, steps
                 )
             loops = TileLoops(
-                machine, own, shape, width, unrolls=False, steps_at_once=steps, prefetched=ahead
+                machine, own, shape, width, unrolls=False, steps_at_once=steps, prefetched_each_step=ahead
             )
             loops.tile({method.row: top, COLUMN: lane}, rows, vectors, Lanes(width))
 

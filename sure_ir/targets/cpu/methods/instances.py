@@ -51,8 +51,7 @@ class Evaluator(ABC):
     """Whether short reductions are written out."""
     steps_at_once: int = 1
     """In each iteration of a long innermost loop."""
-    prefetched: Sequence[ex.Read] = ()
-    """In each such iteration."""
+    prefetched_each_step: Sequence[ex.Read] = ()
     reads_ahead: bool = True
     """Whether some instance takes each step, so that what it reads of a packed array lies within that."""
     identity: object = field(default_factory=object)

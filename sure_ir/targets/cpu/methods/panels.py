@@ -172,7 +172,7 @@ class GrowingProduct:
             # Each step is a short run in another page.
             later = {axis: Affine.of(axis) + _STEPS_AHEAD}
             ahead = [read.substitute(later) for read in plain_reads(copy.body)]
-            _build_lines(machine, TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows, fetches=ahead))
+            _build_lines(machine, TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows, prefetched_each_tile=ahead))
             return
         with machine.each("tile", [Affine()], [Affine.of(self._tiles)]) as tile, machine.alone():
             build_copy(machine, replace(copy, indices=(axis, _ROW)).substitute({_TILE: tile}))
@@ -251,7 +251,7 @@ class GrowingProduct:
             ahead = [place.substitute(following) for place in self._columns]
             kernel = kernel.substitute({**here, _TILE: tile})
             loops = TileLoops(
-                machine, kernel, shape, self._width, unrolls=False, prefetched=ahead, steps_at_once=_UNROLL
+                machine, kernel, shape, self._width, unrolls=False, prefetched_each_step=ahead, steps_at_once=_UNROLL
             )
             loops.tile({_ROW: Affine(), _COLUMN: Affine()}, shape.rows, shape.vectors, Lanes(self._width))
 

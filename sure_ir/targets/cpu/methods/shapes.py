@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
@@ -69,10 +69,8 @@ class Costs:
         self._uses = list(self._uses_in(definition.body, 1, {}, None))
         self.reductions = [use.node for use in self._uses if isinstance(use.node, ex.Reduce)]
         self.folded = {node for node in self.reductions if folds_across(node, machine.fast_math)}
-        conditions = (use.node.condition for use in self._uses if isinstance(use.node, ex.If))
-        self._tested = {name for condition in conditions for name in condition.names}
-        stepped = (use.node for use in self._uses if use.within and isinstance(use.node, ex.If))
-        self.tested_in_steps = {name for node in stepped for name in node.condition.names}
+        self._tested = _tested_names(self._uses)
+        self.tested_in_steps = _tested_names(use for use in self._uses if use.within)
         self._known: dict[tuple[str | None, int, str | None, int, bool], float] = {}
         self._turned: dict[tuple[ex.Reduce, str], bool] = {}
 
@@ -197,7 +195,7 @@ class Costs:
             return
         _add(own, steps * _LOOP_INSTRUCTIONS, "control")
         points, needed = shape.vectors * shape.rows, self.registers(shape)
-        if not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step)):
+        if node.is_innermost:
             # With no cycle to spare, each late operand stalls its sum.
             _add(own, steps * (target.fma_latency + 0.5), "latency")
             if (spilled := needed - target.vector_registers) > 0:
@@ -270,6 +268,10 @@ class Costs:
             if isinstance(node, ex.If) and not isinstance(node.otherwise, ex.Const | ex.Accumulator):
                 choices = (*choices, node.condition.names)
             stack += [(child, choices) for child in node.children]
+
+
+def _tested_names(uses: Iterable[_Use]) -> set[str]:
+    return {name for use in uses if isinstance(use.node, ex.If) for name in use.node.condition.names}
 
 
 def _add(ports: Ports, count: float, *names: str) -> None:

@@ -13,6 +13,7 @@ from sure_ir.targets.cpu.methods.transfers import stride_of
 
 _STEPS_WORTH_LANES = 8
 _MOST_COPIES = 16
+_MOST_GATHERS_COPIED = 16
 
 
 def steers_linearly(body: ex.Expr, name: str) -> bool:
@@ -33,14 +34,21 @@ def branches_little(body: ex.Expr, name: str) -> bool:
     """Whether the code stays small with lanes along `name`.
 
     Each cut through the lanes builds the other arm again, which in a chain of conditions multiplies.
+    A copy of a read that is gathered lane by lane is by far the longest.
     """
-    copies: dict[ex.Expr, int] = {}
-    for node in ex.walk(body):
-        copies[node] = max((copies[child] for child in node.children), default=1)
+    copies = {body: 1}
+    for node in reversed(list(ex.walk(body))):
+        factors = [1] * len(node.children)
         if isinstance(node, ex.If) and name in node.condition.names:
-            cuts = prod(_ways_out(piece, name) for piece in node.condition.pieces)
-            copies[node] = max(len(node.condition.pieces) * copies[node.then], cuts * copies[node.otherwise])
-    return copies[body] <= _MOST_COPIES
+            pieces = node.condition.pieces
+            factors = [len(pieces), prod(_ways_out(piece, name) for piece in pieces)]
+        for child, factor in zip(node.children, factors, strict=True):
+            copies[child] = max(copies.get(child, 1), factor * copies[node])
+    gathers = (read for read in ex.reads(body) if stride_of(read.indices, name) not in (0, 1, -1))
+    return (
+        max(copies.values()) <= _MOST_COPIES
+        and sum(copies[read] - 1 for read in gathers) <= _MOST_GATHERS_COPIED
+    )
 
 
 def _ways_out(piece: Conjunction, name: str) -> int:
@@ -92,7 +100,7 @@ def folds_across(node: ex.Reduce, fast_math: bool) -> bool:
     return (
         is_associative(node, fast_math)
         and (node.trip_count is None or node.trip_count >= _STEPS_WORTH_LANES)
-        and not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
+        and node.is_innermost
         and steers_linearly(node.step, node.axis)
         and branches_little(node.step, node.axis)
     )

@@ -233,19 +233,18 @@ class Tile(Evaluator):
 
     def _chain(self, node: ex.Reduce, starts: Forms, stops: Forms, values: Values) -> Values:
         count, target = replace(node, starts=starts, stops=stops).trip_count, self.machine.target
-        is_innermost = not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
-        if count is not None and count <= target.unrolled_steps and is_innermost and self.unrolls:
+        if count is not None and count <= target.unrolled_steps and node.is_innermost and self.unrolls:
             return self._unrolled(node, max(starts, key=lambda start: start.constant), count, values)
         lanes = {name for name, form in self.instances[0].forms.items() if LANE in form.names}
         if self.lanes and any(transposes_along(node, name, self.lanes.width) for name in lanes):
             starts, values = self._in_runs(node, starts, stops, values, self.lanes.width, is_transposed=True)
         op, _ = node.split_step() or ("", None)
-        is_extreme = op in ("min", "max") and ex.is_float(node.type) and is_innermost
+        is_extreme = op in ("min", "max") and ex.is_float(node.type) and node.is_innermost
         is_long = trips(node) >= target.unchecked_extreme_steps and len(values) >= _INSTANCES_HIDING_LATENCY
         if is_extreme and is_long and all(map(vectors.width_of, values)):
             careful = partial(self._loop, node, starts, stops, values)
             return extremes_unless_nan(self, node, (starts, stops), values, careful)
-        if is_innermost and self.steps_at_once > 1 and trips(node) >= 8 * self.steps_at_once:
+        if node.is_innermost and self.steps_at_once > 1 and trips(node) >= 8 * self.steps_at_once:
             starts, values = self._in_runs(node, starts, stops, values, self.steps_at_once)
         return self._loop(node, starts, stops, values)
 
@@ -280,9 +279,8 @@ class Tile(Evaluator):
         return carried.values
 
     def _prefetch(self, node: ex.Reduce, position: Affine) -> None:
-        is_innermost = not any(isinstance(part, ex.Reduce) for part in ex.walk(node.step))
-        for read in self.prefetched if is_innermost else ():
-            if node.axis in read.names:
+        for read in self.prefetched_each_step:
+            if node.axis in read.names and node.is_innermost:
                 cell = Instance({**self.instances[0].forms, node.axis: position}).at(read.indices)
                 transfers.prefetch(self.machine, self.machine.arrays[read.source], cell)
 

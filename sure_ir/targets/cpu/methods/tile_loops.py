@@ -65,10 +65,9 @@ class TileLoops:
     steps_at_once: int = 1
     spare_rows: int | None = None
     """The `rest` of the rows, as `cover` takes it."""
-    prefetched: Sequence[ex.Read] = ()
-    """At each step of the innermost reduction that they name."""
-    fetches: Sequence[ex.Read] = ()
-    """Prefetched once for each tile."""
+    prefetched_each_step: Sequence[ex.Read] = ()
+    """The steps are those of the innermost reduction that they name."""
+    prefetched_each_tile: Sequence[ex.Read] = ()
 
     def build(self, ranges: Sequence[Range], guard: Domain, values: Values | None = None) -> None:
         """The last of `ranges` are those of the shape: its rows, then its lanes."""
@@ -128,7 +127,7 @@ class TileLoops:
     def tile(self, corner: Values, rows: int, vectors: int, lanes: Lanes | None) -> None:
         machine, definition, shape = self.machine, self.definition, self.shape
         spans = {name: (first, first) for name, first in corner.items()}
-        for read in self.fetches:
+        for read in self.prefetched_each_tile:
             transfers.prefetch(machine, machine.arrays[read.source], Instance(corner).at(read.indices))
         instances = [dict(corner)]
         runs = {}
@@ -150,7 +149,7 @@ class TileLoops:
                 shape.across,
                 self.unrolls,
                 self.steps_at_once,
-                self.prefetched,
+                self.prefetched_each_step,
             )
             array = machine.arrays[definition.target]
             for instance in tile.instances:
