@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from threading import Condition, RLock, get_ident
@@ -51,6 +52,9 @@ def _before_fork() -> None:
     _held_for_fork.enter_context(_left)
     _left.wait_for(lambda: set(_inside) <= {get_ident()})
     _held_for_fork.enter_context(isl_lock)
+    # A thread that drops a kernel, or collects garbage, calls LLVM outside `delaying_forks`.
+    if llvm := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
+        _held_for_fork.enter_context(llvm._lock)
 
 
 def _after_fork() -> None:

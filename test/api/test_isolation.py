@@ -5,10 +5,13 @@ import gc
 import os
 import platform
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 import sure_ir
 from support import EXAMPLES
@@ -56,6 +59,29 @@ def test_threads_may_compile_at_once():
         assert list(pool.map(copies, range(120, 126), timeout=60)) == [
             list(range(n)) for n in range(120, 126)
         ]
+
+
+def test_a_child_can_compile_though_another_thread_was_dropping_a_kernel():
+    kernels, is_in_llvm = [sure_ir.load(EXAMPLES / "copy.sure", {"N": 98}).compile()], threading.Event()
+    dropping = threading.Thread(target=kernels.clear)
+
+    def linger():
+        if threading.current_thread() is dropping and not is_in_llvm.is_set():
+            is_in_llvm.set()
+            time.sleep(0.3)
+
+    def use_llvm():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(10)
+        return binding.get_process_triple()
+
+    binding.ffi.register_lock_callback(linger, list)
+    dropping.start()
+    assert is_in_llvm.wait(60)
+    triple = isolation.isolated(use_llvm)
+    dropping.join()
+    binding.ffi.unregister_lock_callback(linger, list)
+    assert triple == binding.get_process_triple()
 
 
 def test_errors_and_warnings_arrive_with_their_lines():
