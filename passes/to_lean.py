@@ -24,7 +24,12 @@ from sure_ir.dialects.model import Definition, System, Tensor
 def to_lean(system: System, has_f64: bool = True, has_inverse: bool = True) -> System:
     """Check `system`, and give it in the lean form. The options are those of `expanded`."""
     is_acyclic = check_system(system)
-    lean = _lean(_with_own_names(expanded(system, has_f64, has_inverse)) if system.is_short else system)
+    if system.is_short:
+        system = _with_own_names(expanded(system, has_f64, has_inverse))
+        system = system.with_definitions(
+            replace(d, body=ex.rewrite(d.body, _number)) for d in system.definitions
+        )
+    lean = _lean(system)
     if not is_acyclic and not lean.is_planned:
         # Loops for every value rule a cycle out. Later, pruning might hide one.
         with effort("plan loops for", lean):
@@ -127,13 +132,18 @@ def _single_writers(system: System, polyhedra: Polyhedra, tensor: Tensor) -> Ite
     yield from _on(polyhedra, zeroing, unwritten)
 
 
+def _number(node: ex.Expr) -> ex.Expr:
+    """A parameter that has been given its value is a constant, which the analyses know more about."""
+    if isinstance(node, ex.IndexValue) and node.index.is_constant:
+        return ex.constant(node.index.constant, node.type)
+    return node
+
+
 def _explicit(system: System, body: ex.Expr) -> ex.Expr:
     def guard(node: ex.Expr) -> ex.Expr:
-        if isinstance(node, ex.IndexValue) and node.index.is_constant:
-            return ex.constant(node.index.constant, node.type)
         if isinstance(node, ex.Read):
             return guarded_read(system.tensors[node.source], node, node)
-        return _converted_branches(node)
+        return _converted_branches(_number(node))
 
     return ex.rewrite(body, guard)
 
