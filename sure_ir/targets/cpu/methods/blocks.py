@@ -29,6 +29,7 @@ from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.panels import FIRST, AnyEarly, Early, build_late, growing_product
 from sure_ir.targets.cpu.methods.ranges import Region
 from sure_ir.targets.cpu.methods.regrouping import replaced
+from sure_ir.targets.cpu.methods.structure import plain_reads
 from sure_ir.targets.cpu.methods.suitability import analysing
 from sure_ir.targets.cpu.methods.transposing import build_copy
 
@@ -161,6 +162,7 @@ def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int
     ).bounds(_TIME)
     # Blocks start on multiples of their size, so that their vectors are aligned.
     start = machine.greatest(span.starts)
+    inputs = {tensor.name for tensor in steps.system.inputs}
     dawn, rests, earlies = start // size * size, {}, []
     with ExitStack() as arrays:
         for position, time in steps.times.items():
@@ -174,11 +176,15 @@ def _build_steps(machine: Machine, steps: Factorisation, homes: Homes, size: int
                 node = cast("ex.Reduce", ex.substitute(homes.reading(written), plane))
                 before, late = cut(node, latest, Affine.of(FIRST))
                 part = simplified_here(machine, replace(rest, body=before))
-                early = Early(replace(whole, body=node), part, time, latest, size, is_shared)
+                operands = [read for read in plain_reads(rest.body) if read.source in inputs]
+                early = Early(replace(whole, body=node), part, time, latest, size, is_shared, operands)
                 earlies.append(
                     growing_product(machine, early, dawn, arrays) or AnyEarly(machine, early, arrays)
                 )
-                rest = replace(rest, body=replaced(rest.body, node, replace(late, seed=earlies[-1].result)))
+                body = replaced(rest.body, node, replace(late, seed=earlies[-1].result))
+                for read, copy in earlies[-1].copies.items():
+                    body = replaced(body, read, copy)
+                rest = replace(rest, body=body)
             rests[position] = simplified_here(machine, rest)
         first = arrays.enter_context(machine.each("block", [dawn], span.stops, size))
         for each in earlies:

@@ -50,6 +50,8 @@ class Early:
     size: int
     is_shared: bool
     """Whether a block has enough work for the threads."""
+    operands: Sequence[ex.Read]
+    """The inputs that the definition reads at each point, outside its reductions."""
 
 
 class AnyEarly:
@@ -64,6 +66,7 @@ class AnyEarly:
             extents.append(padded(layout.extents[-1], part.body.type))
         array = arrays.enter_context(machine.scratch("early", part.body.type, tuple(extents)))
         self.result = ex.Read(array, tuple(cell), type=part.body.type)
+        self.copies: dict[ex.Read, ex.Read] = {}
 
     def build(self, first: Affine) -> None:
         part = replace(self._early.part, target=self.result.source, subscripts=self.result.indices)
@@ -104,9 +107,17 @@ class GrowingProduct:
             for o in product.rows
         ]
         cell = early.time - Affine.of(FIRST), Affine.of(column) - self._left
-        self.result = array(
-            "early", node.type, cell, self._tiles * rows, padded(panels * self._size, node.type)
-        )
+
+        def block(name: str, element: str) -> ex.Read:
+            return array(name, element, cell, self._tiles * rows, padded(panels * self._size, element))
+
+        self.result = block("early", node.type)
+        self.copies = {
+            read: block("turned", read.type)
+            for read in early.operands
+            if stride_of(read.indices, column) is None and stride_of(read.indices, product.row) == 1
+        }
+        """A step would gather these operands from a cache line each, so a block of each is transposed."""
         sign = early.time.coefficient(product.row)
         self._point = {
             column: self._left + panel * self._size + lane,
@@ -117,12 +128,10 @@ class GrowingProduct:
         machine, product, here = self._machine, self._product, {FIRST: first}
         part = self._early.part.substitute(here)
         region, node = Region(machine, part.indices, part.domain), product.reduction
-        seeding = replace(
-            part,
-            target=self.result.source,
-            subscripts=self.result.substitute(here).indices,
-            body=node.seed,
-        )
+        seedings = [
+            replace(part, target=place.source, subscripts=place.substitute(here).indices, body=value)
+            for value, place in ((node.seed, self.result), *self.copies.items())
+        ]
         # A definition may start late, so its panels grow in blocks where it has no points too.
         self._grow(first)
 
@@ -139,7 +148,8 @@ class GrowingProduct:
                 own = Domain.box(
                     [Affine.of(product.column) - self._left - panel * self._size], [Affine.of(self._size)]
                 )
-                build_copy(machine, replace(seeding, domain=seeding.domain & own))
+                for seeding in seedings:
+                    build_copy(machine, replace(seeding, domain=seeding.domain & own))
                 self._fetch_seeds(first, panel + 1)
                 self._multiply(first, panel)
 
@@ -148,7 +158,7 @@ class GrowingProduct:
     def _fetch_seeds(self, first: Affine, panel: Affine) -> None:
         """They are a few cache lines from each of many rows, which no hardware prefetcher foresees."""
         machine, product = self._machine, self._product
-        for read in plain_reads(product.reduction.seed):
+        for read in (*plain_reads(product.reduction.seed), *self.copies):
             line = machine.target.line_bytes // ex.ELEMENT_BYTES[read.type]
             row_step, column_step = (
                 line if stride_of(read.indices, name) in (1, -1) else 1
@@ -172,7 +182,10 @@ class GrowingProduct:
             # Each step is a short run in another page.
             later = {axis: Affine.of(axis) + _STEPS_AHEAD}
             ahead = [read.substitute(later) for read in plain_reads(copy.body)]
-            _build_lines(machine, TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows, prefetched_each_tile=ahead))
+            _build_lines(
+                machine,
+                TileLoops(machine, copy, Shape(_ROW, 1), self._shape.rows, prefetched_each_tile=ahead),
+            )
             return
         with machine.each("tile", [Affine()], [Affine.of(self._tiles)]) as tile, machine.alone():
             build_copy(machine, replace(copy, indices=(axis, _ROW)).substitute({_TILE: tile}))
@@ -251,7 +264,13 @@ class GrowingProduct:
             ahead = [place.substitute(following) for place in self._columns]
             kernel = kernel.substitute({**here, _TILE: tile})
             loops = TileLoops(
-                machine, kernel, shape, self._width, unrolls=False, prefetched_each_step=ahead, steps_at_once=_UNROLL
+                machine,
+                kernel,
+                shape,
+                self._width,
+                unrolls=False,
+                prefetched_each_step=ahead,
+                steps_at_once=_UNROLL,
             )
             loops.tile({_ROW: Affine(), _COLUMN: Affine()}, shape.rows, shape.vectors, Lanes(self._width))
 
