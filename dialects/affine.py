@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
-from typing import Any
+from typing import Any, Final
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,21 @@ class Division:
 Atom = str | Division
 
 
-@dataclass(frozen=True, eq=False)
 class Affine:
     """An integer combination of names and divisions, plus a constant. Terms keep the order written."""
 
-    terms: tuple[tuple[Atom, int], ...] = ()
-    constant: int = 0
+    # A compilation makes these by the million, and a frozen dataclass takes three times as long to build.
+    __slots__ = ("_hash", "_names", "constant", "terms")
+
+    def __init__(self, terms: tuple[tuple[Atom, int], ...] = (), constant: int = 0) -> None:
+        self.terms: Final = terms
+        self.constant: Final = constant
+        self._hash: int | None = None
+        self._names: frozenset[str] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A hash holds only in the process that made it."""
+        return Affine, (self.terms, self.constant)
 
     @staticmethod
     def of(value: Affine | int | str) -> Affine:
@@ -43,17 +52,19 @@ class Affine:
         merged: dict[Atom, int] = {}
         for atom, coefficient in terms:
             merged[atom] = merged.get(atom, 0) + coefficient
-        return Affine(tuple((a, c) for a, c in merged.items() if c), constant)
-
-    @cached_property
-    def _key(self) -> tuple[frozenset[tuple[Atom, int]], int]:
-        return frozenset(self.terms), self.constant
+        return Affine(tuple([term for term in merged.items() if term[1]]), constant)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Affine) and self._key == other._key
+        return (
+            isinstance(other, Affine)
+            and self.constant == other.constant
+            and (self.terms == other.terms or set(self.terms) == set(other.terms))
+        )
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms), self.constant))
+        return self._hash
 
     def __index__(self) -> int:
         """So that the extents of a signature can serve as a shape."""
@@ -69,7 +80,7 @@ class Affine:
     __radd__ = __add__
 
     def __mul__(self, factor: int) -> Affine:
-        return Affine(tuple((a, c * factor) for a, c in self.terms if factor), self.constant * factor)
+        return Affine(tuple([(a, c * factor) for a, c in self.terms if factor]), self.constant * factor)
 
     def __neg__(self) -> Affine:
         return self * -1
@@ -95,22 +106,27 @@ class Affine:
 
     @property
     def is_linear(self) -> bool:
-        return all(isinstance(atom, str) for atom, _ in self.terms)
+        return Division not in [type(atom) for atom, _ in self.terms]
 
-    @cached_property
+    @property
     def names(self) -> frozenset[str]:
-        parts = ({a} if isinstance(a, str) else a.numerator.names for a, _ in self.terms)
-        return frozenset().union(*parts)
+        if self._names is None:
+            parts = [(a,) if isinstance(a, str) else a.numerator.names for a, _ in self.terms]
+            self._names = frozenset().union(*parts)
+        return self._names
 
-    @cached_property
+    @property
     def divisions(self) -> frozenset[Division]:
         """Those inside others too."""
-        outer = frozenset(atom for atom, _ in self.terms if isinstance(atom, Division))
-        return outer.union(*(division.numerator.divisions for division in outer))
+        outer = [atom for atom, _ in self.terms if isinstance(atom, Division)]
+        return frozenset(outer).union(*[division.numerator.divisions for division in outer])
 
     def coefficient(self, name: str) -> int:
         """The factor of `name` outside any division."""
-        return next((c for atom, c in self.terms if atom == name), 0)
+        for atom, coefficient in self.terms:
+            if atom == name:
+                return coefficient
+        return 0
 
     def divides(self, name: str) -> bool:
         """Whether `name` occurs inside a division."""
@@ -119,15 +135,17 @@ class Affine:
     def substitute(self, values: Mapping[str, Affine]) -> Affine:
         if self.names.isdisjoint(values):
             return self
-        total = Affine((), self.constant)
+        terms: list[tuple[Atom, int]] = []
+        constant = self.constant
         for atom, coefficient in self.terms:
             if isinstance(atom, str):
                 value = values[atom] if atom in values else Affine.of(atom)
             else:
                 numerator = atom.numerator.substitute(values)
                 value = numerator % atom.divisor if atom.remainder else numerator // atom.divisor
-            total += value * coefficient
-        return total
+            terms += [(a, c * coefficient) for a, c in value.terms]
+            constant += value.constant * coefficient
+        return Affine.sum(terms, constant)
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
         """The value at integers, or elementwise at NumPy arrays of them."""

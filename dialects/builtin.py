@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, ArrayAttr, StringAttr
@@ -63,11 +64,17 @@ def location_of(op: Operation | None) -> Location | None:
     return Location(place.filename.data, place.line.data, place.column.data)
 
 
+@lru_cache(maxsize=1024)
 def location_attr(location: Location | None) -> builtin.LocationAttr:
     if location is None:
         return builtin.UnknownLoc()
     line, column = builtin.IntAttr(location.line), builtin.IntAttr(location.column)
     return builtin.FileLineColLoc(StringAttr(location.file), line, column)
+
+
+@lru_cache(maxsize=256)
+def vector_type(element: Attribute, width: int) -> builtin.VectorType[Attribute]:
+    return builtin.VectorType(element, [width])
 
 
 def named(value: SSAValue, name: str) -> SSAValue:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from math import gcd
 
 import islpy as isl
@@ -23,9 +23,7 @@ class Frame:
         self._symbol_count = len(symbols)
         self._width = 1 + len(symbols) + len(indices)
         self._column = {name: n for n, name in enumerate((*symbols, *indices), 1)}
-        self._space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, len(symbols), len(indices))
-        for n in range(len(symbols)):
-            self._space = self._space.set_dim_name(_KIND.param, n, f"p{n}")
+        self._space = _space(len(symbols), len(indices))
 
     def set(self, domain: Domain) -> isl.Set:
         pieces = [isl.Set.from_basic_set(self._convex(piece)) for piece in domain.pieces]
@@ -72,6 +70,14 @@ class Frame:
         return total
 
 
+@cache
+def _space(symbols: int, indices: int) -> isl.Space:
+    space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, symbols, indices)
+    for n in range(symbols):
+        space = space.set_dim_name(_KIND.param, n, f"p{n}")
+    return space
+
+
 def _ration_operations(division: Division) -> None:
     """isl's budget counts operations, but those on the numbers that scrambled divisions breed are slow."""
     context = isl.DEFAULT_CONTEXT
@@ -89,6 +95,7 @@ def _scrambled_bits(division: Division) -> int:
     return division.divisor.bit_length() + max(inner, default=0)
 
 
-def _value(number: int) -> isl.Val | int:
-    """islpy takes a Python integer only if it fits a C long."""
-    return number if abs(number) < 2**31 else isl.Val(str(number))
+@lru_cache(maxsize=1024)
+def _value(number: int) -> isl.Val:
+    """islpy is slow to convert a Python integer, and takes one only if it fits a C long."""
+    return isl.Val.int_from_si(isl.DEFAULT_CONTEXT, number) if abs(number) < 2**31 else isl.Val(str(number))

@@ -164,6 +164,7 @@ class _Nesting:
     ) -> None:
         self._flow, self._definitions = flow, flow.definitions
         self._edges, self._outer, self._deep = edges, outer, deep
+        self._scans: dict[tuple[int, ...], Scan | None] = {}
 
     def parts(self, members: Sequence[int]) -> tuple[int | Batch, ...] | None:
         runs: list[list[int]] = []
@@ -219,6 +220,11 @@ class _Nesting:
         return [[n for n in members if node(n) in group] for group in groups]
 
     def _scan(self, members: Sequence[int]) -> Scan | None:
+        if (key := tuple(members)) not in self._scans:
+            self._scans[key] = self._find_scan(members)
+        return self._scans[key]
+
+    def _find_scan(self, members: Sequence[int]) -> Scan | None:
         """A flat one if there is any."""
         edges = self._among(members)
         choices = []

@@ -40,7 +40,8 @@ def store(key: str, code: bytes, signature: Signature) -> None:
 
 
 def _fields(value: Any) -> list[Any]:
-    return [getattr(value, name) for name in value.__dataclass_fields__]
+    names = ("terms", "constant") if isinstance(value, Affine) else value.__dataclass_fields__
+    return [getattr(value, name) for name in names]
 
 
 def _tensors(described: Any) -> tuple[TensorSpec, ...]:

@@ -46,7 +46,7 @@ class Builder:
         self._indices = ChainMap(dict(indices))
         self._reaches = dict.fromkeys(indices, limits.MAGNITUDE)
         """A bound on the magnitude of each name."""
-        self._reusable: ChainMap[Hashable, SSAValue] = ChainMap()
+        self._reusable: dict[Hashable, SSAValue] = {}
 
     def add(self, op: _Op) -> _Op:
         op.location = location_attr(self.location)
@@ -58,9 +58,9 @@ class Builder:
 
     def once(self, key: Hashable, build: Callable[[], SSAValue]) -> SSAValue:
         """The value built for `key` in this block or one around it, else a new one."""
-        if key not in self._reusable:
-            self._reusable[key] = build()
-        return self._reusable[key]
+        if (value := self._reusable.get(key)) is None:
+            value = self._reusable[key] = build()
+        return value
 
     def fresh(self, name: str) -> str:
         """A name like `name` that no size or enclosing loop has."""
@@ -101,10 +101,11 @@ class Builder:
         return self._constants[value]
 
     def index(self, form: Affine) -> SSAValue:
+        if form in self._reusable:
+            return self._reusable[form]
         if form.name:
             return self._indices[form.name]
-        if form not in self._reusable:
-            self._check_fits(form)
+        self._check_fits(form)
         if form.is_constant:
             return self.constant(form.constant)
         return self.once(form, lambda: self._compute(form))
@@ -119,10 +120,10 @@ class Builder:
             atom, factor = terms[0]
             if factor == 1:
                 return self._atom(atom)
-            return self.value(arith.MuliOp(self.index(Affine(((atom, 1),))), self.constant(factor)))
+            return self._binary(arith.MuliOp, self.index(Affine(((atom, 1),))), self.constant(factor))
         if (last.constant or terms[-1][1]) < 0:
-            return self.value(arith.SubiOp(self.index(rest), self.index(-last)))
-        return self.value(arith.AddiOp(self.index(rest), self.index(last)))
+            return self._binary(arith.SubiOp, self.index(rest), self.index(-last))
+        return self._binary(arith.AddiOp, self.index(rest), self.index(last))
 
     def _atom(self, atom: Atom) -> SSAValue:
         if isinstance(atom, str):
@@ -131,13 +132,13 @@ class Builder:
         # In two's complement, masks and arithmetic shifts round down on both sides of zero.
         if divisor.bit_count() == 1:
             if atom.remainder:
-                return self.value(arith.AndIOp(numerator, self.constant(divisor - 1)))
-            return self.value(arith.ShRSIOp(numerator, self.constant(divisor.bit_length() - 1)))
+                return self._binary(arith.AndIOp, numerator, self.constant(divisor - 1))
+            return self._binary(arith.ShRSIOp, numerator, self.constant(divisor.bit_length() - 1))
         if not atom.remainder:
-            return self.value(arith.FloorDivSIOp(numerator, self.constant(divisor)))
-        signed = self.value(arith.RemSIOp(numerator, self.constant(divisor)))
+            return self._binary(arith.FloorDivSIOp, numerator, self.constant(divisor))
+        signed = self._binary(arith.RemSIOp, numerator, self.constant(divisor))
         is_negative = self.value(integer_comparison("lt", signed, self.constant(0)))
-        wrapped = self.value(arith.AddiOp(signed, self.constant(divisor)))
+        wrapped = self._binary(arith.AddiOp, signed, self.constant(divisor))
         return self.value(arith.SelectOp(is_negative, wrapped, signed))
 
     def maximum(self, forms: Sequence[Affine]) -> SSAValue:
@@ -146,8 +147,12 @@ class Builder:
     def minimum(self, forms: Sequence[Affine]) -> SSAValue:
         return self._combine(arith.MinSIOp, [self.index(form) for form in forms])
 
-    def _combine(self, op_type: Callable[[SSAValue, SSAValue], Operation], values: Values) -> SSAValue:
-        return reduce(lambda a, b: self.once((op_type, a, b), lambda: self.value(op_type(a, b))), values)
+    def _combine(self, op_type: type[Operation], values: Values) -> SSAValue:
+        return reduce(lambda a, b: self.once((op_type, a, b), lambda: self._binary(op_type, a, b)), values)
+
+    def _binary(self, op_type: type[Operation], left: SSAValue, right: SSAValue) -> SSAValue:
+        """`create` takes half the time of an op's own constructor."""
+        return self.value(op_type.create(operands=(left, right), result_types=(left.type,)))
 
     def condition(self, domain: Domain) -> SSAValue:
         """An i1 that says whether the current point lies in `domain`."""
@@ -172,13 +177,14 @@ class Builder:
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """Build in `block`. What is built or bound there is forgotten afterwards."""
-        outer = self.block, self._indices, self._reusable, self.location
+        outer, known = (self.block, self._indices, self.location), len(self._reusable)
         self.block, self._indices = block, self._indices.new_child()
-        self._reusable = self._reusable.new_child()
         try:
             yield
         finally:
-            self.block, self._indices, self._reusable, self.location = outer
+            self.block, self._indices, self.location = outer
+            while len(self._reusable) > known:
+                self._reusable.popitem()
 
     @contextmanager
     def loop(

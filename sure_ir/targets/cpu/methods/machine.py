@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 
 from xdsl.dialects import arith, builtin, memref, scf
@@ -50,6 +51,17 @@ class Array:
         return self.known_bytes >= _HUGE_BYTES
 
 
+@lru_cache(maxsize=64)
+def _polyhedra(names: frozenset[str], facts: tuple[Constraint, ...]) -> Polyhedra:
+    """Each parameter slows isl. One that is bounded on one side only says nothing of the others."""
+    while True:
+        signs = {(name, c > 0) for fact in facts for side in fact.inequalities() for name, c in side.terms}
+        free = {name for name, sign in signs if (name, not sign) not in signs}.difference(names)
+        if not free:
+            return Polyhedra(sorted(names.union(*(fact.value.names for fact in facts))), facts)
+        facts = tuple(fact for fact in facts if free.isdisjoint(fact.value.names))
+
+
 class Machine(Builder):
     def __init__(
         self, block: Block, indices: Mapping[str, SSAValue], target: CpuTarget, fast_math: bool
@@ -84,7 +96,7 @@ class Machine(Builder):
 
     def polyhedra(self, names: Iterable[str]) -> Polyhedra:
         """For sets in which `names`, the sizes and enclosing indices, are parameters."""
-        return Polyhedra(sorted(set(names).union(*(fact.value.names for fact in self._facts))), self._facts)
+        return _polyhedra(frozenset(names), self._facts)
 
     def fresh(self, name: str) -> str:
         """The mark keeps it apart from every index of a definition, bound or not."""

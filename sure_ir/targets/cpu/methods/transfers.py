@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, builtin, memref, vector
-from xdsl.dialects.builtin import VectorType
 from xdsl.ir import SSAValue
 
 from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint
-from sure_ir.dialects.builtin import TYPES
+from sure_ir.dialects.builtin import TYPES, vector_type
 from sure_ir.targets.cpu.methods.machine import Array, Machine
 from sure_ir.targets.cpu.methods.vectors import (
     LANE,
@@ -123,19 +122,19 @@ def elements_to_boundary(machine: Machine, array: Array, subscripts: Forms, widt
 
 
 def _load_run(machine: Machine, array: Array, subscripts: Forms, lanes: Lanes) -> SSAValue:
-    address, vector_type = (
+    address, loaded = (
         _address(machine, array, subscripts),
-        VectorType(TYPES[array.element], [lanes.width]),
+        vector_type(TYPES[array.element], lanes.width),
     )
     if lanes.is_full or array.is_packed:
-        op = machine.add(vector.LoadOp(array.memref, address, vector_type))
+        op = machine.add(vector.LoadOp(array.memref, address, loaded))
         if array.is_huge:
             ahead = machine.target.prefetch_bytes // ex.ELEMENT_BYTES[array.element]
             op.attributes["prefetch"] = builtin.IntegerAttr(ahead, builtin.i64)
         return op.result
     zero = machine.constant(ex.Const(0, type=array.element))
     rest = spread(machine, zero, lanes.width)
-    return machine.value(vector.MaskedLoadOp(array.memref, address, lanes.mask(machine), rest, vector_type))
+    return machine.value(vector.MaskedLoadOp(array.memref, address, lanes.mask(machine), rest, loaded))
 
 
 def _at(subscripts: Forms, lane: Affine | int) -> Forms:

@@ -48,7 +48,9 @@ def build_copy(machine: Machine, assignment: Definition) -> None:
 
     def block(corner: dict[str, Affine]) -> None:
         def whole() -> None:
-            loops = TileLoops(machine, assignment, Shape(lane, 1, row, width), width, prefetched_each_tile=ahead)
+            loops = TileLoops(
+                machine, assignment, Shape(lane, 1, row, width), width, prefetched_each_tile=ahead
+            )
             loops.tile(corner, width, 1, Lanes(width))
 
         def ragged() -> None:

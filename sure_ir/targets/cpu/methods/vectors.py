@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, SSAValue
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.arithmetic import arithmetic_ops
-from sure_ir.dialects.builtin import TYPES, integers
+from sure_ir.dialects.builtin import TYPES, integers, vector_type
 from sure_ir.dialects.xdsl_patches.vector_arith import on_vectors
 from sure_ir.targets.cpu.methods.machine import Machine
 
@@ -76,7 +76,7 @@ def settled(constraints: Iterable[Constraint]) -> Domain:
 
 
 def below(machine: Machine, count: Affine, width: int) -> SSAValue:
-    mask_type = VectorType(builtin.i1, [width])
+    mask_type = vector_type(builtin.i1, width)
     return machine.once(
         ("below", count, width), lambda: machine.value(vector.CreateMaskOp([machine.index(count)], mask_type))
     )
@@ -97,7 +97,7 @@ def spread(machine: Machine, value: SSAValue, width: int) -> SSAValue:
         return value
     return machine.once(
         ("spread", value, width),
-        lambda: machine.value(vector.BroadcastOp(value, VectorType(value.type, [width]))),
+        lambda: machine.value(vector.BroadcastOp(value, vector_type(value.type, width))),
     )
 
 
@@ -108,7 +108,7 @@ def filled(machine: Machine, number: float, element: str, width: int) -> SSAValu
 def counting(machine: Machine, step: int, element: str, width: int) -> SSAValue:
     """0, step, 2 step and so on."""
     values = [ex.constant(lane * step, element).value for lane in range(width)]
-    dense = builtin.DenseIntOrFPElementsAttr.from_list(VectorType(TYPES[element], [width]), values)  # type: ignore[type-var]
+    dense = builtin.DenseIntOrFPElementsAttr.from_list(vector_type(TYPES[element], width), values)  # type: ignore[type-var]
     return machine.value(arith.ConstantOp(dense))
 
 
@@ -125,7 +125,7 @@ def operate(machine: Machine, name: str, operands: Sequence[SSAValue], source: s
 
 
 def shuffle(machine: Machine, first: SSAValue, second: SSAValue, picks: Sequence[int]) -> SSAValue:
-    result_type = VectorType(element_type(first), [len(picks)])
+    result_type = vector_type(element_type(first), len(picks))
     return machine.value(vector.ShuffleOp(first, second, integers(picks), result_type=result_type))
 
 

@@ -11,6 +11,7 @@ from sure_ir.targets.cpu.llvm.writer import I64, POINTER, Function, Module, Type
 from sure_ir.targets.cpu.translate.control import translate_block
 from sure_ir.targets.cpu.translate.frame import Frame
 from sure_ir.targets.cpu.translate.indices import evaluate
+from sure_ir.targets.cpu.translate.polling import survey_loops
 from sure_ir.targets.cpu.translate.types import memref_type, unsupported
 
 KERNEL = "kernel"
@@ -25,7 +26,7 @@ def translate(func_op: FuncOp, signature: Signature, target: CpuTarget) -> Modul
     _check_arguments(func_op, signature)
     module = Module(target)
     function = Function(module, KERNEL)
-    frame = Frame(function, run=function.parameter(POINTER))
+    frame = Frame(function, function.parameter(POINTER), survey_loops(func_op))
     arguments = func_op.body.block.args
     for argument in arguments:
         frame.add_parameter(argument)

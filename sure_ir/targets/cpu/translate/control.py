@@ -17,7 +17,6 @@ from sure_ir.targets.cpu.translate.frame import Frame
 from sure_ir.targets.cpu.translate.indices import ceiling_divide, evaluate
 from sure_ir.targets.cpu.translate.memory import MEMORY_OPS, allocate
 from sure_ir.targets.cpu.translate.pinning import partial_sums, pinned
-from sure_ir.targets.cpu.translate.polling import holds_long_loops, needs_poll
 from sure_ir.targets.cpu.translate.types import children, integer_attribute, unsupported
 from sure_ir.targets.cpu.translate.vectors import VECTOR_OPS
 
@@ -88,7 +87,7 @@ def _if(frame: Frame, op: scf.IfOp) -> list[Value]:
 
 def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
     def body(arguments: Sequence[Value]) -> list[Value]:
-        if needs_poll(op):
+        if frame.loops[op].needs_poll:
             frame.poll()
         return translate_block(frame, op.body.block, arguments, sums)
 
@@ -99,7 +98,7 @@ def _for(frame: Frame, op: scf.ForOp) -> list[Value]:
     accumulators = sum(isinstance(value.type, VectorType) for value in op.iter_args)
     sums = partial_sums(op) if accumulators > _FEW_ACCUMULATORS else set()
     # LLVM would unroll each copy of an inner loop again, into a block that takes minutes to compile.
-    if accumulators > _FEW_ACCUMULATORS or holds_long_loops(op):
+    if accumulators > _FEW_ACCUMULATORS or frame.loops[op].holds_long_loops:
         hints += ('!"llvm.loop.unroll.disable"',)
     if unroll := integer_attribute(op, "unroll"):
         hints = (_ALREADY_VECTORISED[0], f'!"llvm.loop.unroll.count", i32 {min(unroll, _MOST_UNROLLED)}')
@@ -112,7 +111,7 @@ def _hoist_allocas(frame: Frame, op: Operation) -> None:
         if isinstance(inner, memref.AllocaOp):
             if inner.memref not in frame.values and all(size in frame.values for size in inner.operands):
                 frame.values[inner.memref] = allocate(frame, inner)
-        elif frame.is_worker or not isinstance(inner, scf.ParallelOp):
+        elif inner.regions and (frame.is_worker or not isinstance(inner, scf.ParallelOp)):
             _hoist_allocas(frame, inner)
 
 
@@ -133,7 +132,7 @@ def _axis_bounds(frame: Frame, op: scf.ParallelOp, axis: int) -> list[Value]:
 def _serial_axes(frame: Frame, op: scf.ParallelOp, indices: Sequence[Value]) -> list[Value]:
     """Run the axes of a parallel loop that follow `indices` on this thread."""
     if len(indices) == len(op.step):
-        if needs_poll(op):
+        if frame.loops[op].needs_poll:
             frame.poll()
         return translate_block(frame, op.body.block, indices)
     bounds = _axis_bounds(frame, op, len(indices))
@@ -163,7 +162,7 @@ def _outline(outer: Frame, op: scf.ParallelOp, name: str) -> list[Value]:
     """Define `name(thread, run, cursor, grab, *captured)`, which runs iterations until none are left."""
     function = Function(outer.function.module, name)
     thread, run, cursor, grab = map(function.parameter, (I64, POINTER, POINTER, I64))
-    frame = Frame(function, run, thread)
+    frame = Frame(function, run, outer.loops, thread)
     captured = _capture(outer, frame, op)
     _hoist_allocas(frame, op)
     _, upper, step = _axis_bounds(frame, op, 0)

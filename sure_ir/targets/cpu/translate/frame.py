@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from sure_ir.targets.cpu.host import is_x86
 from sure_ir.targets.cpu.llvm.writer import I32, I64, POINTER, VOID, Function, Value, constant
 from sure_ir.targets.cpu.runtime import ACQUIRE, RELEASE, Status
+from sure_ir.targets.cpu.translate.polling import LoopWork
 from sure_ir.targets.cpu.translate.types import llvm_type
 
 PAGE_BYTES = 4096
@@ -28,9 +29,12 @@ class Slot(NamedTuple):
 
 
 class Frame:
-    def __init__(self, function: Function, run: Value, thread: Value | None = None) -> None:
+    def __init__(
+        self, function: Function, run: Value, loops: Mapping[Operation, LoopWork], thread: Value | None = None
+    ) -> None:
         self.function = function
         self.run = run
+        self.loops = loops
         self.is_worker = thread is not None
         self.values: dict[SSAValue, Value] = {}
         self.extents: dict[SSAValue, list[Value]] = {}

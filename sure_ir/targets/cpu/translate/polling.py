@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import inf, prod
 
 from xdsl.dialects import arith, scf
@@ -28,12 +29,36 @@ _ACCESSES = (
 )
 
 
-def needs_poll(loop: Loop) -> bool:
-    return not _is_sweep(loop) and _trip_count(loop) * _unpolled_inside(loop) > _ITERATIONS_BETWEEN_POLLS
+@dataclass(frozen=True)
+class LoopWork:
+    inside: float
+    """The innermost iterations in one of its own."""
+    unpolled: float
+    """How many of them might pass without a poll, in the whole loop."""
+    needs_poll: bool
+
+    @property
+    def holds_long_loops(self) -> bool:
+        return self.inside > _LITTLE_WORK
 
 
-def holds_long_loops(loop: Loop) -> bool:
-    return _work_inside(loop) > _LITTLE_WORK
+def survey_loops(root: Operation) -> dict[Operation, LoopWork]:
+    found: dict[Operation, LoopWork] = {}
+
+    def survey(loop: Loop) -> LoopWork:
+        inner = [(_trip_count(each), survey(each)) for each in _inner_loops(loop)]
+        count, inside = _trip_count(loop), max(1, sum(trips * work.inside for trips, work in inner))
+        unpolled = max(1, sum(work.unpolled for _, work in inner))
+        if inside <= _LITTLE_WORK and _is_sweep(loop):
+            found[loop] = LoopWork(inside, unpolled * (_USUAL_SWEEP if count == inf else count), False)
+        else:
+            polls = count * unpolled > _ITERATIONS_BETWEEN_POLLS
+            found[loop] = LoopWork(inside, 1 if polls else count * unpolled, polls)
+        return found[loop]
+
+    for loop in _inner_loops(root):
+        survey(loop)
+    return found
 
 
 def _inner_loops(op: Operation) -> Iterator[Loop]:
@@ -43,22 +68,6 @@ def _inner_loops(op: Operation) -> Iterator[Loop]:
             yield child
         elif child.regions:
             yield from _inner_loops(child)
-
-
-def _unpolled_inside(loop: Loop) -> float:
-    """How many innermost iterations might pass without a poll, in one iteration of `loop`."""
-    return max(1, sum(map(_unpolled, _inner_loops(loop))))
-
-
-def _unpolled(loop: Loop) -> float:
-    count, inside = _trip_count(loop), _unpolled_inside(loop)
-    if _is_sweep(loop):
-        return inside * (_USUAL_SWEEP if count == inf else count)
-    return 1 if count * inside > _ITERATIONS_BETWEEN_POLLS else count * inside
-
-
-def _work_inside(loop: Loop) -> float:
-    return max(1, sum(_trip_count(inner) * _work_inside(inner) for inner in _inner_loops(loop)))
 
 
 def _trip_count(loop: Loop) -> float:
@@ -78,9 +87,7 @@ def _axis_length(*bounds: SSAValue) -> float:
 
 
 def _is_sweep(loop: Loop) -> bool:
-    """Whether the loop walks along an array, doing little at each element, and so cannot last long."""
-    if holds_long_loops(loop):
-        return False
+    """Whether the loop walks along an array. If it does little at each element, it cannot last long."""
     moving: set[SSAValue] = {loop.body.block.args[0]}
     for op in loop.body.walk():
         if any(operand in moving and operand.type == IndexType() for operand in op.operands):

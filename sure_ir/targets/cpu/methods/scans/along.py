@@ -17,7 +17,7 @@ from sure_ir.analysis.recurrences.first_order import FirstOrder, Selection, firs
 from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.dialects.builtin import TYPES
+from sure_ir.dialects.builtin import TYPES, vector_type
 from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.ranges import Range
 from sure_ir.targets.cpu.methods.scans.registers import State, Statement, Steps, earlier, instance_with
@@ -130,14 +130,12 @@ class _Vectors:
         machine, width, state = self._machine, self._width, dict(past)
         for now, body in self._bodies.items():
             state[now] = past[earlier(now)] if self._steps.depths[now] else self._evaluate(body, first, state)
-        ones = machine.value(
-            vector.CreateMaskOp([machine.constant(width)], builtin.VectorType(builtin.i1, [width]))
-        )
+        ones = machine.value(vector.CreateMaskOp([machine.constant(width)], vector_type(builtin.i1, width)))
         tests = ((self._evaluate(form.test, first, state), form.keeps) for form in selections)
         masks = [test if keeps else machine.value(arith.XOrIOp(test, ones)) for test, keeps in tests]
         bits = builtin.IntegerType(width)
         packed = vector.BitcastOp(
-            reduce(lambda a, b: machine.value(arith.AndIOp(a, b)), masks), builtin.VectorType(bits, [1])
+            reduce(lambda a, b: machine.value(arith.AndIOp(a, b)), masks), vector_type(bits, 1)
         )
         everywhere = machine.value(arith.ConstantOp(builtin.IntegerAttr(-1, bits)))
         return machine.value(arith.CmpiOp(lane_of(machine, machine.value(packed), 0), everywhere, "eq"))
@@ -185,7 +183,7 @@ class _Vectors:
             if form.factor != 1:
                 factors = [ex.constant(form.factor**power, element).value for power in powers]
                 dense = builtin.DenseIntOrFPElementsAttr.from_list(
-                    builtin.VectorType(TYPES[element], [width]), factors
+                    vector_type(TYPES[element], width), factors
                 )  # type: ignore[type-var]
                 past = operate(
                     machine, "mul", [machine.value(arith.ConstantOp(dense)), past], element, element

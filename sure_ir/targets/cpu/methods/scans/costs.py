@@ -241,28 +241,28 @@ class _Costs:
 
     def _latency(self, scan: Scan, members: list[int]) -> float:
         """The cycles from one step to the next along the longest loop of dependences."""
+        paths = [(self._definitions[n], self._paths(scan, n)) for n in members]
         ready: dict[tuple[str, int], float] = {}
         latest = [0.0]
         for step in range(2 * _SIMULATED_STEPS):
-            for position in members:
-                definition, times = self._definitions[position], dict[ex.Expr, float]()
-                for node in ex.walk(definition.body):
-                    lag = (
-                        scan.axis.lag(self._definitions, position, node)
-                        if isinstance(node, ex.Tap) and node.source in scan.axis.positions
-                        else None
-                    )
-                    start = (
-                        ready.get((node.source, step - lag), 0)
-                        if isinstance(node, ex.Tap) and lag is not None
-                        else 0
-                    )
-                    times[node] = max([start, *map(times.__getitem__, node.children)]) + latency(
-                        self._plan.machine, node
-                    )
+            for definition, own in paths:
                 if not definition.is_output:
-                    ready[definition.target, step] = max(
-                        ready.get((definition.target, step), 0), times[definition.body]
-                    )
+                    ends = (ready.get((name, step - lag), 0) + cycles for (name, lag), cycles in own.items())
+                    ready[definition.target, step] = max(ready.get((definition.target, step), 0), *ends)
             latest.append(max(ready.values(), default=0))
         return (latest[-1] - latest[_SIMULATED_STEPS]) / _SIMULATED_STEPS
+
+    def _paths(self, scan: Scan, position: int) -> dict[tuple[str, int], float]:
+        """The most cycles to a definition's value, from each variable at each lag. "" is for all else."""
+        body = self._definitions[position].body
+        after: dict[ex.Expr, float] = {body: 0}
+        paths: dict[tuple[str, int], float] = {}
+        for node in reversed(list(ex.walk(body))):
+            cycles = after[node] + latency(self._plan.machine, node)
+            after |= {child: max(after.get(child, 0), cycles) for child in node.children}
+            source = "", 0
+            if isinstance(node, ex.Tap) and node.source in scan.axis.positions:
+                lag = scan.axis.lag(self._definitions, position, node)
+                source = source if lag is None else (node.source, lag)
+            paths[source] = max(paths.get(source, 0), cycles)
+        return paths
