@@ -23,7 +23,7 @@ from sure_ir.machines.trainium import TRAINIUM_TARGETS, TRN2, trainium_target
 from sure_ir.passes.lean import make_lean
 from sure_ir.passes.staging import read_staged, unlowered
 from sure_ir.passes.to_lean import to_lean
-from sure_ir.targets.trainium.kernel import build_kernel
+from sure_ir.targets.trainium.kernel import Kernel, build_kernel
 from sure_ir.targets.trainium.selection import with_likely_groups
 
 
@@ -46,13 +46,17 @@ class LowerToTiles(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         trainium_target(self.target or TRN2.name)
         for source in [child for child in op.walk() if isinstance(child, func.FuncOp) and unlowered(child)]:
-            is_staged = any(isinstance(each, ProgramOp) for each in unlowered(source))
-            program, signature = _staged(source) if is_staged else _formed(source)
-            named = program.target if program.target in [each.name for each in TRAINIUM_TARGETS] else None
-            target = trainium_target(self.target or named or TRN2.name)
-            program = replace(program, fast_math=self.fast_math or program.fast_math)
-            program = program if is_staged else with_likely_groups(program, target)
-            Rewriter.replace_op(source, build_kernel(program, signature, target))
+            Rewriter.replace_op(source, kernel_for(source, self.target, self.fast_math).function)
+
+
+def kernel_for(source: func.FuncOp, machine: str | None, fast_math: bool) -> Kernel:
+    """`source` is left as it is."""
+    is_staged = any(isinstance(each, ProgramOp) for each in unlowered(source))
+    program, signature = _staged(source) if is_staged else _formed(source)
+    named = program.target if program.target in [each.name for each in TRAINIUM_TARGETS] else None
+    target = trainium_target(machine or named or TRN2.name)
+    program = replace(program, fast_math=fast_math or program.fast_math)
+    return build_kernel(program if is_staged else with_likely_groups(program, target), signature, target)
 
 
 def _formed(source: func.FuncOp) -> tuple[StagedProgram, Signature]:

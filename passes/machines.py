@@ -10,7 +10,7 @@ from sure_ir.analysis.stages.canonical import canonical
 from sure_ir.analysis.stages.fusion import fuse_stages
 from sure_ir.analysis.stages.legality import check_groups
 from sure_ir.analysis.stages.methods import Decision
-from sure_ir.diagnostics import Location, SureError, UsageError
+from sure_ir.diagnostics import Location, UsageError
 from sure_ir.dialects.stage.model import Stage, StagedProgram
 from sure_ir.machines.cpu import CPUS
 from sure_ir.machines.trainium import TRAINIUM_TARGETS
@@ -62,13 +62,10 @@ def decisions_for(program: StagedProgram) -> Decisions:
     return decide(program, cpu_target(program.target or "host"))
 
 
-def prove(program: StagedProgram) -> None:
+def prove_for_cpu(program: StagedProgram) -> None:
     """Raise a `SureError` unless the groups, and the methods that would be taken, are right."""
     from sure_ir.targets.cpu.proofs import prove_methods
 
-    if program.target in _TRAINIUM:
-        message = f"the methods of {program.target} have no proof"
-        raise SureError(message, program.location, "check the kernel with sure-run --backend nki-sim --check")
     check_groups(program)
     prove_methods(program, cpu_target(program.target or "host"), decisions_for(program))
 

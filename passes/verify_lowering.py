@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -13,13 +14,15 @@ from sure_ir.analysis.checks import check_system
 from sure_ir.analysis.dependences import effort
 from sure_ir.analysis.planning.planner import plan_lean
 from sure_ir.analysis.planning.verification import plan_faults
+from sure_ir.analysis.stages.legality import check_groups
 from sure_ir.dialects.model import System
 from sure_ir.dialects.stage.model import StagedProgram
+from sure_ir.dialects.stage.program_op import ProgramOp
 from sure_ir.dialects.sure import read_system
 from sure_ir.passes.base import system_ops
 from sure_ir.passes.lean import make_lean
-from sure_ir.passes.machines import check_machine, for_machine, prove
-from sure_ir.passes.staging import staged_programs
+from sure_ir.passes.machines import check_machine, for_machine, is_cpu, prove_for_cpu
+from sure_ir.passes.staging import staged_programs, unlowered
 from sure_ir.targets.loops.coverage import coverage_faults
 from sure_ir.targets.loops.nest import loop_nest
 
@@ -57,6 +60,9 @@ class VerifyLowering(ModulePass):
     This is proved of the groups and the methods that the stages name, and of those that
     `--select-methods` would choose with the same `target=` and `fast-math=`. Without `target=` it is also
     proved of each system's loop plan: the one that it has, or else the one that `--plan-loops` would make.
+
+    For Trainium, whose sizes are fixed, it builds the kernel that `--lower-to-tiles` would, and proves its
+    loads, stores, tiles and barriers on one core and on two.
     """
 
     name = "verify-lowering"
@@ -69,8 +75,24 @@ class VerifyLowering(ModulePass):
         for system in map(read_system, system_ops(op)):
             if system.is_planned or not self.target:
                 verify_plan(system if system.is_planned else plan_lean(make_lean(system), {}))
-        for staged in staged_programs(op):
-            program = for_machine(staged, self.target, self.fast_math)
-            if not staged.is_new:
-                verify_given_plans(program)
-            prove(program)
+        for staged in staged_programs(op) if is_cpu(self.target or "host") else ():
+            if is_cpu(self.target or staged.program.target or "host"):
+                program = for_machine(staged, self.target, self.fast_math)
+                if not staged.is_new:
+                    verify_given_plans(program)
+                prove_for_cpu(program)
+        for function in (each for each in op.walk() if isinstance(each, func.FuncOp) and unlowered(each)):
+            named = (
+                each.target.data for each in function.walk() if isinstance(each, ProgramOp) and each.target
+            )
+            if not all(map(is_cpu, [self.target] if self.target else named)):
+                _verify_kernel(function, self.target, self.fast_math)
+
+
+def _verify_kernel(function: func.FuncOp, machine: str | None, fast_math: bool) -> None:
+    from sure_ir.passes.lower_to_tiles import kernel_for
+    from sure_ir.targets.trainium.proofs import prove_kernel
+
+    kernel = kernel_for(function, machine, fast_math)
+    check_groups(kernel.program)
+    prove_kernel(kernel)

@@ -37,6 +37,7 @@ from sure_ir.passes.plan_loops import plan
 from sure_ir.passes.raise_linalg import RaiseLinalg
 from sure_ir.passes.select_methods import SelectMethods
 from sure_ir.passes.uniformize import uniform_function, uniformize
+from sure_ir.passes.verify_lowering import VerifyLowering
 from sure_ir.reference import evaluate
 
 _TOLERANCE = {"f64": 1e-3, "f32": 1e-3, "f16": 1e-2, "bf16": 5e-2}
@@ -225,7 +226,7 @@ def _staged_tiles(trial, random):
     """The text of the stages holds every choice for Trainium too, and some programs run under fast math."""
     target, fast_math = random.choice(["trn2", "trn3"]), random.random() < 0.5
     text = lowered(trial.function, SelectMethods(target, fast_math))
-    kernel = _through_text(text, LowerToTiles())
+    kernel = _through_text(text, VerifyLowering(), LowerToTiles())
     assert kernel == lowered(trial.function, LowerToTiles(target, fast_math))
     trial.methods |= {f"{name}, on Trainium" for name in re.findall(r"by the method '(\w+)'", kernel)}
     trial.methods |= {"a group, on Trainium"} if "stage.group" in text else set()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects import builtin, func
-from xdsl.ir import Block, Region
+from xdsl.ir import Block, Operation, Region
 
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Constraint, Domain
@@ -27,7 +27,18 @@ from sure_ir.targets.trainium.site import Site
 from sure_ir.targets.trainium.transfers import Memory
 
 
-def build_kernel(program: StagedProgram, signature: Signature, target: TrainiumTarget) -> func.FuncOp:
+@dataclass(frozen=True)
+class Kernel:
+    """The IR of a kernel, and what it was built from."""
+
+    function: func.FuncOp
+    program: StagedProgram
+    memories: Mapping[str, Memory]
+    tasks: Mapping[Operation, Task]
+    """That of each `tile.stage`, but for those that only clear a buffer."""
+
+
+def build_kernel(program: StagedProgram, signature: Signature, target: TrainiumTarget) -> Kernel:
     """The kernel takes the inputs, then what the updated outputs start from, and returns the outputs."""
     planner = Planner(program, target)
     storage = planner.storage
@@ -55,6 +66,7 @@ def build_kernel(program: StagedProgram, signature: Signature, target: TrainiumT
     )
     order.build(list(clearing_tasks(planner)), Site(builder, from_zero))
     order.barriers(sorted(order.written))
+    order.tasks.clear()
     order.build(planner.schedule, Site(builder, memories))
     builder.add(func.ReturnOp(*(memories[name].buffer for name in outputs)))
     remove_unused(block)
@@ -62,7 +74,7 @@ def build_kernel(program: StagedProgram, signature: Signature, target: TrainiumT
     kernel = func.FuncOp(signature.name, (block.arg_types, results), Region(block))
     kernel.attributes |= {TARGET: builtin.StringAttr(target.name), INPUTS: strings(inputs)}
     kernel.location = location_attr(program.location)
-    return kernel
+    return Kernel(kernel, program, memories, order.tasks)
 
 
 def _type(buffer: Buffer) -> RefType:
@@ -84,6 +96,7 @@ class _Order:
     written: set[str] = field(default_factory=set)
     """Since the last barrier on it."""
     read: set[str] = field(default_factory=set)
+    tasks: dict[Operation, Task] = field(default_factory=dict)
 
     def build(self, schedule: Sequence[Task | Loop], site: Site) -> None:
         builder = self.builder
@@ -132,9 +145,10 @@ class _Order:
         summary = (
             f"{'; '.join(map(_summary, (*part.beside, part)))}, by the method '{task.decision.method.name}'"
         )
-        builder.add(
-            memory.StageOp.create(properties={"summary": builtin.StringAttr(summary)}, regions=[Region(body)])
+        op = memory.StageOp.create(
+            properties={"summary": builtin.StringAttr(summary)}, regions=[Region(body)]
         )
+        self.tasks[builder.add(op)] = task
 
 
 def _summary(part: Part) -> str:
