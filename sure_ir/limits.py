@@ -47,8 +47,6 @@ EXPORTED_VALUES = 2_000_000
 """The values that --emit-schedule writes."""
 VIEW_VALUES = 50_000
 """The values that the viewer draws."""
-ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
-"""Python's threshold for searching for cycles, while we compile."""
 
 
 def allow_deep_expressions() -> None:

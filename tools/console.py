@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
 from sure_ir.diagnostics import Diagnostic, SureError, UsageError, unforeseen
-from sure_ir.limits import ALLOCATIONS_BETWEEN_COLLECTIONS
+from sure_ir.driver.isolation import ALLOCATIONS_BETWEEN_COLLECTIONS
 
 INTERRUPTED = 130
 CLOSED_PIPE = 141

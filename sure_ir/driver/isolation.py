@@ -17,11 +17,12 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn, TypeVar, cast
 
 from sure_ir.diagnostics import Diagnostic, SureError, handling, pass_on, unforeseen
-from sure_ir.limits import ALLOCATIONS_BETWEEN_COLLECTIONS
 from sure_ir.locks import allowing_forks
 
 T = TypeVar("T")
 
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+"""Python's threshold for searching for cycles, while we compile."""
 TASKS_IN_PROCESS = 64
 _started = itertools.count()
 

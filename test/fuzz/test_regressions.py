@@ -243,3 +243,12 @@ def test_an_empty_sum_on_trainium_is_zero_whatever_its_factor():
     kernel = sure_ir.parse(text).compile(backend="nki-sim")
     outputs = kernel(X=np.array([np.inf, 1, 2, 3], "f4"), W=np.ones(3, "f4"))
     assert outputs["Y"].tolist() == [0, 1, 4, 9]
+
+
+def test_gathers_under_many_conditions_on_lanes_are_not_copied_for_each():
+    text = """type i32; N = 7; M = 1; input A[N+1][M][M] fill 0, i32 Keys[N]; output W[N];
+        W[i] = A[Keys[min(i, N-1)]][Keys[min(i, N-1)]][min(i+1, M-1)]
+            + argmax(k | 0 <= k < 2 : A[i+k][k+k][(i+1) mod M]);"""
+    eager = {"trivial_work": 1, "least_vector_cycles": 0, "short_extent": 1}
+    code = Lowered(parse_function(text, symbolic=["M"]), vector_bytes=16, **eager)
+    assert len(list(code.op.walk())) < 2000

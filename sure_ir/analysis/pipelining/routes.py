@@ -19,8 +19,8 @@ from sure_ir.analysis.sets import Forms
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Constraint, Domain
 
-_LEGS_TRIED = 200
-"""In one search. Those that succeed take a few."""
+_LEGS_TRIED = 100
+"""In one search. Those that succeed take a few, and seldom a few dozen."""
 
 
 @dataclass(frozen=True)

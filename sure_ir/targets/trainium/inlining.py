@@ -85,7 +85,7 @@ def _computed(read: ex.Read, pieces: Sequence[Part], ranges: Ranges, element: st
             raise _StaysError(read.source)
         if sum(scan.axis in index.names for index in read.indices) > 1:
             raise _StaysError(read.source)
-    if element in ("bf16", "f16"):
+    if element in ex.HALVES:
         return ex.Apply("convert", (value,), type=element)
     if value.type != read.type:
         return ex.Apply("convert", (value,), type=read.type)

@@ -16,6 +16,7 @@ import numpy as np
 from xdsl.dialects import affine, arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from sure_ir.dialects.expressions import HALVES
 from sure_ir.dialects.tile import instructions as isa
 from sure_ir.dialects.tile import memory
 from sure_ir.dialects.tile.base import ELEMENT_BYTES, ref
@@ -156,7 +157,7 @@ class _Walker:
         width, least = prod(count for _, count in free), target.min_interval_cycles
         tiles = [ref(operand) for operand in op.operands if operand.type.name == "tile.ref"]
         tiles = [tile for tile in tiles if tile.free_size > 1]
-        is_16_bit = all(tile.element in ("bf16", "f16") for tile in tiles)
+        is_16_bit = all(tile.element in HALVES for tile in tiles)
         in_psum = any(tile.space == "psum" for tile in tiles)
         if isinstance(op, isa.MatmulOp | isa.TransposeOp):
             cycles = np.maximum(width, np.minimum(least, partitions[1]))

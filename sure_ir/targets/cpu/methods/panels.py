@@ -6,7 +6,7 @@ at a time as it is made, where a contraction on its own would pack it again for 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import cast
+from typing import Any, cast
 
 from xdsl.dialects import arith, builtin, vector
 from xdsl.dialects.builtin import VectorType
@@ -107,9 +107,13 @@ def filled(machine: Machine, number: float, element: str, width: int) -> SSAValu
 
 def counting(machine: Machine, step: int, element: str, width: int) -> SSAValue:
     """0, step, 2 step and so on."""
-    values = [ex.constant(lane * step, element).value for lane in range(width)]
-    dense = builtin.DenseIntOrFPElementsAttr.from_list(vector_type(TYPES[element], width), values)  # type: ignore[type-var]
-    return machine.value(arith.ConstantOp(dense))
+    return constant_lanes(machine, [lane * step for lane in range(width)], element)
+
+
+def constant_lanes(machine: Machine, numbers: Sequence[float], element: str) -> SSAValue:
+    values = [ex.constant(number, element).value for number in numbers]
+    shape: builtin.VectorType[Any] = vector_type(TYPES[element], len(values))
+    return machine.value(arith.ConstantOp(builtin.DenseIntOrFPElementsAttr.from_list(shape, values)))
 
 
 def operate(machine: Machine, name: str, operands: Sequence[SSAValue], source: str, result: str) -> SSAValue:

@@ -17,14 +17,23 @@ from sure_ir.analysis.recurrences.first_order import FirstOrder, Selection, firs
 from sure_ir.analysis.stages.structure import identity
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine
-from sure_ir.dialects.builtin import TYPES, vector_type
+from sure_ir.dialects.builtin import vector_type
 from sure_ir.targets.cpu.methods import transfers
 from sure_ir.targets.cpu.methods.ranges import Range
 from sure_ir.targets.cpu.methods.scans.registers import State, Statement, Steps, earlier, instance_with
 from sure_ir.targets.cpu.methods.scans.scope import STEP
 from sure_ir.targets.cpu.methods.structure import always_evaluated, branches_little, steers_linearly
 from sure_ir.targets.cpu.methods.tile import Tile
-from sure_ir.targets.cpu.methods.vectors import LANE, Lanes, filled, lane_of, operate, shuffle, spread
+from sure_ir.targets.cpu.methods.vectors import (
+    LANE,
+    Lanes,
+    constant_lanes,
+    filled,
+    lane_of,
+    operate,
+    shuffle,
+    spread,
+)
 from sure_ir.targets.loops.builder import Values
 
 
@@ -181,13 +190,8 @@ class _Vectors:
 
         def combine(past: SSAValue, powers: Sequence[int]) -> SSAValue:
             if form.factor != 1:
-                factors = [ex.constant(form.factor**power, element).value for power in powers]
-                dense = builtin.DenseIntOrFPElementsAttr.from_list(
-                    vector_type(TYPES[element], width), factors
-                )  # type: ignore[type-var]
-                past = operate(
-                    machine, "mul", [machine.value(arith.ConstantOp(dense)), past], element, element
-                )
+                factors = constant_lanes(machine, [form.factor**power for power in powers], element)
+                past = operate(machine, "mul", [factors, past], element, element)
             return operate(machine, form.op, [past, value], element, element)
 
         for distance in (2**n for n in range(width.bit_length() - 1)):
