@@ -186,6 +186,7 @@ CORES: dict[tuple[str, int], dict[str, float]] = {
     ("znver3", 32): _ZEN,
     # It takes a 512-bit operation as two halves.
     ("znver4", 64): {"fma_ports": 1, "load_ports": 1, "store_ports": 0.5, "issue_width": 6},
-    ("znver5", 64): _ZEN | {"issue_width": 8, "l2_bytes_per_cycle": 64},
+    ("znver5", 64): _ZEN
+    | {"issue_width": 8, "l2_bytes_per_cycle": 64, "streamed_row_bytes": 3 * 2**13, "streamed_rows": 4},
 }
 """Where a core, by LLVM's name and its vector bytes, differs from its family."""

@@ -14,7 +14,7 @@ from sure_ir.targets.cpu.methods.machine import Machine
 from sure_ir.targets.cpu.methods.operands import Operand, Product, with_reads
 from sure_ir.targets.cpu.methods.pointwise import storage_order
 from sure_ir.targets.cpu.methods.row_copies import RowCopy
-from sure_ir.targets.cpu.methods.shapes import Costs, Shape
+from sure_ir.targets.cpu.methods.shapes import Costs, Shape, accumulators_of
 from sure_ir.targets.cpu.methods.sizes import Estimate
 from sure_ir.targets.cpu.methods.tasks import imbalance
 from sure_ir.targets.cpu.methods.traffic import run_penalty
@@ -148,7 +148,8 @@ class ContractionCosts:
             <= target.vector_registers
         ]
         most = max((shape.vectors * shape.rows for shape in shapes), default=0)
-        large = (shape for shape in shapes if 2 * shape.vectors * shape.rows >= most)
+        least = most / (1 + accumulators_of(product.reduction))
+        large = (shape for shape in shapes if shape.vectors * shape.rows >= least)
 
         def cycles(shape: Shape) -> float:
             streaming = (
@@ -156,7 +157,10 @@ class ContractionCosts:
             )
             return costs.cycles(shape) + streaming / target.l2_bytes_per_cycle * _STREAM_EXPOSED
 
-        return [(shape.vectors, shape.rows) for shape in sorted(large, key=cycles)[:2]] or [(1, 1)]
+        ranked = sorted(large, key=cycles)
+        if self._rows_collide and not copies_rows:
+            ranked[1:] = [shape for shape in ranked[1:] if 2 * shape.rows <= target.l1_ways] or ranked[1:]
+        return [(shape.vectors, shape.rows) for shape in ranked[:2]] or [(1, 1)]
 
     def _step_counts(self) -> list[int]:
         counts = [max(1, terms // self._inner_terms) for terms in self._target.block_steps]

@@ -72,12 +72,12 @@ def skipping_zeros(node: ex.Reduce, like: Sum, varying: Collection[str], unrolle
     """Narrow the ranges of a nest to leave out the terms that are zero padding in `like`, which has the same
     levels, as far as no index of `varying` has a say.
 
-    An inner level of at most `unrolled` steps stays whole, since it runs faster for having fixed bounds.
+    An innermost level of at most `unrolled` steps stays whole, since it is then written out.
     """
     nest = Sum.of(node, fast_math=True)
     assert nest is not None
     levels = list(nest.levels)
-    short = [level.axis for level in levels[1:] if 0 < (level.trip_count or 0) <= unrolled]
+    short = [level.axis for level in levels[1:][-1:] if 0 < (level.trip_count or 0) <= unrolled]
     for constraint in _nonzero(like.term) if like.op in ("add", "sub") else ():
         if constraint.value.names.isdisjoint((*varying, *short)):
             _narrow(levels, constraint)

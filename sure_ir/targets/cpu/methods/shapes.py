@@ -159,6 +159,7 @@ class Costs:
                     shape.rows == self.width and stride_of(node.indices, shape.row_index or "") == 1
                 )
                 turns &= not any(shape.row_index in names for names in use.choices)
+                count *= self._window_loads(node, shape)
                 self._transfer(ports, "loads", node.indices, lane, count * len(cells - loaded), turns)
                 if lane in self._tested and stride_of(node.indices, lane or "") == 2:
                     # The tiles at both ends are masked, and then load lane by lane.
@@ -170,6 +171,24 @@ class Costs:
             elif isinstance(node, ex.Apply | ex.If | ex.IndexValue) and node not in self._fused:
                 self._operation(ports, node, count * copies, is_vector or not lane, bool(lane))
         return sum(map(self._loop_cycles, loops.values())) + 1
+
+    def _window_loads(self, read: ex.Read, shape: Shape) -> float:
+        """The vectors of a small window straddle cache lines, and the rows of a tile share them."""
+        target, lane = self._machine.target, shape.lane_index
+        if not any(lane in form.names and form.names & self._window.keys() for form in read.indices):
+            return 1
+        rows = (form for form in read.indices if form.coefficient(shape.row_index or "") == 1)
+        taps = max((n for form in rows for axis, n in self._window.items() if axis in form.names), default=1)
+        return (1 + target.vector_bytes / target.line_bytes) * (shape.rows + taps - 1) / (shape.rows * taps)
+
+    @cached_property
+    def _window(self) -> dict[str, int]:
+        """The steps along each axis, if all the reductions are short."""
+        is_small = all(map(self._is_written_out, self.reductions))
+        return {node.axis: trips(node) for node in self.reductions if is_small}
+
+    def _is_written_out(self, node: ex.Reduce) -> bool:
+        return 0 < (node.trip_count or 0) <= self._machine.target.unrolled_steps
 
     def _loop_cycles(self, ports: Ports) -> float:
         target = self._machine.target
@@ -196,15 +215,17 @@ class Costs:
         _add(own, steps * _LOOP_INSTRUCTIONS, "control")
         points, needed = shape.vectors * shape.rows, self.registers(shape)
         if node.is_innermost:
-            # With no cycle to spare, each late operand stalls its sum.
-            _add(own, steps * (target.fma_latency + 0.5), "latency")
+            # With no cycle to spare, each late operand stalls its sum. Short sums from zero overlap.
+            overlaps = self._is_written_out(node) and isinstance(node.seed, ex.Const) and times > 1
+            _add(own, steps * (target.fma_latency + 0.5) / (1 + overlaps), "latency")
             if (spilled := needed - target.vector_registers) > 0:
                 _add(own, steps * spilled, "loads", "stores")
                 _add(own, steps * 2 * target.fma_latency, "latency")
-        elif not (isinstance(node.step, ex.Reduce) and node.step.seed == node.accumulator):
-            _add(
-                own, steps * max(0, min(points, needed + points - target.vector_registers)), "loads", "stores"
-            )
+        elif not _hands_on(node):
+            # Steps that are written out keep what the next of them reads again.
+            kept = shape.rows * any(self._is_written_out(n) for n in self.reductions if n.is_innermost)
+            spilled = needed + kept + points * (accumulators_of(node) - 1) - target.vector_registers
+            _add(own, steps * max(0, min(points, spilled)), "loads", "stores")
 
     def _uneven_steps(self, node: ex.Reduce, shape: Shape) -> int:
         """The price, in steps, of those that only some points of a tile take."""
@@ -268,6 +289,16 @@ class Costs:
             if isinstance(node, ex.If) and not isinstance(node.otherwise, ex.Const | ex.Accumulator):
                 choices = (*choices, node.condition.names)
             stack += [(child, choices) for child in node.children]
+
+
+def accumulators_of(node: ex.Reduce) -> int:
+    """How many values so far one point holds in a nest of reductions."""
+    return sum(isinstance(level, ex.Reduce) and not _hands_on(level) for level in ex.walk(node))
+
+
+def _hands_on(node: ex.Reduce) -> bool:
+    """Whether the reduction inside carries on in the same accumulator."""
+    return isinstance(node.step, ex.Reduce) and node.step.seed == node.accumulator
 
 
 def _tested_names(uses: Iterable[_Use]) -> set[str]:

@@ -129,7 +129,10 @@ class _Sweep:
         yield usual
         if usual:
             first, *others = usual.sizes
-            yield replace(usual, steps=2 * usual.steps, sizes=(2 * first, *others))
+            # A thick slab of long rows is slower, however many steps it takes.
+            has_rows = len(self.rebased.extents) > 2 and self.plan.basis.timed == 1
+            thick = min(2 * first, max(first, self.machine.target.slab_rows)) if has_rows else 2 * first
+            yield replace(usual, steps=2 * usual.steps, sizes=(thick, *others))
             yield replace(usual, steps=max(2, usual.steps // 2), sizes=(max(2, first // 2), *others))
 
     def _usual_tiling(self) -> Tiling | None:
