@@ -30,8 +30,8 @@ def print_function(function: Function) -> str:
                 "use -t mlir",
             )
 
-    def text_in(element: str) -> str:
-        return "\n\n".join(filter(None, _Printer(function, element).paragraphs())) + "\n"
+    def text_in(typing: spelling.Typing) -> str:
+        return "\n\n".join(filter(None, _Printer(function, typing).paragraphs())) + "\n"
 
     return in_fitting_type(function, text_in)
 
@@ -46,10 +46,10 @@ def _conjunction(domain: Domain) -> Conjunction:
 
 
 class _Printer:
-    def __init__(self, function: Function, element: str) -> None:
+    def __init__(self, function: Function, typing: spelling.Typing) -> None:
         self._function = function
         self._order: list[str] = []
-        self._element = element
+        self._typing, self._element = typing, typing.element
 
     def paragraphs(self) -> Iterator[str]:
         function = self._function
@@ -65,7 +65,7 @@ class _Printer:
         typical = {name: size for system in function.systems for name, size in system.typical.items()}
         yield " ".join(f"{n} = {typical.get(n, 1) if v is None else v};" for n, v in parameters.items())
         yield from (
-            short_paragraphs(function.systems[0], self._element)
+            short_paragraphs(function.systems[0], self._typing)
             if function.systems[0].is_short
             else self._systems()
         )
@@ -108,7 +108,7 @@ class _Printer:
         for equation in system.of_kind("equation"):
             restriction = spelling.constraints(_conjunction(equation.domain), system.indices)
             left = f"{equation.target}({indices}{' | ' + restriction if restriction else ''})"
-            lines.append(f"    {left} = {spelling.value(equation, system, self._element)};")
+            lines.append(f"    {left} = {spelling.value(equation, system, self._typing)};")
         yield "\n".join([*lines, "}"])
         yield "\n".join(self._inputs(system))
         yield "\n".join(self._outputs(system))
@@ -167,5 +167,5 @@ class _Printer:
             # A face has one equality as written, so any other goes as two bounds.
             constraints = (*(Constraint(side) for c in constraints for side in c.inequalities()), face.plane)
         start = f"{face.kind} {header}{'' if face.plane else 'region '}{self._points(system, constraints)}"
-        end = f": {left} = {spelling.value(face, system, self._element)};"
+        end = f": {left} = {spelling.value(face, system, self._typing)};"
         return start + (" " if len(start) + len(end) < 110 else "\n    ") + end

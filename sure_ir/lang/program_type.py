@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from sure_ir.diagnostics import Source, SureError
 from sure_ir.dialects import expressions as ex
+from sure_ir.dialects.affine import Domain
 from sure_ir.dialects.model import Function
 from sure_ir.lang.elaborate import elaborate
-from sure_ir.lang.spelling import has_integers
+from sure_ir.lang.spelling import Typing, has_integers
 
 
-def in_fitting_type(function: Function, text_in: Callable[[str], str]) -> str:
+def in_fitting_type(function: Function, text_in: Callable[[Typing], str]) -> str:
     """Under a float, integers are inferred, so the text is read back to see that they come out the same."""
     elements = [tensor.element for tensor in function.tensors.values()]
     declared = [system.short.element for system in function.systems if system.short]
@@ -20,22 +22,30 @@ def in_fitting_type(function: Function, text_in: Callable[[str], str]) -> str:
     working = "f32" if "f64" not in computed and ("f32" in computed or "f64" not in elements) else "f64"
     real = next((element for element in declared + elements if ex.computed_as(element) == working), working)
     if not any(map(has_integers, function.systems)):
-        return text_in(real)
+        return text_in(Typing(real))
     floats = set(filter(ex.is_float, elements))
-    for element in dict.fromkeys([*declared, *([] if floats or computed else ["i32"]), real, "f32"]):
+    typings = list(map(Typing, [*declared, *([] if floats or computed else ["i32"]), real, "f32"]))
+    # Under i32 every type is spelt, except that the tensors decide the one type of the floats.
+    fits_i32 = computed <= {"f32" if floats and "f64" not in floats else "f64"}
+    for typing in dict.fromkeys(typings if fits_i32 else [*typings, Typing(real, casts=True)]):
         with suppress(SureError):
-            text = text_in(element)
+            text = text_in(typing)
             if _bodies(function) <= _bodies(elaborate(Source("", text), "", symbolic=function.symbols)):
                 return text
-    # Under i32 every type is spelt, except that the tensors decide the one type of the floats.
-    if computed - {"f32" if floats and "f64" not in floats else "f64"}:
+    if not fits_i32:
         message = "a .sure file cannot say this mixture of integers and floats"
         raise SureError(message, function.systems[0].location, "use -t mlir")
-    return text_in("i32")
+    return text_in(Typing("i32"))
 
 
 def _bodies(function: Function) -> set[tuple[int, str, ex.Expr]]:
-    return {(n, d.target, d.body) for n, system in enumerate(function.systems) for d in system.definitions}
+    """Without the ranges of their reductions, which have many spellings and no types."""
+
+    def bare(node: ex.Expr) -> ex.Expr:
+        return replace(node, range=Domain()) if isinstance(node, ex.Reduction) else node
+
+    systems = enumerate(function.systems)
+    return {(n, d.target, ex.rewrite(d.body, bare)) for n, system in systems for d in system.definitions}
 
 
 def _floats_computed(function: Function) -> set[str]:

@@ -90,24 +90,34 @@ class Text(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def value(definition: Definition, system: System, element: str) -> str:
-    """The right side of `definition`, in a program of type `element`."""
-    return Speller(definition, system, element).body()
+class Typing(NamedTuple):
+    """How a printed file gives its values their types."""
+
+    element: str
+    casts: bool = False
+    """Whether each integer result is cast. A program of floats would otherwise widen it so as not to wrap."""
+
+
+def value(definition: Definition, system: System, typing: Typing) -> str:
+    """The right side of `definition`."""
+    return Speller(definition, system, typing).body()
 
 
 class Speller:
     """In a program of floats, no type is spelt. In one of integers, each that the operands do not imply."""
 
-    def __init__(self, definition: Definition, system: System, element: str) -> None:
+    def __init__(self, definition: Definition, system: System, typing: Typing) -> None:
         self._definition = definition
         self._system = system
-        self._element = element
+        self._element, self._casts = typing.element, typing.casts
         self._spelt: dict[ex.Expr, Text] = {}
 
     def body(self) -> str:
         body = self._definition.body
         for node in ex.walk(body):
             self._spelt[node] = self._node(node)
+            if self._casts and node.type in CASTS and isinstance(node, ex.Apply) and node.op != "convert":
+                self._spelt[node] = self._named(node.type, self._spelt[node].text)
             if len(self._spelt[node].text) > limits.FILE_BYTES:
                 raise self._refusal("with its shared values written out, this is too long for a .sure file")
         if self._definition.is_output and self._definition.target in self._system.tensors:

@@ -61,3 +61,13 @@ def test_the_lean_form_is_refused():
     function = load_example("dot")
     with pytest.raises(sure_ir.SureError, match="the lean form cannot be printed"):
         print_function(replace(function, systems=(make_lean(function.systems[0]),)))
+
+
+def test_casts_are_printed_where_a_program_of_floats_would_widen():
+    function = parse_function("""type f32;
+        system ((i) | 0 <= i < 2) { s(i) = T[i32(x(i) * x(i))] + s(i-1); }
+        input i8 T[6] fill 3;
+        input i32 X[2] region ((i) | 0 <= i < 2) : x(i) = X[i];
+        input ((i) | i = -1) : s(i) = 0.5;
+        output bool Y ((i) | i = 1) : Y = s(i) > 9;""")
+    assert parse_function(print_function(function)) == function

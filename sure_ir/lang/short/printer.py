@@ -11,9 +11,10 @@ from sure_ir.lang import spelling
 from sure_ir.lang.short.bounds import LOWER, UPPER, sides_bounded
 
 
-def short_paragraphs(system: System, element: str) -> Iterator[str]:
+def short_paragraphs(system: System, typing: spelling.Typing) -> Iterator[str]:
     """The declarations, the definitions and the `tau`."""
     assert system.short is not None
+    element = typing.element
     roles = (
         ("input ", system.inputs, element),
         ("local ", system.short.locals, ex.computed_as(element)),
@@ -24,7 +25,7 @@ def short_paragraphs(system: System, element: str) -> Iterator[str]:
         for role, tensors, usual in roles
         if tensors
     )
-    yield "\n".join(_definition(system, definition, element) for definition in system.definitions)
+    yield "\n".join(_definition(system, definition, typing) for definition in system.definitions)
     yield "" if system.tau is None else f"tau = {list(system.tau)};"
 
 
@@ -43,10 +44,10 @@ def _conjunction(domain: Domain) -> Conjunction:
     return domain.pieces[0] if domain.pieces else (Constraint(Affine.of(-1)),)
 
 
-def _definition(system: System, definition: Definition, element: str) -> str:
+def _definition(system: System, definition: Definition, typing: spelling.Typing) -> str:
     where = spelling.constraints(_conjunction(definition.domain), definition.indices)
     ending = " otherwise" if definition.otherwise else f" where {where}" if where else ""
-    value = _ShortSpeller(definition, system, element).body()
+    value = _ShortSpeller(definition, system, typing).body()
     return f"{_element(definition.target, definition.subscripts)} = {value}{ending};"
 
 
