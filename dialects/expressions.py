@@ -343,6 +343,14 @@ class Lookup(Expr):
         return [read for read in reads(self.body) if self.axis in read.names]
 
     @property
+    def fill_number(self) -> float | None:
+        """`fill` before it is converted, if it is a constant."""
+        value = self.fill
+        while isinstance(value, Apply) and value == convert(value.operands[0], value.type):
+            value = value.operands[0]
+        return value.value if isinstance(value, Const) else None
+
+    @property
     def failure(self) -> str:
         sources = dict.fromkeys(f"'{read.source}'" for read in self.reads)
         return f"a subscript of {', '.join(sources) or 'an input'} that comes from data is out of range"

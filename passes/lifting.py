@@ -34,7 +34,8 @@ class Lifter(ABC):
             if place.indices[position] not in names:
                 points = points.project_out(DIM, position, 1)
         indices = tuple(index for index in place.indices if index in names)
-        return replace(owner, target=target, indices=indices, domain=self._polyhedra.domain(points, indices))
+        domain = self._polyhedra.domain(points, indices)
+        return replace(owner, kind="equation", target=target, indices=indices, domain=domain, subscripts=())
 
     def _variable(self, owner: Definition, role: str, value: ex.Expr, place: Place) -> ex.Tap:
         self.definitions.append(replace(self._declare(owner, role, place, value.names), body=value))

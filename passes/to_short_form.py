@@ -47,7 +47,15 @@ def to_short_form(system: System) -> System:
                 definition = replace(definition, subscripts=subscripts)
             definitions += _definitions_of(polyhedra, tensor, definition)
     short = ShortForm(_element_of(plain), tuple(locals_.values()))
-    return replace(system, short=short).with_definitions(definitions)
+    return replace(system, short=short, inputs=_with_fills(system)).with_definitions(definitions)
+
+
+def _with_fills(system: System) -> tuple[Tensor, ...]:
+    """The inputs, with the fills that the lean form keeps only in its lookups."""
+    nodes = ex.walk(*(definition.body for definition in system.definitions))
+    lookups = (node for node in nodes if isinstance(node, ex.Lookup) and node.fill)
+    fills = {read.source: lookup.fill_number for lookup in lookups for read in lookup.reads}
+    return tuple(replace(tensor, fill=fills.get(tensor.name)) for tensor in system.inputs)
 
 
 class _Plain(Lifter):
@@ -81,7 +89,7 @@ class _Plain(Lifter):
             return node
         if isinstance(node, ex.If):
             value = ex.convert(node, ex.computed_as(node.type))
-            cases = replace(self._declare(owner, "case", place, node.names), kind="equation", subscripts=())
+            cases = self._declare(owner, "case", place, node.names)
             branches = (ex.convert(branch, value.type) for branch in node.children)
             self._add_cases(cases, Place.of(self._polyhedra, cases), ex.choose(node.condition, *branches))
             return ex.convert(ex.Tap(cases.target, variables(cases.indices), type=value.type), node.type)

@@ -19,7 +19,7 @@ def print_function(function: Function) -> str:
     for system in function.systems:
         if system.is_lean:
             raise SureError(
-                "the lean form cannot be printed as a .sure file",
+                "the lean form of several systems cannot be printed as a .sure file",
                 system.location,
                 "print before --forward-flows, --prune-slack and --detect-reductions, or use -t mlir",
             )

@@ -13,7 +13,7 @@ from sure_ir.diagnostics import SureError
 from sure_ir.dialects import expressions as ex
 from sure_ir.dialects.affine import Affine, Conjunction
 from sure_ir.dialects.constraints import Comparison, comparisons, spell
-from sure_ir.dialects.model import Definition, System
+from sure_ir.dialects.model import Definition, System, Tensor
 from sure_ir.lang.expression_parser import COMPARISONS
 from sure_ir.lang.functions import CASTS, FUNCTIONS, NARROWINGS, REAL_FUNCTIONS
 from sure_ir.lang.lexer import ELEMENTS
@@ -194,8 +194,8 @@ class Speller:
         else:
             if not any(isinstance(part, ex.Access) for part in ex.walk(node.key)):
                 key = self._named(node.key.type, key.text)  # Else it would be read as an index expression.
-            fills = {self._system.declared[read.source].fill is None for read in node.reads}
-            if fills != {node.fill is None}:
+            tensors = [self._system.declared[read.source] for read in node.reads]
+            if not tensors or not all(_has_fill_of(node, tensor) for tensor in tensors):
                 raise self._refusal("a .sure file gives a lookup the fill of its tensor, and no other")
         pattern = rf"(\[{node.axis}\])|\b{node.axis}\b(?![(\[])"
         return Text(re.sub(pattern, lambda found: f"[{key.text}]" if found[1] else key.within(_ATOM), body))
@@ -267,6 +267,13 @@ class Speller:
             return False
         users = [user for user in ex.walk(self._definition.body) if node in user.children]
         return bool(users) and all(user.type in ex.HALVES for user in users)
+
+
+def _has_fill_of(lookup: ex.Lookup, tensor: Tensor) -> bool:
+    if lookup.fill_number is None or tensor.fill is None:
+        return lookup.fill is None and tensor.fill is None
+    element = ex.computed_as(tensor.element)
+    return ex.constant(lookup.fill_number, element) == ex.constant(tensor.fill, element)
 
 
 def _is_rounded_to_half(node: ex.Expr) -> bool:

@@ -21,7 +21,9 @@ from sure_ir.api import Program, parse
 from sure_ir.diagnostics import Source, SureError, handling
 from sure_ir.dialects.signature_attribute import signature_of
 from sure_ir.dialects.stage.model import Group
+from sure_ir.dialects.sure import build_module
 from sure_ir.dialects.text import new_context, parse_mlir, print_mlir
+from sure_ir.driver.emitting import emit_module
 from sure_ir.lang.printer import print_function
 from sure_ir.machines.cpu import CPUS
 from sure_ir.passes.fuse_stages import FuseStages
@@ -257,6 +259,11 @@ def _printed(trial, random):
     trial.assert_evaluates_alike(function)
 
 
+def _printed_lean(trial, random):
+    text = emit_module(build_module(trial.lean), new_context(), [], "sure", None)
+    trial.assert_evaluates_alike(parse_function(text, symbolic=tuple(trial.sizes)))
+
+
 ROUTES = {
     "lean": _lean,
     "native": _native,
@@ -275,6 +282,7 @@ ROUTES = {
     "gradient": _gradient,
     "rtl": through_icarus,
     "nki, from printed stages": _staged_tiles,
+    "lean, printed as a file": _printed_lean,
 }
 TRAINIUM_ROUTES = [route for route in ROUTES if route.startswith("nki")]
 

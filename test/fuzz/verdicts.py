@@ -16,6 +16,7 @@ _JUSTIFIED = {
     "nki": _UNMAPPED,
     "nki, from printed stages": _UNMAPPED,
     "linalg, and raised again": r"is not lowered to linalg: (.*)",
+    "lean, printed as a file": r"(initial contents|several systems|this mixture|this conversion|the fill of)",
     "gradient": r"(too large for differences|no float output|no input to differentiate|too complex)",
 }
 """The refusals that a route may make, each with a group that says what kind it is."""
@@ -29,7 +30,7 @@ def verdict(trial, route):
         reason = route in _JUSTIFIED and re.search(_JUSTIFIED[route], error.diagnostic.message)
         # Only Trainium and linalg have limits that a uniform system can meet.
         is_uniform = all(not s.is_short and uniformity(s) == "uniform" for s in trial.function.systems)
-        is_due = route.startswith(("nki", "linalg")) or not is_uniform
+        is_due = route.startswith(("nki", "linalg", "lean,")) or not is_uniform
         if not (reason and (route == "gradient" or (is_due and error.diagnostic.location))):
             raise
         return "refused, " + re.sub(r"'\w+'|\d+", "_", reason[1])

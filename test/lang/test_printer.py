@@ -19,6 +19,7 @@ from sure_ir.dialects.sure import build_module, read_function
 from sure_ir.lang.printer import print_function
 from sure_ir.passes.lean import make_lean
 from sure_ir.reference import evaluate
+from sure_ir.tools import opt
 
 ALL_EXAMPLES = [pytest.param(path, id=f"example-{path.stem}") for path in sorted(EXAMPLES.glob("*.sure"))]
 
@@ -59,7 +60,7 @@ def test_infinity_is_printed_even_where_a_name_hides_the_word():
 
 def test_the_lean_form_is_refused():
     function = load_example("dot")
-    with pytest.raises(sure_ir.SureError, match="the lean form cannot be printed"):
+    with pytest.raises(sure_ir.SureError, match="cannot be printed as a .sure file"):
         print_function(replace(function, systems=(make_lean(function.systems[0]),)))
 
 
@@ -71,3 +72,18 @@ def test_casts_are_printed_where_a_program_of_floats_would_widen():
         input ((i) | i = -1) : s(i) = 0.5;
         output bool Y ((i) | i = 1) : Y = s(i) > 9;""")
     assert parse_function(print_function(function)) == function
+
+
+@pytest.mark.parametrize("name", ["dot", "conv2d"])
+def test_the_lean_form_of_an_ordered_sum_is_printed_as_a_recurrence(name, capsys):
+    opt.main([str(EXAMPLES / f"{name}.sure"), "--forward-flows", "--detect-reductions", "-t", "sure"])
+    function, again = load_example(name), parse_function(capsys.readouterr().out)
+    inputs = random_inputs(function)
+    assert_same_bits(evaluate(again, inputs), evaluate(function, inputs))
+
+
+def test_a_lookup_is_not_printed_with_another_fill_than_its_own():
+    text = "type f32; input T[4] fill 7, i32 K[3]; output Y[3]; Y[i] = T[K[i]];"
+    edited = sure_ir.parse(sure_ir.parse(text).emit("mlir").replace("fill 7", "fill 8"), format="mlir")
+    with pytest.raises(sure_ir.SureError, match="the fill of its tensor"):
+        edited.emit("sure")
