@@ -1,6 +1,8 @@
 """Faults that the long run has found, each cut down to a small program."""
 
+import re
 from dataclasses import replace
+from random import Random
 from unittest.mock import patch
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from xdsl.ir import Block
 
 import sure_ir
+from fuzz.machines import lowered_for_a_small_processor
 from support import EXAMPLES, assert_same_bits, load_example, parse_function, random_inputs
 from support.cpu import Lowered
 from support.guarded import GuardedKernel
@@ -249,6 +252,26 @@ def test_gathers_under_many_conditions_on_lanes_are_not_copied_for_each():
     text = """type i32; N = 7; M = 1; input A[N+1][M][M] fill 0, i32 Keys[N]; output W[N];
         W[i] = A[Keys[min(i, N-1)]][Keys[min(i, N-1)]][min(i+1, M-1)]
             + argmax(k | 0 <= k < 2 : A[i+k][k+k][(i+1) mod M]);"""
-    eager = {"trivial_work": 1, "least_vector_cycles": 0, "short_extent": 1}
-    code = Lowered(parse_function(text, symbolic=["M"]), vector_bytes=16, **eager)
-    assert len(list(code.op.walk())) < 2000
+    for seed in range(3):
+        code = lowered_for_a_small_processor(parse_function(text, symbolic=["M"]), Random(seed))
+        assert len(list(code.op.walk())) < 2000
+
+
+def test_a_narrowed_last_lane_leaves_its_neighbour_alone():
+    program = sure_ir.parse("""type i32;
+        system ((i,j,k,l) | 0 <= i < 2, 0 <= j < 3, 7-j <= k < 8, 0 <= l < 9) {
+            s(i,j,k,l) = s(i,j,k-1,l) + T[x(i,j,k,l) mod 2];
+        }
+        input i64 T[2];
+        input X[8] region ((i,j,k,l) | 0 <= i < 2, 0 <= j < 3, 5 <= k < 8, l = 8) : x(i,j,k,l) = X[k];
+        input region ((i,j,k,l) | 0 <= i < 2, 0 <= j < 3, 5 <= k < 8, 0 <= l < 8) : x(i,j,k,l) = 1;
+        input S[2][16] region ((i,j,k,l) | 0 <= i < 2, 0 <= j < 3, 4 <= k < 7, 0 <= l < 9) :
+            s(i,j,k,l) = S[i][15-k-l];
+        output Y[2][3][9] ((i,j,k,l) | 0 <= i < 2, 0 <= j < 3, k = 7, 0 <= l < 9) :
+            Y[i][j][8-l] = s(i,j,k,l);""")
+    inputs = random_inputs(program.function)
+    assert_same_bits(program.compile()(inputs), evaluate(program.function, inputs))
+    # Only AVX-512 has the fault, and only under a mask that LLVM knows.
+    stores = re.findall(r"call void @llvm.masked.store.*", program.emit("llvm", cpu="avx512"))
+    assert stores
+    assert not any("i1 true" in store for store in stores)

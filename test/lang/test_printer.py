@@ -60,7 +60,7 @@ def test_infinity_is_printed_even_where_a_name_hides_the_word():
 
 def test_the_lean_form_is_refused():
     function = load_example("dot")
-    with pytest.raises(sure_ir.SureError, match="cannot be printed as a .sure file"):
+    with pytest.raises(sure_ir.SureError, match=r"lean form .* cannot be printed"):
         print_function(replace(function, systems=(make_lean(function.systems[0]),)))
 
 

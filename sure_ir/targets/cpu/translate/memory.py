@@ -183,6 +183,8 @@ def _masked_load(frame: Frame, op: Operation) -> Value:
     for part, rest, address, alignment, mask in _masked_parts(frame, op):
         name = f"llvm.masked.load.{rest.type.suffix}.p0"
         loaded = function.call(rest.type, name, address, alignment, mask, rest)
+        if part == lanes:
+            return _from_memory(function, loaded, type_)
         placed = function.shuffle(loaded, loaded, [n - part.start if n in part else -1 for n in lanes])
         result = function.shuffle(result, placed, [n + len(lanes) * (n in part) for n in lanes])
     return _from_memory(function, result, type_)
@@ -190,7 +192,8 @@ def _masked_load(frame: Frame, op: Operation) -> Value:
 
 def _masked_store(frame: Frame, op: Operation) -> None:
     for part, vector, address, alignment, mask in _masked_parts(frame, op):
-        if vector.type.scalar.byte_count <= 2 and len(part) < 64:
+        may_truncate = not vector.type.is_float and vector.type.element_bits < 64 and len(part) < 64
+        if may_truncate and has_feature(frame.function.module.target, "avx512f"):
             mask = _opaque(frame.function, mask)
         name = f"llvm.masked.store.{vector.type.suffix}.p0"
         frame.function.call(VOID, name, vector, address, alignment, mask)
@@ -200,7 +203,7 @@ def _opaque(function: Function, mask: Value) -> Value:
     """The same mask, hidden from the optimiser.
 
     When LLVM 22 knows that one lane alone is stored, it forgets a truncation that it has folded into the
-    store, and writes 4 bytes for 2.
+    store, and writes the wide value over the next elements.
     """
     packed = Type(f"i{mask.type.lanes}")
     bits = function.cast("zext", function.emit(packed, f"bitcast {mask} to {packed}"), "i64")
