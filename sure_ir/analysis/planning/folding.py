@@ -91,15 +91,32 @@ def _fold(
     for position in positions:
         if conflicts.is_empty():
             break
-        least, greatest = span(conflicts, position)
-        modulus, extent = max(-least, greatest) + 1, whole[position].extent
+        extent = whole[position].extent
         # A modulus that saves less than a fifth is not worth its divisions.
-        if modulus == math.inf or (extent.is_constant and 1 < modulus >= 0.8 * extent.constant):
+        useless = max(2, 0.8 * extent.constant) if extent.is_constant else math.inf
+        if (modulus := _modulus(conflicts, position, useless)) >= useless:
             kept[position] = whole[position]
         elif modulus > 1:
             kept[position] = _Dimension(Affine.of(indices[position]) % int(modulus), Affine.of(int(modulus)))
         conflicts = conflicts.fix_val(DIM, position, isl.Val.zero(conflicts.get_ctx()))
     return kept
+
+
+def _modulus(conflicts: isl.Set, position: int, enough: float) -> float:
+    """One more than the greatest difference along an index, or any number from `enough` up if that is more."""
+    reach: float = 0
+    for piece in conflicts.get_basic_sets():
+        # Most pieces reach no farther, which isl finds out far sooner than how far they do reach.
+        bound = isl.Val(str(reach + 1))
+        whole = piece.to_set()
+        farther = whole.lower_bound_val(DIM, position, bound) | whole.upper_bound_val(
+            DIM, position, bound.neg()
+        )
+        if not farther.is_empty():
+            reach = max(map(abs, span(farther, position)))
+        if reach + 1 >= enough:
+            break
+    return reach + 1
 
 
 def _whole(polyhedra: Polyhedra, points: isl.Set, indices: Sequence[str], position: int) -> _Dimension:
