@@ -103,7 +103,7 @@ def _fold(
 
 
 def _modulus(conflicts: isl.Set, position: int, enough: float) -> float:
-    """One more than the greatest difference along an index, or any number from `enough` up if that is more."""
+    """One more than the greatest difference along an index. The search stops at `enough`."""
     reach: float = 0
     for piece in conflicts.get_basic_sets():
         # Most pieces reach no farther, which isl finds out far sooner than how far they do reach.

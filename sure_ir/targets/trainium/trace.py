@@ -134,7 +134,8 @@ class Trace:
     def _loop(self, op: scf.ForOp, depth: int, turns: isl.Set) -> isl.Set:
         start, stop, step = (self._integers[value] for value in (op.lb, op.ub, op.step))
         number = self._dimension(depth)
-        counter = number if step.max_val().is_one() else start.add(step.mul(number))
+        is_by_one = turns.is_subset(step.eq_set(self._constant(1)))
+        counter = number if is_by_one else start.add(step.mul(number))
         self._integers[op.body.block.args[0]] = counter
         return turns.intersect(counter.ge_set(start)).intersect(counter.lt_set(stop)).coalesce()
 
@@ -166,7 +167,7 @@ class Trace:
         assert isinstance(expr, AffineBinaryOpExpr)
         left, right = self._evaluated(expr.lhs, operands), self._evaluated(expr.rhs, operands)
         if expr.kind == AffineBinaryOpKind.Mod:
-            return left.mod_val(right.max_val())
+            return left.sub(left.div(right).floor().mul(right))
         if expr.kind == AffineBinaryOpKind.FloorDiv:
             return left.div(right).floor()
         return {AffineBinaryOpKind.Add: left.add, AffineBinaryOpKind.Mul: left.mul}[expr.kind](right)
