@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from xdsl.dialects import builtin, func
 from xdsl.ir import Block, Operation, Region
 
+from sure_ir.analysis.intervals import interval
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Constraint, Domain
+from sure_ir.dialects.affine import Affine, Constraint, Domain
 from sure_ir.dialects.builtin import location_attr, named, strings
 from sure_ir.dialects.signature import Signature
 from sure_ir.dialects.stage.model import StagedProgram
@@ -89,6 +90,28 @@ def _writes(part: Part) -> list[str]:
     return [*(root.target for root in (*part.beside, part)), *(part.moments or ())[1:]]
 
 
+def _loads_near_its_stores(part: Part) -> bool:
+    """Tiles load whole boxes, so one core might then load a cell while the other stores it."""
+    roots = (*part.beside, part)
+
+    def are_apart(loaded: Affine, stored: Affine) -> bool:
+        others = {axis: Affine.of(f"{axis}'") for axis in part.axes}
+        ranges = {**part.ranges, **{f"{axis}'": values for axis, values in part.axes.items()}}
+        distance = loaded.substitute(others) - stored
+        return distance.names <= ranges.keys() and 0 not in interval(distance, ranges)
+
+    def is_own_cell(read: ex.Read, root: Part) -> bool:
+        is_dense = all(sum(abs(form.coefficient(axis)) for axis in root.axes) <= 1 for form in read.indices)
+        return is_dense and read.indices == root.subscripts
+
+    return any(
+        not is_own_cell(read, root) and not any(map(are_apart, read.indices, root.subscripts))
+        for read in ex.reads(*(root.body for root in roots))
+        for root in roots
+        if read.source == root.target
+    )
+
+
 @dataclass
 class _Order:
     builder: Builder
@@ -105,19 +128,18 @@ class _Order:
             reads, writes = ([name for part in parts for name in names(part)] for names in (_reads, _writes))
             if site.is_shared:
                 self.barriers(name for name in reads if name in self.written)
+                # A tile may have loaded more than its points read, such as cells that are only stored now.
                 self.barriers(
                     part.target
                     for part in parts
-                    if part.overwrites and part.target in self.written | self.read
+                    if part.target in self.read or (part.overwrites and part.target in self.written)
                 )
             if isinstance(step, Task):
                 self._task(step, site)
             else:
                 is_alone = site.is_shared and not step.sweep.is_shared
                 with (
-                    builder.when(
-                        Domain.where(Constraint(builder.core, is_equality=True)) if is_alone else Domain()
-                    ),
+                    builder.when(self._on_cores(is_alone)),
                     cut(builder, step.sweep.counter, Span.over(step.sweep.values), 1) as turn,
                 ):
                     inner = replace(site, around=site.around.with_spans({step.sweep.counter: turn}))
@@ -128,6 +150,9 @@ class _Order:
                         continue
             self.written.update(writes)
             self.read.update(reads)
+
+    def _on_cores(self, is_alone: bool) -> Domain:
+        return Domain.where(Constraint(self.builder.core, is_equality=True)) if is_alone else Domain()
 
     def barriers(self, names: Iterable[str]) -> None:
         for name in dict.fromkeys(names):
@@ -140,8 +165,9 @@ class _Order:
         builder.location = part.location
         turns = [guard for guard in part.guards if guard.names <= part.counters.keys()]
         part = replace(part, guards=tuple(guard for guard in part.guards if guard not in turns))
-        with builder.inside(body), builder.when(site.around.inside(where(turns))):
-            task.decision.method.emit(site, part)
+        is_alone = site.is_shared and _loads_near_its_stores(part)
+        with builder.inside(body), builder.when(site.around.inside(where(turns)) & self._on_cores(is_alone)):
+            task.decision.method.emit(replace(site, is_shared=False) if is_alone else site, part)
         summary = (
             f"{'; '.join(map(_summary, (*part.beside, part)))}, by the method '{task.decision.method.name}'"
         )

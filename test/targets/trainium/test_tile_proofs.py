@@ -6,6 +6,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 import sure_ir
 from support import ROOT, load_example, parse_function
+from support.tiles import assert_matches_reference
 from sure_ir.diagnostics import SureError
 from sure_ir.dialects.sure import build_module
 from sure_ir.dialects.tile import instructions as isa
@@ -166,3 +167,11 @@ def test_a_sweep_is_proved_and_fails_without_its_last_turn():
     replace_operand(sweep, 1, memory.known_integer(sweep.ub) - 1)
     with pytest.raises(SureError, match="never stores"):
         prove_kernel(kernel)
+
+
+def test_a_part_that_loads_between_its_own_stores_has_no_race():
+    program = sure_ir.parse("""type f32; input A[5][5]; output W[5][5];
+        W[i][j] = 2 * W[i][j-1] where j mod 2 = 1;
+        W[i][j] = sum(k | k < j : A[i][k]) otherwise;""")
+    prove_kernel(built(program.function))
+    assert_matches_reference(program)
