@@ -87,7 +87,8 @@ class ContractionCosts:
             isinstance(c.value, ex.Read) and self._runs_with_steps(c.value, c.operand) for c in self.copies
         )
         prefetches = self._terms >= self._target.prefetching_steps and self._is_large
-        for copies_rows in (False,) if is_plain and not self._rows_collide else (False, True):
+        may_copy = bool(self.copies) and (self._rows_collide or not is_plain)
+        for copies_rows in (False, True) if may_copy else (False,):
             for vectors, rows in self._best_tiles(copies_rows):
                 # LLVM moves the loads of a later step ahead, and then spills a large tile.
                 unroll = 4 if vectors * rows <= self._target.unrolled_vectors else 1
