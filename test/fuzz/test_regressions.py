@@ -19,6 +19,7 @@ from sure_ir import limits
 from sure_ir.analysis.dependences import Dataflow
 from sure_ir.analysis.planning import fallback
 from sure_ir.analysis.planning.ordering import order_loops
+from sure_ir.analysis.schedule import check_tau
 from sure_ir.analysis.sets import bounded
 from sure_ir.dialects.affine import Affine, Constraint, Domain, variables
 from sure_ir.dialects.signature_attribute import signature_of
@@ -275,3 +276,15 @@ def test_a_narrowed_last_lane_leaves_its_neighbour_alone():
     stores = re.findall(r"call void @llvm.masked.store.*", program.emit("llvm", cpu="avx512"))
     assert stores
     assert not any("i1 true" in store for store in stores)
+
+
+def test_the_cases_of_a_point_that_cannot_hold_together_get_no_code():
+    points = "((i,j,k) | 0 <= i < 2, 0 <= j-i < 3, 0 <= k+j-i < 2)"
+    function = parse_function(f"""type f32; system {points} {{ x(i,j,k) = 0.3 * x(i,j,k-2) + i; }}
+        input X[2][3][4] region ((i,j,k) | 0 <= i < 2, 0 <= j-i < 3, -2 <= k+j-i < 2) :
+            x(i,j,k) = X[i][j-i][k+j-i+2];
+        output Z[2][3][2] region {points} : Z[i][j-i][k+j-i] = x(i,j,k);""")
+    (system,) = function.systems
+    scheduled = check_tau(system, (-1, -1, 3), "step", flux=False).applied_to(system)
+    assert len(list(nest.statements(loop_nest(plan(scheduled))))) < 30
+    Lowered(replace(function, systems=(scheduled,))).check()

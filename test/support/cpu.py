@@ -75,7 +75,8 @@ class Lowered:
     ):
         self.function, self.fast_math = function, fast_math
         # The same choices on any machine: LLVM splits vectors that are too wide for it.
-        widest = replace(host_cpu(), vector_bytes=64, vector_registers=32, l2_bytes=2**20)
+        host = host_cpu()
+        widest = replace(CPUS["avx512"], triple=host.triple, cpu=host.cpu, features=host.features)
         self.target = replace(target or widest, **changes)
         module = build_module(function)
         with patch.dict(CPUS, imagined=self.target), patch.object(Machine, "threads", _last_task_first):

@@ -26,7 +26,7 @@ _TO_LLVM = (
     "--expand-strided-metadata",
     "--lower-affine",
     "--convert-scf-to-cf",
-    "--convert-math-to-llvm",
+    "--convert-math-to-llvm=approximate-log1p=false",
     "--convert-math-to-libm",
 )
 _LAST = ("--convert-to-llvm", "--reconcile-unrealized-casts")

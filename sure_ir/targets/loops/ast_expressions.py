@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from itertools import product
 from math import prod
@@ -10,7 +10,7 @@ from math import prod
 import islpy as isl
 
 from sure_ir import limits
-from sure_ir.analysis.sets import EffortError
+from sure_ir.analysis.sets import EffortError, Polyhedra
 from sure_ir.diagnostics import Location
 from sure_ir.dialects.affine import Affine, Domain
 from sure_ir.dialects.constraints import compare
@@ -38,6 +38,19 @@ def _operator(expression: isl.AstExpr) -> str:
     """isl's name for the operator, or "int" or "id" for a leaf."""
     kind = isl.ast_expr_type(expression.get_type()).name
     return isl.ast_expr_op_type(expression.get_op_type()).name if kind == "op" else kind
+
+
+def jointly(first: Domain, second: Domain) -> Domain:
+    """Without the pieces that have no point. isl repeats its tests, so in a product most have none."""
+    both = first & second
+    if first.is_universe or second.is_universe:
+        return both
+    names, polyhedra = sorted(both.names), Polyhedra()
+    return Domain(tuple(p for p in both.pieces if not polyhedra.set(names, Domain((p,))).is_empty()))
+
+
+def _possible(cases: Iterable[tuple[Domain, Affine]]) -> Cases:
+    return [(condition, form) for condition, form in cases if condition.pieces]
 
 
 class Expressions:
@@ -68,15 +81,16 @@ class Expressions:
         if operator in ("cond", "select"):
             test = self.condition(arguments[0])
             sides = zip((test, self._outside(test)), arguments[1:], strict=True)
-            return [
+            return _possible(
                 (self._both(side, where), form) for side, value in sides for where, form in self.cases(value)
-            ]
+            )
         values = [self.cases(argument) for argument in arguments]
         if operator == "minus":
             return [(where, -form) for where, form in values[0]]
         if operator in ("min", "max"):
             return reduce(lambda a, b: _extreme(a, b, "<=" if operator == "min" else ">="), values)
-        return [(self._both(p, q), _ARITHMETIC[operator](a, b)) for (p, a), (q, b) in product(*values)]
+        pairs = product(*values)
+        return _possible((self._both(p, q), _ARITHMETIC[operator](a, b)) for (p, a), (q, b) in pairs)
 
     def condition(self, expression: isl.AstExpr) -> Domain:
         operator = _operator(expression)
@@ -93,7 +107,7 @@ class Expressions:
 
     def _both(self, first: Domain, second: Domain) -> Domain:
         self._allow(len(first.pieces) * len(second.pieces))
-        return first & second
+        return jointly(first, second)
 
     def _outside(self, domain: Domain) -> Domain:
         self._allow(prod(sum(len(c.inequalities()) for c in piece) for piece in domain.pieces))

@@ -15,7 +15,7 @@ from sure_ir.analysis.planning.memory import Memory
 from sure_ir.analysis.sets import EffortError, Forms, bounded
 from sure_ir.dialects.affine import Affine, Domain, fresh_name
 from sure_ir.dialects.model import Definition, System
-from sure_ir.targets.loops.ast_expressions import Cases, Expressions, operands
+from sure_ir.targets.loops.ast_expressions import Cases, Expressions, jointly, operands
 from sure_ir.targets.loops.schedule_tree import (
     boxes_around,
     has_symbolic_tiles,
@@ -152,9 +152,10 @@ def _by_cases(values: Sequence[Cases], build: Callable[[Forms], Nest]) -> Nest:
     """What `build` makes of the forms of `values`, under a guard for each case if there are several."""
     nest: Nest = ()
     for cases in product(*values):
-        condition = reduce(Domain.__and__, (condition for condition, _ in cases), Domain())
-        built = build(tuple(form for _, form in cases))
-        nest += built if condition.is_universe else (Guard(condition, built),)
+        condition = reduce(jointly, (condition for condition, _ in cases), Domain())
+        if condition.pieces:
+            built = build(tuple(form for _, form in cases))
+            nest += built if condition.is_universe else (Guard(condition, built),)
     return nest
 
 
