@@ -93,6 +93,14 @@ class _Plain(Lifter):
             branches = (ex.convert(branch, value.type) for branch in node.children)
             self._add_cases(cases, Place.of(self._polyhedra, cases), ex.choose(node.condition, *branches))
             return ex.convert(ex.Tap(cases.target, variables(cases.indices), type=value.type), node.type)
+        if isinstance(node, ex.Lookup):
+            node, keys = place.keys(node)
+            body = self._lifted(owner, keys, node.body)
+            is_from_data = ex.wrapped_index(node.key, node.extent) is None
+            if is_from_data and any(node.axis in tap.names for tap in ex.taps(body)):
+                problem = "a .sure file cannot say a choice inside a lookup"
+                raise SureError(problem, owner.location, "use -t mlir")
+            return node.with_children((*(self._lifted(owner, place, c) for c in node.unconditional), body))
         if isinstance(node, ex.Reduction):
             indices = (*place.indices, *node.axes)
             points = place.points.add_dims(DIM, len(node.axes)) & self._polyhedra.set(indices, node.range)

@@ -16,7 +16,8 @@ _JUSTIFIED = {
     "nki": _UNMAPPED,
     "nki, from printed stages": _UNMAPPED,
     "linalg, and raised again": r"is not lowered to linalg: (.*)",
-    "lean, printed as a file": r"(initial contents|several systems|this mixture|this conversion|the fill of)",
+    "lean, printed as a file": r"(initial contents|several systems|this mixture|this conversion"
+    r"|the fill of|inside a lookup)",
     "gradient": r"(too large for differences|no float output|no input to differentiate|too complex)",
 }
 """The refusals that a route may make, each with a group that says what kind it is."""

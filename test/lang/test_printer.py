@@ -18,6 +18,7 @@ from support import (
 from sure_ir.dialects.sure import build_module, read_function
 from sure_ir.lang.printer import print_function
 from sure_ir.passes.lean import make_lean
+from sure_ir.passes.to_short_form import to_short_form
 from sure_ir.reference import evaluate
 from sure_ir.tools import opt
 
@@ -87,3 +88,14 @@ def test_a_lookup_is_not_printed_with_another_fill_than_its_own():
     edited = sure_ir.parse(sure_ir.parse(text).emit("mlir").replace("fill 7", "fill 8"), format="mlir")
     with pytest.raises(sure_ir.SureError, match="the fill of its tensor"):
         edited.emit("sure")
+
+
+def test_the_lean_form_of_a_padded_periodic_read_is_printed():
+    text = "N = 4; input V[3][3] fill 2; output Y[99]; Y[k] = 1 + V[k-1][(k+1) mod (N+1)];"
+    function, sizes = parse_function(text, symbolic=["N"]), {"N": 4}
+    short = replace(function, systems=(to_short_form(make_lean(function.systems[0])),))
+    again, inputs = (
+        parse_function(print_function(short), symbolic=["N"]),
+        random_inputs(function, sizes=sizes),
+    )
+    assert_same_bits(evaluate(again, inputs, sizes), evaluate(function, inputs, sizes))
