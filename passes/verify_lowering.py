@@ -75,18 +75,27 @@ class VerifyLowering(ModulePass):
         for system in map(read_system, system_ops(op)):
             if system.is_planned or not self.target:
                 verify_plan(system if system.is_planned else plan_lean(make_lean(system), {}))
-        for staged in staged_programs(op) if is_cpu(self.target or "host") else ():
-            if is_cpu(self.target or staged.program.target or "host"):
-                program = for_machine(staged, self.target, self.fast_math)
-                if not staged.is_new:
-                    verify_given_plans(program)
-                prove_for_cpu(program)
+        if is_cpu(self.target or "host"):
+            _verify_cpu_stages(op, self.target, self.fast_math)
         for function in (each for each in op.walk() if isinstance(each, func.FuncOp) and unlowered(each)):
-            named = (
-                each.target.data for each in function.walk() if isinstance(each, ProgramOp) and each.target
-            )
-            if not all(map(is_cpu, [self.target] if self.target else named)):
+            if _is_for_trainium(function, self.target):
                 _verify_kernel(function, self.target, self.fast_math)
+
+
+def _verify_cpu_stages(module: ModuleOp, machine: str | None, fast_math: bool) -> None:
+    for staged in staged_programs(module):
+        if is_cpu(machine or staged.program.target or "host"):
+            program = for_machine(staged, machine, fast_math)
+            if not staged.is_new:
+                verify_given_plans(program)
+            prove_for_cpu(program)
+
+
+def _is_for_trainium(function: func.FuncOp, machine: str | None) -> bool:
+    if machine:
+        return not is_cpu(machine)
+    programs = (op for op in function.walk() if isinstance(op, ProgramOp))
+    return any(program.target and not is_cpu(program.target.data) for program in programs)
 
 
 def _verify_kernel(function: func.FuncOp, machine: str | None, fast_math: bool) -> None:

@@ -49,11 +49,11 @@ class _Printer:
     def __init__(self, function: Function, typing: spelling.Typing) -> None:
         self._function = function
         self._order: list[str] = []
-        self._typing, self._element = typing, typing.element
+        self._typing = typing
 
     def paragraphs(self) -> Iterator[str]:
         function = self._function
-        yield "" if self._element == "f64" else f"type {spelling.word(self._element)};"
+        yield "" if self._typing.element == "f64" else f"type {spelling.word(self._typing.element)};"
         parameters: dict[str, int | None] = {}
         for system in function.systems:
             for name, value in system.parameters.items():
@@ -156,7 +156,7 @@ class _Printer:
     def _header(self, tensor: Tensor) -> str:
         self._order.append(tensor.name)
         words = [] if tensor.name in self._function.inputs + self._function.outputs else ["internal"]
-        words += [] if tensor.element == self._element else [spelling.word(tensor.element)]
+        words += [] if tensor.element == self._typing.element else [spelling.word(tensor.element)]
         words.append(tensor.name + spelling.brackets(tensor.extents))
         words += [] if tensor.fill is None else ["fill", self._number(tensor.fill)]
         return " ".join(words) + " "

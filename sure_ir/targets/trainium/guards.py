@@ -27,6 +27,13 @@ def where(forms: Iterable[Affine]) -> Domain:
     return Domain.where(*map(Constraint, dict.fromkeys(forms)))
 
 
+def within(ranges: Ranges) -> Domain:
+    ends = ((Affine.of(name), values) for name, values in ranges.items())
+    return where(
+        side for index, values in ends for side in (index - values.start, -index + (values.stop - 1))
+    )
+
+
 def undecided(domain: Domain, ranges: Ranges) -> Domain:
     """`domain` without the constraints and pieces that `ranges` decide."""
 

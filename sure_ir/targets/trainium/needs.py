@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import islpy as isl
 
 from sure_ir.analysis.sets import DIM, Polyhedra
 from sure_ir.dialects import expressions as ex
-from sure_ir.dialects.affine import Affine, Domain
-from sure_ir.targets.trainium.guards import where
+from sure_ir.dialects.affine import Affine
+from sure_ir.targets.trainium.guards import where, within
 from sure_ir.targets.trainium.nodes import Fold, Scan, bound_by
 from sure_ir.targets.trainium.parts import Part
-
-
-def within(ranges: Mapping[str, range]) -> Domain:
-    ends = ((Affine.of(name), values) for name, values in ranges.items())
-    return where(
-        side for index, values in ends for side in (index - values.start, -index + (values.stop - 1))
-    )
 
 
 def _points(part: Part) -> isl.Set:

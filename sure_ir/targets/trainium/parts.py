@@ -18,7 +18,7 @@ from sure_ir.dialects.affine import Affine, Domain, fresh_name, variables
 from sure_ir.dialects.model import Definition
 from sure_ir.dialects.tile.base import ELEMENT_BYTES
 from sure_ir.targets.trainium.folds import with_folds
-from sure_ir.targets.trainium.guards import inequalities, undecided, where
+from sure_ir.targets.trainium.guards import inequalities, undecided, within
 from sure_ir.targets.trainium.nodes import UnmappableError, divided, forms_in, operands_of
 from sure_ir.targets.trainium.simplify import simplified
 
@@ -123,8 +123,7 @@ def parts_for(target: str, definitions: Mapping[int, Definition], has_spare: boo
 
 
 def _fill(definitions: Sequence[Definition], box: Ranges) -> bool:
-    sides = (side for n, v in box.items() for side in (Affine.of(n) - v.start, -Affine.of(n) + v[-1]))
-    rest = Polyhedra().set(tuple(box), where(sides))
+    rest = Polyhedra().set(tuple(box), within(box))
     for definition in definitions:
         rest = rest.subtract(written_points(definition).range())
     return rest.is_empty()
